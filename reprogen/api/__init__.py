@@ -1,0 +1,1 @@
+"""The workflows behind the public functions and the command line."""

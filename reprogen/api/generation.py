@@ -1,0 +1,125 @@
+"""Models in, a folder of scripts out."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..errors import ReprogenError, describe
+from ..extract import extract
+from ..model import Omission, Pair, Reproducer
+from ..script.folder import Plan, plan_update
+from ..script.names import script_names
+from ..script.render import Renderer
+from ..sources import load
+from .assemble import Settings, assemble
+
+Progress = Callable[[str], None]
+
+
+@dataclass
+class Inventory:
+    pairs: dict[str, Pair] = field(default_factory=dict)
+    """By script name."""
+    omissions: list[Omission] = field(default_factory=list)
+    models: set[str] = field(default_factory=set)
+
+
+def take_inventory(
+    sources: Sequence[Any],
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    model_name: str | None = None,
+    progress: Progress = lambda _: None,
+) -> Inventory:
+    labels = [
+        os.fspath(s) if isinstance(s, str | os.PathLike) else "the model"
+        for s in sources
+    ]
+    if input_shapes and not any(label.lower().endswith(".onnx") for label in labels):
+        raise ReprogenError(
+            f"{labels[0]}: --input-shape is for ONNX files. Set sizes with --var."
+        )
+    inventory, pairs = Inventory(), []
+    for source, label in zip(sources, labels, strict=True):
+        progress(f"reading {label}")
+        model = load(source, input_shapes)
+        name = model.name if model_name is None else model_name
+        inventory.models.add(name)
+        for module in model.modules:
+            found = extract(module, name, progress)
+            pairs += [pair for pair in found.pairs if pair not in pairs]
+            inventory.omissions += found.omissions
+    names = script_names(pairs)
+    for name in (name for name, count in Counter(names).items() if count > 1):
+        raise ReprogenError(
+            f"{name}: two inputs of one name both hold this pair. Generate them into separate folders."
+        )
+    inventory.pairs = dict(sorted(zip(names, pairs, strict=True)))
+    if not pairs and not inventory.omissions:
+        raise ReprogenError(
+            f"{', '.join(labels)}: the model holds no kernel. Check that it is whole."
+        )
+    return inventory
+
+
+def matches(name: str, patterns: Sequence[str]) -> bool:
+    forms = name, name.removesuffix(".py")
+    return not patterns or any(
+        fnmatch.fnmatchcase(form, p) for form in forms for p in patterns
+    )
+
+
+def plan_scripts(
+    inventory: Inventory,
+    folder: Path,
+    settings: Settings,
+    only: Sequence[str] = (),
+    template_dir: Path | None = None,
+    progress: Progress = lambda _: None,
+) -> tuple[list[Path], Plan]:
+    """The scripts' paths, and the changes to `folder`. Kernels that fail join the omissions."""
+    pairs = {
+        name: pair for name, pair in inventory.pairs.items() if matches(name, only)
+    }
+    if only and not pairs:
+        raise ReprogenError(
+            f"--only {' '.join(only)} matches no script. `reprogen list` shows their names."
+        )
+    known = sorted(
+        {variable for pair in inventory.pairs.values() for variable in pair.variables}
+    )
+    for variable in sorted(set(settings.values) - set(known)):
+        raise ReprogenError(
+            f"--var {variable}: the model's variables are: {', '.join(known) or 'none'}."
+        )
+    renderer = Renderer(template_dir)
+    files: dict[str, str | bytes] = {}
+    for index, (name, pair) in enumerate(pairs.items(), 1):
+        progress(f"writing {name} ({index} of {len(pairs)})")
+        try:
+            reproducer, beside = assemble(pair, name, settings)
+            files |= {**beside, name: renderer.render(reproducer)}
+        except ReprogenError:
+            raise
+        except Exception as error:
+            reason = f"can't be analysed: {describe(error)}"
+            inventory.omissions.append(
+                Omission(pair.relax_func, pair.prim_func, reason, failed=True)
+            )
+    failed = {
+        (each.relax_func, each.name) for each in inventory.omissions if each.failed
+    }
+
+    def may_remove(path: Path, old: Reproducer) -> bool:
+        return (
+            matches(path.name, only)
+            and (old.pair.relax_func, old.pair.prim_func) not in failed
+        )
+
+    paths = [folder / name for name in pairs if name in files]
+    return paths, plan_update(folder, files, inventory.models, may_remove)

@@ -1,0 +1,38 @@
+"""The `reprogen` command. Each verb's module parses, calls and prints."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from ..errors import ReprogenError
+from . import generate, listing
+
+_VERBS = {"generate": generate, "list": listing}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="reprogen",
+        description="One runnable reproducer for each kernel of a TVM model.",
+    )
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
+    for name, module in _VERBS.items():
+        module.configure(
+            verbs.add_parser(name, help=module.__doc__, description=module.__doc__)
+        )
+    options = parser.parse_args(argv)
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return int(_VERBS[options.verb].run(options))
+    except ReprogenError as error:
+        print(f"reprogen: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

@@ -1,0 +1,69 @@
+"""What several verbs share: options, progress and output."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from ..files import write_atomically
+
+
+def add_input_shape(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--input-shape",
+        type=_input_shape,
+        action="append",
+        default=[],
+        metavar="x=1,3,640,640",
+        help="fix the shape of an ONNX input; repeat for several",
+    )
+
+
+def _input_shape(text: str) -> tuple[str, list[int]]:
+    name, _, dims = text.rpartition("=")
+    sizes = [dim.strip() for dim in dims.split(",")]
+    if not name or not all(size.isdecimal() and int(size) for size in sizes):
+        raise argparse.ArgumentTypeError(
+            f"{text!r}: give a name and sizes, as in x=1,3,640,640"
+        )
+    return name, [int(size) for size in sizes]
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """A function that says what is going on, if standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status("starting") as status:
+        yield lambda text: status.update(Text(printable(text)))
+
+
+def printable(text: object) -> str:
+    """A name from a model or a script on one line, with no terminal control codes."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def report_stream(*destinations: str | None) -> TextIO:
+    """Where text for people goes: not to standard output if a file is written there."""
+    return sys.stderr if "-" in destinations else sys.stdout
+
+
+def write_output(destination: str, text: str) -> None:
+    if destination == "-":
+        sys.stdout.write(text)
+    else:
+        write_atomically(Path(destination), text)
+
+
+def write_json(destination: str | None, value: Any) -> None:
+    if destination:
+        write_output(destination, json.dumps(value, indent=1) + "\n")

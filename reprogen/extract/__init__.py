@@ -1,0 +1,63 @@
+"""A TVM module to its Relax-function/PrimFunc pairs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import describe
+from ..model import Omission, Pair
+from .calls import CallSites, find_calls
+from .cases import make_pair
+from .lower import lower
+from .printing import Printer
+
+
+@dataclass
+class Extraction:
+    pairs: list[Pair] = field(default_factory=list)
+    omissions: list[Omission] = field(default_factory=list)
+
+
+def extract(
+    module: Any, model_name: str, progress: Callable[[str], None] = lambda _: None
+) -> Extraction:
+    """Every pair, and all that gets no script with its reason. `module` is left as it was."""
+    import tvm
+
+    progress("legalising and fusing")
+    module, trouble = lower(module)
+    found = Extraction(omissions=trouble)
+    printer = Printer(module)
+    callers: list[CallSites] = []
+    for var, function in sorted(
+        module.functions_items(), key=lambda item: str(item[0].name_hint)
+    ):
+        name = str(var.name_hint)
+        if isinstance(function, tvm.relax.Function):
+            callers.append(find_calls(module, name, function))
+            found.omissions += callers[-1].omissions()
+        elif not isinstance(function, tvm.tirx.PrimFunc):
+            found.omissions.append(
+                Omission(None, name, "an extern: its code is not in the module")
+            )
+    wanted: list[tuple[CallSites | None, str]] = [
+        (c, name) for c in callers for name in sorted(c.calls)
+    ]
+    reached = {name for _, name in wanted} | printer.helpers()
+    wanted += [(None, name) for name in printer.functions if name not in reached]
+    for caller, name in wanted:
+        progress(f"extracting {name}")
+        try:
+            found.pairs.append(
+                make_pair(model_name, name, printer.kernel(name), caller)
+            )
+        except Exception as error:
+            where = caller.name if caller else None
+            found.omissions.append(
+                Omission(
+                    where, name, f"can't be extracted: {describe(error)}", failed=True
+                )
+            )
+    return found

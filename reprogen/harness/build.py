@@ -1,0 +1,141 @@
+"""From the kernel's text to machine code."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+from .machine import CUDA_PACKAGES, install_hint
+from .spec import Constants, Record, UntestableError
+
+DLIGHT_RULES = ["matmul", "gemv", "reduction", "general-reduction", "fallback"]
+OTHER_RULES = ["transpose", "low-batch-gemv", "rmsnorm"]
+BUILT_IN_SCHEDULES = ["dlight", *DLIGHT_RULES, *OTHER_RULES, "default-gpu", "none"]
+
+
+def parse_kernel(text: str, analysis: Record) -> Any:
+    """A fresh IRModule whose entry point is called main."""
+    import tvm
+
+    if analysis["entry"] != "main":
+        text = re.sub(r"(def |Module\.)main\(", r"\1main_helper(", text)
+        text = text.replace(f"def {analysis['entry']}(", "def main(")
+    try:
+        parsed = tvm.script.from_source(text)
+    except Exception:
+        for name in analysis.get("needs", []):
+            try:
+                functools.reduce(getattr, name.split(".")[1:], tvm.script.parser.tirx)
+            except AttributeError:
+                raise UntestableError(
+                    f"The kernel uses {name}, which TVM {tvm.__version__} doesn't have. "
+                    "Run it under the TVM that it came from."
+                ) from None
+        raise
+    if not isinstance(parsed, tvm.IRModule):
+        parsed = tvm.IRModule({"main": parsed})
+    parsed["main"] = parsed["main"].with_attr("global_symbol", "main")
+    return parsed
+
+
+def dlight_rule(name: str) -> Any:
+    from tvm.s_tir.dlight import gpu
+
+    key = name.replace("-", "")
+    rules = (rule for label, rule in vars(gpu).items() if label.lower() == key)
+    return next(rule for rule in rules if isinstance(rule, type))()
+
+
+def apply_schedule(
+    mod: Any, name: str, target: Any, script: Constants, trying: Callable[[str], None]
+) -> tuple[Any, str]:
+    """The scheduled module, and in words what was applied."""
+    import tvm
+
+    if source := script.get("SCHEDULES", {}).get(name):
+        scope: Record = {"tvm": tvm}
+        exec(compile(source, f"<schedule {name}>", "exec"), scope)
+        sch = tvm.s_tir.Schedule(mod)
+        sch.work_on("main")
+        return (scope["schedule"](sch) or sch).mod, "stored in the script"
+    if name == "none":
+        return mod, "none"
+    if "gpu" not in target.keys:
+        return mod, "none: GPU schedules don't apply to a CPU"
+    if name == "default-gpu":
+        return tvm.s_tir.transform.DefaultGPUSchedule()(mod), "DefaultGPUSchedule"
+    applied = []
+    for var, func in mod.functions_items():
+        if func.attrs.get("tirx.is_scheduled"):
+            applied.append("none: already scheduled")
+            continue
+        for rule in map(dlight_rule, DLIGHT_RULES if name == "dlight" else [name]):
+            label = f"dlight's {type(rule).__name__} rule"
+            trying(
+                label + " (it may import tensor-core intrinsics)" * ("Matmul" in label)
+            )
+            if sch := rule.apply(func, target, False):
+                sch = sch[0] if isinstance(sch, list) else sch
+                mod[var] = sch.mod["main"].with_attr("tirx.is_scheduled", True)
+                applied.append(label)
+                break
+    if not applied and name != "dlight":
+        raise UntestableError(f"The {name} rule doesn't apply. Try --schedule dlight.")
+    return mod, ", ".join(applied) or "none: no dlight rule applies"
+
+
+def build_kernel(mod: Any, target: Any, compiler: str | None, build: Record) -> Any:
+    """Compile, with or without a GPU, and record the device code in `build`."""
+    import tvm
+
+    if target.kind.name != "cuda":
+        return tvm.tirx.build(mod, target=target)
+    hook = "tvm_callback_cuda_compile"
+    compile_cuda, binaries = tvm.get_global_func(hook), {}
+
+    def compile_once(source: str) -> Any:
+        build["cuda_source"] = source
+        if not compiler:
+            raise UntestableError(
+                "CUDA source was generated, but there is no CUDA compiler. "
+                f"{install_hint(CUDA_PACKAGES)}\nOr use the CPU: add --target llvm."
+            )
+        if source not in binaries:
+            try:
+                binaries[source] = compile_cuda(source)
+            except Exception:
+                require_compiler(compile_cuda, str(target.attrs["arch"]))
+                raise
+        return binaries[source]
+
+    tvm.register_global_func(hook, compile_once, override=True)
+    try:
+        lib = tvm.tirx.build(mod, target=target)
+    finally:
+        tvm.register_global_func(hook, compile_cuda, override=True)
+    if not lib.imports:
+        raise RuntimeError(
+            "the build holds no device code: no loop is bound to a GPU thread"
+        )
+    if not binaries:  # without a CUDA runtime, TVM stops at the source
+        compile_once(str(lib.imports[0].inspect_source()))
+    return lib
+
+
+def require_compiler(compile_cuda: Callable[[str], Any], arch: str) -> None:
+    """A compiler that rejects an empty kernel says nothing about this one."""
+    try:
+        compile_cuda('#include <cuda_fp16.h>\nextern "C" __global__ void empty() {}')
+    except Exception as error:
+        advice = install_hint(CUDA_PACKAGES)
+        if int(arch[3:].rstrip("af")) < 75:
+            advice = (
+                f"{arch} is too old for CUDA 13, which needs sm_75 or later: install the "
+                "CUDA 12 toolkit and a TVM built for it."
+            )
+        reason = str(error).strip().splitlines()[-1]
+        raise UntestableError(
+            f"The CUDA compiler fails on an empty kernel for {arch} ({reason}). {advice}"
+        ) from None

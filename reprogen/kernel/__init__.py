@@ -1,0 +1,1 @@
+"""Reading, normalising and analysing a kernel as text. Nothing here imports TVM."""

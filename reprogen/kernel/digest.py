@@ -1,0 +1,73 @@
+"""A kernel's identity: its text with every name that doesn't matter taken out."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+
+from .syntax import callee, functions_in
+
+# Attributes that record where a kernel sat in its module, not what it computes.
+_BOOKKEEPING = {"op_pattern", "global_symbol"}
+
+
+def func_hash(kernel: str) -> str:
+    return hashlib.sha256(normalised(kernel).encode()).hexdigest()[:16]
+
+
+def normalised(kernel: str) -> str:
+    """The same for two kernels that differ only in names, comments and layout."""
+    tree = ast.parse(kernel)
+    functions = {node.name: f"f{i}" for i, node in enumerate(functions_in(tree))}
+    parts: list[str] = []
+    _Normaliser(functions, parts).visit(tree)
+    return " ".join(parts)
+
+
+class _Normaliser:
+    """Writes a tree out as tokens. Unlike `ast.dump`, the same on every Python."""
+
+    def __init__(self, functions: dict[str, str], parts: list[str]) -> None:
+        self.functions, self.parts = functions, parts
+        self.names: dict[str, str] = {}
+        self.bound = 0
+
+    def bind(self, name: str) -> None:
+        self.bound += 1
+        self.names[name] = f"v{self.bound}"
+
+    def visit(self, node: ast.AST) -> None:
+        add = self.parts.append
+        if isinstance(node, ast.Name):
+            if isinstance(node.ctx, ast.Store):
+                self.bind(node.id)
+            add(self.names.get(node.id, node.id))
+        elif isinstance(node, ast.Constant):
+            add(ascii(node.value))
+        elif isinstance(node, ast.Attribute):
+            self.visit(node.value)
+            own = isinstance(node.value, ast.Name) and node.value.id == "Module"
+            add("." + (self.functions.get(node.attr, node.attr) if own else node.attr))
+        elif isinstance(node, ast.Expr) and callee(node.value) == "func_attr":
+            self.attributes(node.value)
+        elif not (isinstance(node, ast.keyword) and node.arg == "private"):
+            add(f"({type(node).__name__}")
+            if isinstance(node, ast.arg):
+                self.bind(node.arg)
+            elif isinstance(node, ast.keyword):
+                add(str(node.arg))
+            for field, value in ast.iter_fields(node):
+                children = value if isinstance(value, list) else [value]
+                if field == "orelse" and children:
+                    add("else")
+                for child in children:
+                    if isinstance(child, ast.AST) and field != "ctx":
+                        self.visit(child)
+            add(")")
+
+    def attributes(self, call: ast.AST) -> None:
+        for table in (n for n in ast.iter_child_nodes(call) if isinstance(n, ast.Dict)):
+            for key, value in zip(table.keys, table.values, strict=True):
+                if key and getattr(key, "value", None) not in _BOOKKEEPING:
+                    self.visit(key)
+                    self.visit(value)

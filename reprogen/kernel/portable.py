@@ -1,0 +1,77 @@
+"""One spelling of a printed kernel that TVM 0.25, 0.26 and 0.27 all parse.
+
+The versions differ in how a signature declares dynamic sizes. Only the signature is
+rewritten, to ``T.handle`` and ``T.match_buffer``; the body keeps the printer's lines.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from .syntax import Function, Param, callee, functions_in, names_in, read_function
+
+
+def portable(printed: str, entry: str) -> str:
+    """`printed` is a PrimFunc, or a module of PrimFuncs. `entry` names the kernel."""
+    tree, lines = ast.parse(printed), printed.split("\n")
+    kept = [
+        "\n".join(lines[node.lineno - 1 : node.end_lineno])
+        for node in tree.body
+        if isinstance(node, ast.Assign) and callee(node.value) != "TypeVar"  # metadata
+    ]
+    nodes = functions_in(tree)
+    if not any(isinstance(node, ast.ClassDef) for node in tree.body):
+        return "\n".join([*kept, _function(read_function(nodes[0]), entry, lines), ""])
+    nodes.sort(key=lambda node: node.name == entry)
+    members = [_function(read_function(node), node.name, lines) for node in nodes]
+    return "\n".join([*kept, "@I.ir_module", "class Module:", "\n\n".join(members), ""])
+
+
+def _function(function: Function, name: str, lines: list[str]) -> str:
+    node = function.node
+    outer, inner = " " * node.col_offset, " " * node.body[0].col_offset
+    taken = set(names_in(node)) if function.sizes else set()
+    taken -= {arg.arg for arg in node.args.args} - {p.name for p in function.params}
+    signature, bindings = [], []
+    for param in function.params:
+        if param.shape is None:
+            signature.append(f"{param.name}: {_source(param.rest[0])}")
+        elif not set(names_in(*param.shape, *param.rest)) - {"T", "Axis"}:
+            signature.append(f"{param.name}: T.Buffer({_buffer_arguments(param)})")
+        else:
+            handle = f"var_{param.name}"
+            while handle in taken:
+                handle += "_"
+            taken.add(handle)
+            signature.append(f"{handle}: T.handle")
+            bindings.append(
+                f"{param.name} = T.match_buffer({handle}, {_buffer_arguments(param)})"
+            )
+    returns = f" -> {_source(node.returns)}" if node.returns else ""
+    head = lines[node.decorator_list[0].lineno - 1 : node.lineno - 1]
+    head.append(f"{outer}def {name}({', '.join(signature)}){returns}:")
+    if function.attrs:
+        head += lines[function.attrs.lineno - 1 : function.attrs.end_lineno]
+    head += [f"{inner}{size} = T.{dtype}()" for size, dtype in function.sizes.items()]
+    head += [inner + binding for binding in bindings]
+    dropped = {
+        number
+        for statement in node.body
+        if statement not in function.body
+        for number in range(statement.lineno, (statement.end_lineno or 0) + 1)
+    }
+    body = range(node.body[0].lineno, (node.end_lineno or 0) + 1)
+    return "\n".join(
+        head + [lines[number - 1] for number in body if number not in dropped]
+    )
+
+
+def _buffer_arguments(param: Param) -> str:
+    shape = ast.Tuple(param.shape or [], ast.Load())
+    return ", ".join([_source(shape), f'"{param.dtype}"', *map(_source, param.rest)])
+
+
+def _source(node: ast.AST) -> str:
+    """As `ast.unparse`, with the printer's double quotes."""
+    return re.sub(r"'([\w.]*)'", r'"\1"', ast.unparse(node))

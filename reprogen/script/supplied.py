@@ -1,0 +1,177 @@
+"""A user's own input values and functions, in the form that a script carries."""
+
+from __future__ import annotations
+
+import ast
+import base64
+import builtins
+import hashlib
+import inspect
+import io
+import symtable
+import textwrap
+import types
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import ReprogenError, describe
+from ..files import read_text, require_file
+
+EMBED_LIMIT = 64 << 10
+
+
+def load_arrays(path: Path) -> dict[str, Any]:
+    require_file(path, 4 << 30)
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            return dict(archive)
+    except Exception as error:
+        raise ReprogenError(
+            f"{path}: not an .npz archive of arrays ({describe(error)}). Write one with "
+            "numpy.savez(FILE, NAME=array), named as the kernel's parameters."
+        ) from None
+
+
+def pack_arrays(
+    arrays: Mapping[str, Any], script_name: str
+) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The INPUTS constant, and the file that goes beside the script if they are large."""
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name in sorted(arrays):
+            entry = zipfile.ZipInfo(f"{name}.npy")  # dated 1980, unlike numpy.savez's
+            entry.create_system = 3
+            with archive.open(entry, "w", force_zip64=True) as member:
+                array = np.asarray(arrays[name], order="C")
+                plain = (
+                    array.dtype.isbuiltin == 1
+                )  # .npy has no name for bfloat16 or float8
+                np.save(member, array if plain else array.view(f"u{array.itemsize}"))
+    data = stream.getvalue()
+    if len(data) <= EMBED_LIMIT:
+        return {"npz": textwrap.wrap(base64.b64encode(data).decode(), 76)}, {}
+    file = script_name.removesuffix(".py") + ".inputs.npz"
+    return {"file": file, "sha256": hashlib.sha256(data).hexdigest()}, {file: data}
+
+
+def function_source(function: Callable[..., Any] | str, role: str) -> str:
+    """Source that defines `role` (reference, schedule) from a function or ``FILE.py:NAME``.
+
+    The imports, constants and functions of its file that it uses come along.
+    """
+    if isinstance(function, str):
+        file, _, name = function.rpartition(":")
+        if not file or not name.isidentifier():
+            raise ReprogenError(f"{function}: name the {role} as FILE.py:FUNCTION.")
+        source = _from_file(read_text(Path(file)), name, function)
+    else:
+        name = getattr(function, "__name__", repr(function))
+        source = _from_object(function, role, set())
+    return source if name == role else f"{source}\n\n{role} = {name}\n"
+
+
+def _from_file(text: str, name: str, label: str) -> str:
+    try:
+        statements = ast.parse(text).body
+    except SyntaxError as error:
+        raise ReprogenError(
+            f"{label}: line {error.lineno}: {error.msg}. Fix the file."
+        ) from None
+    lines = text.split("\n")
+    sources = {}
+    for node in statements:
+        first = min(n.lineno for n in [node, *getattr(node, "decorator_list", [])])
+        if isinstance(
+            node,
+            ast.FunctionDef
+            | ast.ClassDef
+            | ast.Import
+            | ast.ImportFrom
+            | ast.Assign
+            | ast.AnnAssign,
+        ):
+            sources[first] = "\n".join(lines[first - 1 : node.end_lineno])
+    chosen: set[int] = set()
+    wanted = {name}
+    while more := {
+        n
+        for n, source in sources.items()
+        if n not in chosen and _defines(source) & wanted
+    }:
+        chosen |= more
+        wanted.update(*(_uses(sources[n]) for n in more))
+    if not chosen:
+        raise ReprogenError(f"{label}: the file defines no {name}. Check the name.")
+    return _joined([sources[n] for n in sorted(chosen)])
+
+
+def _from_object(function: Callable[..., Any], role: str, seen: set[str]) -> str:
+    try:
+        source = textwrap.dedent(inspect.getsource(function))
+        usable = (
+            isinstance(function, types.FunctionType)
+            and function.__name__.isidentifier()
+        )
+    except (OSError, TypeError):
+        usable = False
+    if not usable:
+        raise ReprogenError(
+            f"The {role} {function!r} has no source to carry. Write it as a plain `def` in a file."
+        )
+    seen.add(function.__name__)
+    around = function.__globals__ | inspect.getclosurevars(function).nonlocals  # type: ignore[operator]
+    parts: list[str] = []
+    for name in sorted(_uses(source) - seen):
+        value = around.get(name, builtins)
+        home = getattr(value, "__module__", None) or ""
+        seen.add(name)
+        if value is builtins:
+            continue
+        if isinstance(value, types.ModuleType):
+            alias = "" if value.__name__ == name else f" as {name}"
+            parts.insert(0, f"import {value.__name__}{alias}")
+        elif isinstance(value, types.FunctionType) and home == function.__module__:
+            alias = "" if value.__name__ == name else f"{name} = {value.__name__}"
+            parts.append(_from_object(value, role, seen) + alias)
+        elif (
+            home
+            and home != function.__module__
+            and getattr(value, "__name__", None) == name
+        ):
+            parts.insert(0, f"from {home} import {name}")
+        else:
+            try:
+                ast.literal_eval(repr(value))
+            except (SyntaxError, ValueError):
+                raise ReprogenError(
+                    f"The {role} {function.__name__} uses {name}, a {type(value).__name__} that "
+                    "can't be written as source. Define it inside the function."
+                ) from None
+            parts.append(f"{name} = {value!r}")
+    return _joined([*parts, source])
+
+
+def _joined(parts: list[str]) -> str:
+    return "\n\n".join(part.strip("\n") for part in parts) + "\n"
+
+
+def _defines(source: str) -> set[str]:
+    symbols = symtable.symtable(source, "", "exec").get_symbols()
+    return {s.get_name() for s in symbols if s.is_assigned() or s.is_imported()}
+
+
+def _uses(source: str) -> set[str]:
+    """The global names that `source` reads."""
+    tables, names = [symtable.symtable(source, "", "exec")], set()
+    for table in tables:
+        names |= {
+            s.get_name()
+            for s in table.get_symbols()
+            if s.is_global() and s.is_referenced()
+        }
+        tables += table.get_children()
+    return names

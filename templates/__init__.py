@@ -1,0 +1,1 @@
+"""Jinja2 layouts, installed as ``reprogen.templates``."""
