@@ -245,6 +245,15 @@ def install_hint(packages: list[str]) -> str:
     return "To fix it, run:\n  " + shlex.join(pip + packages)
 
 
+def speed_up_parsing() -> None:
+    """TVMScript calls inspect.stack() for each function, which searches every module for each
+    frame that has no file. Spared that, the tensor-core intrinsics import in seconds.
+    """
+    for name in ("importlib._bootstrap", "importlib._bootstrap_external", "runpy"):
+        inspect.modulesbyfile[f"<frozen {name}>"] = name
+    inspect.modulesbyfile["<string>"] = "__main__"
+
+
 def load_tvm(scratch: str) -> Record:
     """Import TVM, with CUDA from pip's packages if they are there. Describe the install."""
     roots = [Path(entry, "nvidia", "cu13") for entry in sys.path]
@@ -260,11 +269,7 @@ def load_tvm(scratch: str) -> Record:
             toolkit.parent.mkdir()
             toolkit.symlink_to(root.resolve())
             os.environ.setdefault("CUDA_PATH", scratch)
-    # TVMScript calls inspect.stack() for each function that it parses, which searches all
-    # modules for each frame without a file. These entries spare it the search: importing
-    # the tensor-core intrinsics takes seconds rather than half a minute.
-    for name in ("importlib._bootstrap", "importlib._bootstrap_external", "runpy"):
-        inspect.modulesbyfile[f"<frozen {name}>"] = name
+    speed_up_parsing()
     try:
         import tvm.s_tir.dlight
         import tvm_ffi
@@ -415,23 +420,31 @@ def dlight_rule(name: str) -> Any:
 
 
 def apply_schedule(
-    mod: Any, name: str, target: Any, script: Constants, trying: Callable[[str], None]
-) -> tuple[Any, str]:
-    """The scheduled module, and in words what was applied."""
+    mod: Any,
+    target: Any,
+    script: Constants,
+    build: Record,
+    report: Callable[[str], None],
+) -> Any:
+    """The module under the schedule that `build` names. Records there what was applied."""
     import tvm
 
+    name = build["schedule"]
     if source := script.get("SCHEDULES", {}).get(name):
-        scope: Record = {"tvm": tvm}
+        scope: Record = {"tvm": tvm, "s_tir": tvm.s_tir, "T": tvm.script.parser.tirx}
         exec(compile(source, f"<schedule {name}>", "exec"), scope)
         sch = tvm.s_tir.Schedule(mod)
         sch.work_on("main")
-        return (scope["schedule"](sch) or sch).mod, "stored in the script"
-    if name == "none":
-        return mod, "none"
-    if "gpu" not in target.keys:
-        return mod, "none: GPU schedules don't apply to a CPU"
+        returned = scope["schedule"](sch)
+        sch = returned if isinstance(returned, tvm.s_tir.Schedule) else sch
+        build.update(applied="stored in the script", trace=str(sch.trace))
+        return sch.mod
+    if name == "none" or "gpu" not in target.keys:
+        build["applied"] = "none" if name == "none" else "none: it is for GPUs"
+        return mod
     if name == "default-gpu":
-        return tvm.s_tir.transform.DefaultGPUSchedule()(mod), "DefaultGPUSchedule"
+        build["applied"] = "DefaultGPUSchedule"
+        return tvm.s_tir.transform.DefaultGPUSchedule()(mod)
     applied = []
     for var, func in mod.functions_items():
         if func.attrs.get("tirx.is_scheduled"):
@@ -439,17 +452,20 @@ def apply_schedule(
             continue
         for rule in map(dlight_rule, DLIGHT_RULES if name == "dlight" else [name]):
             label = f"dlight's {type(rule).__name__} rule"
-            trying(
-                label + " (it may import tensor-core intrinsics)" * ("Matmul" in label)
+            report(
+                f"applying {label}"
+                + " (it may import tensor-core intrinsics)" * ("Matmul" in label)
             )
             if sch := rule.apply(func, target, False):
                 sch = sch[0] if isinstance(sch, list) else sch
                 mod[var] = sch.mod["main"].with_attr("tirx.is_scheduled", True)
                 applied.append(label)
+                build["trace"] = str(sch.trace)
                 break
     if not applied and name != "dlight":
         raise UntestableError(f"The {name} rule doesn't apply. Try --schedule dlight.")
-    return mod, ", ".join(applied) or "none: no dlight rule applies"
+    build["applied"] = ", ".join(applied) or "none: no dlight rule applies"
+    return mod
 
 
 def build_kernel(mod: Any, target: Any, compiler: str | None, build: Record) -> Any:
@@ -845,19 +861,26 @@ def time_kernel(
         while not times or (not stable and time.monotonic() - start < options.max_time):
             times += batch(number, repeat, **flush)
             stable = len(times) >= 20 and spread(times) / len(times) ** 0.5 < 0.005
-    return {
-        "times": times,
-        "median": statistics.median(times),
-        "spread": spread(times),
+    return statistics_of(times) | {
         "stable": stable,
         "runs_per_time": number,
         "cold": options.cold,
     }
 
 
+def statistics_of(times: list[float]) -> Record:
+    median, deviation = statistics.median(times), statistics.pstdev(times)
+    return {
+        "times": times,
+        "median": median,
+        "spread": spread(times),
+        "deviation": deviation,
+    }
+
+
 def spread(times: list[float]) -> float:
     """The interquartile range, as a share of the median."""
-    low, median, high = statistics.quantiles(times, method="inclusive")
+    low, median, high = statistics.quantiles(times * 2, method="inclusive")
     return (high - low) / median if median else 0.0
 
 
@@ -1061,19 +1084,16 @@ class Trial:
         mod = parse_kernel(self.script["KERNEL"], self.script["ANALYSIS"])
         with target:
             self.step("schedule", f"applying the schedule {self.build['schedule']}")
-            mod, self.build["applied"] = apply_schedule(
-                mod,
-                self.build["schedule"],
-                target,
-                self.script,
-                lambda rule: self.report(f"applying {rule}"),
-            )
+            mod = self.schedule(mod, target)
             self.step("build", "compiling")
             lib = build_kernel(
                 mod, target, self.environment.get("compiler"), self.build
             )
         self.build["compiled"] = True
         return lib, device
+
+    def schedule(self, mod: Any, target: Any) -> Any:
+        return apply_schedule(mod, target, self.script, self.build, self.report)
 
     def measure_all(self, lib: Any, device: Any, samples: list[Sample]) -> None:
         if device is None:
@@ -1185,10 +1205,11 @@ class Trial:
             values = make_inputs(sample, [self.options.seed, 1], False)
         row["reason"] = unchecked
         with self.turn(f"timing the kernel{at}", timing=True):
-            row.update(
-                time_kernel(lib, to_device(values, device), device, self.options)
-            )
+            row.update(self.time(lib, to_device(values, device), device))
         row.update(rates(sample, row["median"], self.environment["device"]))
+
+    def time(self, lib: Any, tensors: list[Any], device: Any) -> Record:
+        return time_kernel(lib, tensors, device, self.options)
 
     @contextlib.contextmanager
     def turn(self, doing: str, timing: bool) -> Iterator[None]:
@@ -1437,4 +1458,4 @@ def main(script: Constants, argv: Sequence[str] | None = None) -> int:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 840612c553af077a
+# While this digest fits the file, reprogen may replace or remove it: 1df94bfbf4dfde89

@@ -16,6 +16,7 @@ from ..harness.machine import make_target
 from ..harness.spec import UsageError, broken_limits, evaluate, with_values
 from ..kernel.analysis import analyse
 from ..kernel.digest import func_hash
+from ..kernel.samplers import Sampler, draw
 from ..kernel.samples import DEFAULT_COUNT, fit, propose
 from ..kernel.syntax import entry_of, read_function
 from ..model import DEFAULT_TARGET, Pair, Reproducer
@@ -27,9 +28,11 @@ class Settings:
     target: str = DEFAULT_TARGET
     values: Mapping[str, Sequence[int]] = field(default_factory=dict)
     sample_count: int = DEFAULT_COUNT
+    sampler: tuple[Sampler, int] | None = None
     arrays: Mapping[str, Any] = field(default_factory=dict)
     reference: str | None = None
     schedules: Mapping[str, str] = field(default_factory=dict)
+    schedule: str = "dlight"
 
 
 def target_name(target: Any) -> str:
@@ -82,9 +85,7 @@ def assemble(
     if settings.arrays:
         pair, arrays, fixed = _fit_arrays(pair, name, settings.arrays)
         values.update({variable: [size] for variable, size in fixed.items()})
-    choose = functools.partial(
-        _choose_samples, pair, name, values, settings.sample_count
-    )
+    choose = functools.partial(_choose_samples, pair, name, values, settings)
     samples, analysis = analyse(pair, choose, frozenset(arrays))
     inputs, files = pack_arrays(arrays, name) if arrays else (None, {})
     reproducer = Reproducer(
@@ -93,6 +94,7 @@ def assemble(
         tuple(samples),
         analysis,
         settings.target,
+        schedule=settings.schedule,
         schedules=dict(settings.schedules),
         reference=settings.reference,
         inputs=inputs,
@@ -104,16 +106,15 @@ def _choose_samples(
     pair: Pair,
     name: str,
     values: Mapping[str, Sequence[int]],
-    count: int,
+    settings: Settings,
     limits: list[str],
 ) -> list[dict[str, int]]:
-    proposals = propose(pair.scope or list(pair.variables), count)
-    samples = fit(
-        [{v: p[v] for v in pair.variables} for p in proposals],
-        pair.cases,
-        pair.bounds,
-        limits,
-    )
+    if settings.sampler:
+        samples = fit(draw(*settings.sampler, pair.variables), (), pair.bounds, limits)
+    else:
+        shared = propose(pair.scope or list(pair.variables), settings.sample_count)
+        proposals = [{v: sample[v] for v in pair.variables} for sample in shared]
+        samples = fit(proposals, pair.cases, pair.bounds, limits)
     if not values:
         return samples
     keepable = [limit for limit in limits if not broken_limits([limit], samples[0])]

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import ReprogenError
-from ..extract.adapter import dims_of, kind
+from ..extract.adapter import kind
 from ..extract.calls import find_calls
-from ..extract.cases import Passed, signature_pair
-from ..extract.printing import Printer
+from ..extract.single import prim_func_pair, read_argument
 from ..extract.sizes import Sizes
-from ..kernel.syntax import entry_of, read_function
-from ..model import Pair
 from ..script.names import script_names
 from ..script.render import Renderer
 from .assemble import Settings, assemble, target_name
@@ -59,60 +55,6 @@ def extract_prim_func(
     )
     settings = Settings(target_name(target), sample_count=sample_number)
     return Renderer().render(assemble(pair, script_names([pair])[0], settings)[0])
-
-
-def prim_func_pair(
-    model_name: str,
-    relax_func_name: str | None,
-    name: str,
-    func: Any,
-    func_args: Sequence[Any] | None,
-    dym_var_dict: Mapping[str, str] | None,
-    weight: int,
-) -> Pair:
-    import tvm
-
-    if not isinstance(func, tvm.tirx.PrimFunc):
-        raise ReprogenError(
-            f"{name}: func is a {type(func).__name__}. Give a PrimFunc, such as mod[{name!r}]."
-        )
-    printer = Printer(tvm.IRModule({name: func}))
-    kernel = printer.kernel(name)
-    params = read_function(entry_of(ast.parse(kernel))).params
-    sizes = Sizes()
-    passed = [_passed(arg, sizes) for arg in func_args or []]
-    if not passed or len(passed) == sum(param.shape is not None for param in params):
-        tensors = iter(passed)
-        passed = [
-            None if param.shape is None else next(tensors, None) for param in params
-        ]
-    try:
-        variables = sizes.dtypes | {
-            str(k): str(v).removeprefix("T.") for k, v in (dym_var_dict or {}).items()
-        }
-        return signature_pair(
-            model_name, relax_func_name, name, kernel, passed, variables, int(weight)
-        )
-    except ValueError as error:
-        raise ReprogenError(
-            f"{name}: {error}. Give one entry of func_args for each buffer."
-        ) from None
-
-
-def _passed(arg: Any, sizes: Sizes) -> Passed:
-    if isinstance(arg, int | float):
-        return arg
-    if isinstance(arg, tuple | list):
-        dims = list(arg[0])
-    elif kind(arg) in ("TensorType", "ShapeType"):
-        dims = dims_of(arg) or []
-        if kind(arg) == "ShapeType":
-            return sizes.dim(dims[0]) if len(dims) == 1 else None
-    else:
-        return float(arg.value) if kind(arg) == "FloatImm" else sizes.dim(arg)
-    return [
-        sizes.named(dim) if isinstance(dim, str) else sizes.dim(dim) for dim in dims
-    ]
 
 
 def extract_func_info_from_prim_func(
@@ -164,7 +106,8 @@ def extract_all_func_info_from_relax(
                     for operand in operands
                 ]
                 index = seen.setdefault(
-                    repr([_passed(arg, sites.sizes) for arg in args]), len(records)
+                    repr([read_argument(arg, sites.sizes) for arg in args]),
+                    len(records),
                 )
                 records[index : index + 1] = [
                     (args, records[index][1] + 1 if index < len(records) else 1)

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..errors import ReprogenError, describe
 from ..extract import extract
+from ..extract.single import prim_func_pair
 from ..model import Omission, Pair, Reproducer
 from ..script.folder import Plan, plan_update
 from ..script.names import script_names
@@ -50,6 +51,20 @@ def take_inventory(
         model = load(source, input_shapes)
         name = model.name if model_name is None else model_name
         inventory.models.add(name)
+        if call := model.call:
+            [func] = model.modules[0].functions.values()
+            pairs.append(
+                prim_func_pair(
+                    name,
+                    call.relax_func,
+                    call.prim_func,
+                    func,
+                    call.args,
+                    None,
+                    call.weight,
+                )
+            )
+            continue
         for module in model.modules:
             found = extract(module, name, progress)
             pairs += [pair for pair in found.pairs if pair not in pairs]

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import numbers
 import os
+import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import ReprogenError
+from ..harness.build import BUILT_IN_SCHEDULES
+from ..kernel.samplers import Sampler
 from ..model import pair_record
-from ..script.supplied import function_source, load_arrays
+from ..script.supplied import function_source, load_arrays, schedule_source
 from .assemble import Settings, target_name
 from .generation import Inventory, plan_scripts, take_inventory
 
@@ -30,6 +33,10 @@ def generate(
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: StrPath | Mapping[str, Any] | None = None,
     reference: Function | None = None,
+    schedules: Mapping[str, Any] | None = None,
+    schedule: str = "dlight",
+    sampler: Sampler | None = None,
+    sample_num: int = 5,
     force: bool = False,
 ) -> list[Path]:
     """Write one script for each pair of `source`, and return their paths.
@@ -37,7 +44,15 @@ def generate(
     `source` is an IRModule, a PrimFunc, or anything that the command line takes; None
     is the built-in model. Each thing that gets no script is reported as a warning.
     """
-    settings = make_settings(target, variables or {}, inputs, reference)
+    settings = make_settings(
+        target,
+        variables or {},
+        inputs,
+        reference,
+        schedules or {},
+        schedule,
+        (sampler, sample_num) if sampler else None,
+    )
     inventory = take_inventory([source], input_shapes, model_name)
     paths, plan = plan_scripts(
         inventory, Path(out_dir), settings, [only] if isinstance(only, str) else only
@@ -61,7 +76,19 @@ def make_settings(
     variables: Mapping[str, int | Sequence[int]],
     inputs: StrPath | Mapping[str, Any] | None,
     reference: Function | None,
+    schedules: Mapping[str, Any],
+    schedule: str,
+    sampler: tuple[Sampler, int] | None,
 ) -> Settings:
+    for name in schedules:
+        if name in BUILT_IN_SCHEDULES or not re.fullmatch(r"[\w.-]+", name):
+            raise ReprogenError(
+                f"A stored schedule can't be called {name!r}. Choose a new name of letters, digits and dashes."
+            )
+    if schedule not in (known := [*BUILT_IN_SCHEDULES, *schedules]):
+        raise ReprogenError(
+            f"There is no schedule {schedule!r}. Choose from {', '.join(known)}."
+        )
     values = {}
     for name, given in variables.items():
         sizes = list(given) if hasattr(given, "__iter__") else [given]
@@ -75,6 +102,9 @@ def make_settings(
     return Settings(
         target=target_name(target),
         values=values,
+        sampler=sampler,
+        schedule=schedule,
+        schedules={name: schedule_source(each) for name, each in schedules.items()},
         arrays=(
             load_arrays(Path(inputs))
             if isinstance(inputs, str | os.PathLike)

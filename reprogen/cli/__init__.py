@@ -8,9 +8,9 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import ReprogenError
-from . import generate, listing
+from . import generate, listing, run
 
-_VERBS = {"generate": generate, "list": listing}
+_VERBS = {"generate": generate, "list": listing, "run": run}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,6 +11,14 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from ..files import write_atomically
+from ..harness.command import at_least
+from ..kernel.samplers import (
+    Sampler,
+    grid_sampler,
+    ladder_sampler,
+    list_sampler,
+    random_sampler,
+)
 
 
 def add_input_shape(parser: argparse.ArgumentParser) -> None:
@@ -67,3 +75,42 @@ def write_output(destination: str, text: str) -> None:
 def write_json(destination: str | None, value: Any) -> None:
     if destination:
         write_output(destination, json.dumps(value, indent=1) + "\n")
+
+
+def add_sampler(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--sampler",
+        type=_sampler,
+        metavar="KIND",
+        help="random, random:SEED, grid (powers of two), or list:n=1,m=4/n=2,m=8",
+    )
+    parser.add_argument(
+        "--samples", type=at_least(1, int), metavar="N", help="how many samples"
+    )
+
+
+def chosen_sampler(options: argparse.Namespace) -> tuple[Sampler, int] | None:
+    if not options.sampler and not options.samples:
+        return None
+    sampler, count = options.sampler or (ladder_sampler, options.samples)
+    return sampler, options.samples or count
+
+
+def _sampler(text: str) -> tuple[Sampler, int]:
+    kind, _, rest = text.partition(":")
+    with contextlib.suppress(ValueError):
+        if kind == "random":
+            return random_sampler(int(rest or 0)), 5
+        if text == "grid":
+            return grid_sampler(), 12
+        if kind == "list":
+            pairs = [
+                [each.split("=") for each in sample.split(",")]
+                for sample in rest.split("/")
+            ]
+            return list_sampler(
+                [{k.strip(): int(v) for k, v in each} for each in pairs]
+            ), len(pairs)
+    raise argparse.ArgumentTypeError(
+        f"{text!r}: give random, random:SEED, grid, or list:n=1,m=4/n=2,m=8"
+    )

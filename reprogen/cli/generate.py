@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..harness.spec import variable_values
 from ..model import DEFAULT_TARGET
-from .common import add_input_shape, printable, progress
+from .common import add_input_shape, add_sampler, chosen_sampler, printable, progress
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +42,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="n=1,32,128",
         help="the values of a dynamic variable",
     )
+    add_sampler(parser)
     add_input_shape(parser)
+    add(
+        "--store-schedule",
+        type=_named,
+        action="append",
+        default=[],
+        metavar="NAME=FILE.py:FUNCTION",
+        help="carry a function of a Schedule in the scripts",
+    )
+    add(
+        "--schedule",
+        default="dlight",
+        metavar="NAME",
+        help="the scripts' default; default: dlight",
+    )
     add(
         "--inputs",
         metavar="FILE.npz",
@@ -64,6 +79,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--force", action="store_true", help="overwrite edited scripts and other files")
 
 
+def _named(text: str) -> tuple[str, str]:
+    name, equals, function = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r}: give NAME=FILE.py:FUNCTION")
+    return name, function
+
+
 def run(options: argparse.Namespace) -> int:
     from ..api.generation import plan_scripts, take_inventory
     from ..api.public import make_settings
@@ -71,7 +93,13 @@ def run(options: argparse.Namespace) -> int:
     with progress() as say:
         say("importing TVM")
         settings = make_settings(
-            options.target, dict(options.var), options.inputs, options.reference
+            options.target,
+            dict(options.var),
+            options.inputs,
+            options.reference,
+            dict(options.store_schedule),
+            options.schedule,
+            chosen_sampler(options),
         )
         inventory = take_inventory(
             options.sources or [None],

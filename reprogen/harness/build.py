@@ -49,23 +49,31 @@ def dlight_rule(name: str) -> Any:
 
 
 def apply_schedule(
-    mod: Any, name: str, target: Any, script: Constants, trying: Callable[[str], None]
-) -> tuple[Any, str]:
-    """The scheduled module, and in words what was applied."""
+    mod: Any,
+    target: Any,
+    script: Constants,
+    build: Record,
+    report: Callable[[str], None],
+) -> Any:
+    """The module under the schedule that `build` names. Records there what was applied."""
     import tvm
 
+    name = build["schedule"]
     if source := script.get("SCHEDULES", {}).get(name):
-        scope: Record = {"tvm": tvm}
+        scope: Record = {"tvm": tvm, "s_tir": tvm.s_tir, "T": tvm.script.parser.tirx}
         exec(compile(source, f"<schedule {name}>", "exec"), scope)
         sch = tvm.s_tir.Schedule(mod)
         sch.work_on("main")
-        return (scope["schedule"](sch) or sch).mod, "stored in the script"
-    if name == "none":
-        return mod, "none"
-    if "gpu" not in target.keys:
-        return mod, "none: GPU schedules don't apply to a CPU"
+        returned = scope["schedule"](sch)
+        sch = returned if isinstance(returned, tvm.s_tir.Schedule) else sch
+        build.update(applied="stored in the script", trace=str(sch.trace))
+        return sch.mod
+    if name == "none" or "gpu" not in target.keys:
+        build["applied"] = "none" if name == "none" else "none: it is for GPUs"
+        return mod
     if name == "default-gpu":
-        return tvm.s_tir.transform.DefaultGPUSchedule()(mod), "DefaultGPUSchedule"
+        build["applied"] = "DefaultGPUSchedule"
+        return tvm.s_tir.transform.DefaultGPUSchedule()(mod)
     applied = []
     for var, func in mod.functions_items():
         if func.attrs.get("tirx.is_scheduled"):
@@ -73,17 +81,20 @@ def apply_schedule(
             continue
         for rule in map(dlight_rule, DLIGHT_RULES if name == "dlight" else [name]):
             label = f"dlight's {type(rule).__name__} rule"
-            trying(
-                label + " (it may import tensor-core intrinsics)" * ("Matmul" in label)
+            report(
+                f"applying {label}"
+                + " (it may import tensor-core intrinsics)" * ("Matmul" in label)
             )
             if sch := rule.apply(func, target, False):
                 sch = sch[0] if isinstance(sch, list) else sch
                 mod[var] = sch.mod["main"].with_attr("tirx.is_scheduled", True)
                 applied.append(label)
+                build["trace"] = str(sch.trace)
                 break
     if not applied and name != "dlight":
         raise UntestableError(f"The {name} rule doesn't apply. Try --schedule dlight.")
-    return mod, ", ".join(applied) or "none: no dlight rule applies"
+    build["applied"] = ", ".join(applied) or "none: no dlight rule applies"
+    return mod
 
 
 def build_kernel(mod: Any, target: Any, compiler: str | None, build: Record) -> Any:

@@ -31,6 +31,15 @@ def install_hint(packages: list[str]) -> str:
     return "To fix it, run:\n  " + shlex.join(pip + packages)
 
 
+def speed_up_parsing() -> None:
+    """TVMScript calls inspect.stack() for each function, which searches every module for each
+    frame that has no file. Spared that, the tensor-core intrinsics import in seconds.
+    """
+    for name in ("importlib._bootstrap", "importlib._bootstrap_external", "runpy"):
+        inspect.modulesbyfile[f"<frozen {name}>"] = name
+    inspect.modulesbyfile["<string>"] = "__main__"
+
+
 def load_tvm(scratch: str) -> Record:
     """Import TVM, with CUDA from pip's packages if they are there. Describe the install."""
     roots = [Path(entry, "nvidia", "cu13") for entry in sys.path]
@@ -46,11 +55,7 @@ def load_tvm(scratch: str) -> Record:
             toolkit.parent.mkdir()
             toolkit.symlink_to(root.resolve())
             os.environ.setdefault("CUDA_PATH", scratch)
-    # TVMScript calls inspect.stack() for each function that it parses, which searches all
-    # modules for each frame without a file. These entries spare it the search: importing
-    # the tensor-core intrinsics takes seconds rather than half a minute.
-    for name in ("importlib._bootstrap", "importlib._bootstrap_external", "runpy"):
-        inspect.modulesbyfile[f"<frozen {name}>"] = name
+    speed_up_parsing()
     try:
         import tvm.s_tir.dlight
         import tvm_ffi

@@ -49,19 +49,26 @@ def time_kernel(
         while not times or (not stable and time.monotonic() - start < options.max_time):
             times += batch(number, repeat, **flush)
             stable = len(times) >= 20 and spread(times) / len(times) ** 0.5 < 0.005
-    return {
-        "times": times,
-        "median": statistics.median(times),
-        "spread": spread(times),
+    return statistics_of(times) | {
         "stable": stable,
         "runs_per_time": number,
         "cold": options.cold,
     }
 
 
+def statistics_of(times: list[float]) -> Record:
+    median, deviation = statistics.median(times), statistics.pstdev(times)
+    return {
+        "times": times,
+        "median": median,
+        "spread": spread(times),
+        "deviation": deviation,
+    }
+
+
 def spread(times: list[float]) -> float:
     """The interquartile range, as a share of the median."""
-    low, median, high = statistics.quantiles(times, method="inclusive")
+    low, median, high = statistics.quantiles(times * 2, method="inclusive")
     return (high - low) / median if median else 0.0
 
 

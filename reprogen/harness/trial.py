@@ -93,19 +93,16 @@ class Trial:
         mod = parse_kernel(self.script["KERNEL"], self.script["ANALYSIS"])
         with target:
             self.step("schedule", f"applying the schedule {self.build['schedule']}")
-            mod, self.build["applied"] = apply_schedule(
-                mod,
-                self.build["schedule"],
-                target,
-                self.script,
-                lambda rule: self.report(f"applying {rule}"),
-            )
+            mod = self.schedule(mod, target)
             self.step("build", "compiling")
             lib = build_kernel(
                 mod, target, self.environment.get("compiler"), self.build
             )
         self.build["compiled"] = True
         return lib, device
+
+    def schedule(self, mod: Any, target: Any) -> Any:
+        return apply_schedule(mod, target, self.script, self.build, self.report)
 
     def measure_all(self, lib: Any, device: Any, samples: list[Sample]) -> None:
         if device is None:
@@ -217,10 +214,11 @@ class Trial:
             values = make_inputs(sample, [self.options.seed, 1], False)
         row["reason"] = unchecked
         with self.turn(f"timing the kernel{at}", timing=True):
-            row.update(
-                time_kernel(lib, to_device(values, device), device, self.options)
-            )
+            row.update(self.time(lib, to_device(values, device), device))
         row.update(rates(sample, row["median"], self.environment["device"]))
+
+    def time(self, lib: Any, tensors: list[Any], device: Any) -> Record:
+        return time_kernel(lib, tensors, device, self.options)
 
     @contextlib.contextmanager
     def turn(self, doing: str, timing: bool) -> Iterator[None]:

@@ -49,11 +49,14 @@ def fit(
     bounds: Sequence[str],
     limits: Sequence[str],
 ) -> list[dict[str, int]]:
-    """The nearest samples that keep the bounds and, as far as any can, the limits."""
+    """The nearest samples that keep the bounds and, as far as any can, the limits.
+
+    They are also made small enough for the arguments of `cases` to fit a common card.
+    """
     fitted: list[dict[str, int]] = []
     for proposal in proposals:
         sample = _repair(dict(proposal), bounds, limits)
-        while sample and _elements(cases, sample) > MAX_ELEMENTS:
+        while sample and cases and _elements(cases, sample) > MAX_ELEMENTS:
             name = max(sample, key=sample.__getitem__)
             smaller = _repair(
                 sample | {name: max(sample[name] // 2, 1)}, bounds, limits

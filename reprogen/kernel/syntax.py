@@ -181,3 +181,7 @@ def substitute(size: ast.expr, value_of: Callable[[str], object]) -> ast.expr:
             return args[0] if literal else ast.Call(node.func, args, [])
 
     return Substitute().visit(expression(ast.unparse(size)))  # type: ignore[no-any-return]
+
+
+def entry_name(kernel: str) -> str:
+    return entry_of(ast.parse(kernel)).name

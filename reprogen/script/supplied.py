@@ -8,6 +8,7 @@ import builtins
 import hashlib
 import inspect
 import io
+import re
 import symtable
 import textwrap
 import types
@@ -72,6 +73,18 @@ def function_source(function: Callable[..., Any] | str, role: str) -> str:
         name = getattr(function, "__name__", repr(function))
         source = _from_object(function, role, set())
     return source if name == role else f"{source}\n\n{role} = {name}\n"
+
+
+def schedule_source(schedule: Any) -> str:
+    """As `function_source`; it also takes a TVM Trace, or a Schedule for its trace."""
+    trace = getattr(schedule, "trace", schedule)
+    if not hasattr(trace, "as_python"):
+        return function_source(schedule, "schedule")
+    steps = [str(step) for step in trace.as_python()] or ["pass"]
+    body = re.sub(
+        r', func_name="[^"]*"', "", "\n".join(steps)
+    )  # a script calls it main
+    return f"def schedule(sch):\n{textwrap.indent(body, '    ')}\n"
 
 
 def _from_file(text: str, name: str, label: str) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import pickle
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,10 +22,21 @@ Shapes = Mapping[str, Sequence[int]]
 
 
 @dataclass(frozen=True)
+class RecordedCall:
+    """What a script of TVM's own extractor says of its one kernel."""
+
+    relax_func: str
+    prim_func: str
+    args: list[Any] | None
+    weight: int
+
+
+@dataclass(frozen=True)
 class Model:
     name: str
     modules: list[Any]
     """Usually one. Several let two kernels have the same name."""
+    call: RecordedCall | None = None
 
 
 def load(source: Any, input_shapes: Shapes | None = None) -> Model:
@@ -41,17 +54,15 @@ def load(source: Any, input_shapes: Shapes | None = None) -> Model:
         return Model(Path(label).stem, [load_torch(Path(label))])
     if label == "-":
         text = decode(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1), "standard input")
-        return Model("stdin", _load_text(text, None, None))
+        return _load_text("stdin", text, None, None)
     file, colon, name = label.rpartition(":")
     if colon and name.isidentifier() and not os.path.exists(label):
         path = Path(file)
-        return Model(f"{path.stem}.{name}", _load_text(read_text(path), path, name))
-    return Model(
-        Path(label).stem, _load_text(read_text(Path(label)), Path(label), None)
-    )
+        return _load_text(f"{path.stem}.{name}", read_text(path), path, name)
+    return _load_text(Path(label).stem, read_text(Path(label)), Path(label), None)
 
 
-def _load_text(text: str, path: Path | None, name: str | None) -> list[Any]:
+def _load_text(model: str, text: str, path: Path | None, name: str | None) -> Model:
     label = str(path or "standard input")
     text = unwrap(text)
     if not text.strip():
@@ -59,5 +70,17 @@ def _load_text(text: str, path: Path | None, name: str | None) -> list[Any]:
             f"{label}: this is empty. Save the model with mod.script(show_meta=True)."
         )
     if text.lstrip().startswith(("{", "[")):
-        return as_modules({"main": load_json(text, label)}, label)
-    return as_modules(load_python(text, label, path, name), label)
+        return Model(model, as_modules({"main": load_json(text, label)}, label))
+    objects, recorded = load_python(text, label, path, name)
+    modules = as_modules(objects, label)
+    if len(recorded) < 5 or len(modules) > 1:
+        return Model(model, modules)
+    args = None
+    with contextlib.suppress(Exception):  # from another TVM: the signature has to do
+        args = pickle.loads(recorded["INPUT_ARGS"])
+    names = str(recorded["RELAX_FUNC_NAME"]), str(recorded["PRIM_FUNC_NAME"])
+    return Model(
+        str(recorded["MODEL_NAME"]),
+        modules,
+        RecordedCall(*names, args, int(recorded["WEIGHT"])),
+    )

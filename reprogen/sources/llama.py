@@ -17,6 +17,7 @@ class Config:
     hidden: int
     heads: int
     intermediate: int
+    vocabulary: int = 32000
     quantised: bool = False
 
 
@@ -29,6 +30,11 @@ def decoder_layer(config: Config) -> list[Any]:
     prefill takes n tokens. decode takes one, and a cache that holds n.
     """
     return [_Layer(config, name).build() for name in ("decode", "prefill")]
+
+
+def embedding_and_head(config: Config) -> list[Any]:
+    """What a whole model has besides its layers."""
+    return [_Layer(config, name).build_ends() for name in ("decode", "prefill")]
 
 
 class _Layer:
@@ -111,6 +117,32 @@ class _Layer:
             )
             self.builder.emit_func_output([x, k, v])
         return self.builder.get()
+
+    def build_ends(self) -> Any:
+        hidden, vocabulary = self.config.hidden, self.config.vocabulary
+        ids = self.param(
+            "ids",
+            tirx.Var("n", "int64") if self.name == "prefill" else 1,
+            dtype="int32",
+        )
+        table, last = self.param("embeddings", vocabulary, hidden), self.param(
+            "last", 1, 1, hidden
+        )
+        head = self.weight("w_head", vocabulary, hidden)
+        with self.builder.function(self.name, self.params):
+            embedded = self.call("take", _take, table, ids)
+            self.builder.emit_func_output(
+                [embedded, self.call("matmul_head", _linear, last, *head)]
+            )
+        return self.builder.get()
+
+
+def _take(table: Any, ids: Any) -> Any:
+    return te.compute(
+        _sizes(1, ids.shape[0], table.shape[1]),
+        lambda b, i, j: table[ids[i], j],
+        "rows",
+    )
 
 
 def _half(value: float) -> Any:

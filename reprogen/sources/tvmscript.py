@@ -15,17 +15,23 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..errors import ReprogenError, describe
+from ..harness.machine import speed_up_parsing
+from .dialect import modernise
 from .objects import is_ir
 
 MAX_DEPTH = 200
+_RECORDED = ("MODEL_NAME", "RELAX_FUNC_NAME", "PRIM_FUNC_NAME", "WEIGHT", "INPUT_ARGS")
 _MODULE = "_reprogen_input"
 _TYPE_PARAMETERS = re.compile(r"^(\s*def \w+)\[([\w, ]+)\]\(", re.MULTILINE)
 
 
 def load_python(
     text: str, label: str, path: Path | None, name: str | None
-) -> dict[str, Any]:
-    """The TVM objects by name; with `name`, that one alone, called if it is a function."""
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The TVM objects by name, and what a script of TVM's own extractor says of its call.
+
+    With `name`, that object alone, called if it is a function.
+    """
     if (
         "Metadata omitted" in text
         and not re.search(r"^\s*metadata\s*=", text, re.MULTILINE)
@@ -42,18 +48,20 @@ def load_python(
         for size in match[2].split(",")
     ]
     text = _TYPE_PARAMETERS.sub(r"\1(", text)
-    statements = _parse(text, label).body
+    printed = re.search(r"TypeVar|__future__|# from tvm", text)
+    tree = _parse(text, label)
+    if translated := modernise(tree, text):
+        text = ast.unparse(ast.fix_missing_locations(tree)) + "\n"
+        tree = ast.parse(text)
     found: dict[str, Any] = {}
     with _input_module(text, path) as module:
         scope, file = vars(module), str(module.__file__)
         scope.update({size: TypeVar(size) for size in sizes})
         # Python must not evaluate a printed signature: it mentions sizes not yet defined.
         lazy = __future__.annotations.compiler_flag
-        flags = (
-            lazy if sizes or re.search(r"TypeVar|__future__|# from tvm", text) else 0
-        )
+        flags = lazy if sizes or printed else 0
         try:
-            for node in statements:
+            for node in tree.body:
                 defined = (
                     node.name
                     if isinstance(node, ast.FunctionDef | ast.ClassDef)
@@ -65,16 +73,18 @@ def load_python(
             if name in scope and callable(scope[name]) and not is_ir(scope[name]):
                 scope[name] = scope[name]()
         except (Exception, SystemExit) as error:
-            raise ReprogenError(_explain(error, label, file)) from None
+            raise ReprogenError(
+                _explain(error, label, None if translated else file)
+            ) from None
         found.update({key: value for key, value in scope.items() if is_ir(value)})
         if name is None:
-            return found
+            return found, {key: scope[key] for key in _RECORDED if key in scope}
         if name not in scope:
             choices = ", ".join(key for key in found if "#" not in key) or "none"
             raise ReprogenError(
                 f"{label}: it defines no {name}. Its TVM objects are: {choices}."
             )
-        return {name: scope[name]}
+        return {name: scope[name]}, {}
 
 
 def _parse(text: str, label: str) -> ast.Module:
@@ -108,6 +118,7 @@ def _input_module(text: str, path: Path | None) -> Iterator[types.ModuleType]:
     from tvm.script import ir, relax, tirx
     from tvm.tirx.layout import Axis
 
+    speed_up_parsing()
     module = types.ModuleType(_MODULE)
     vars(module).update(tvm=tvm, I=ir, R=relax, T=tirx, Axis=Axis, TypeVar=TypeVar)
     search_path, limit = list(sys.path), sys.getrecursionlimit()
@@ -132,7 +143,8 @@ def _input_module(text: str, path: Path | None) -> Iterator[types.ModuleType]:
             sys.setrecursionlimit(limit)
 
 
-def _explain(error: BaseException, label: str, file: str) -> str:
+def _explain(error: BaseException, label: str, file: str | None) -> str:
+    """Without `file`, the text was rewritten and its line numbers mean nothing."""
     lines = [
         frame.lineno
         for frame in traceback.extract_tb(error.__traceback__)
@@ -140,7 +152,7 @@ def _explain(error: BaseException, label: str, file: str) -> str:
     ]
     pointed = re.search(r"--> .*:(\d+):\d+", str(error))
     line = pointed[1] if pointed else lines[-1] if lines else None
-    where = f"{label}: line {line}" if line else label
+    where = f"{label}: line {line}" if line and file else label
     if type(error).__name__ == "DiagnosticError":
         cause = (
             describe(error).removeprefix("DiagnosticError: ").removeprefix("error: ")
