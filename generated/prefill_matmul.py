@@ -147,6 +147,10 @@ class Sample:
     args: list[Record]  # name, dtype, shape or value, and how to fill it
     facts: Record  # this case's part of ANALYSIS
 
+    @property
+    def supplied(self) -> bool:
+        return any("value" in arg and arg["shape"] is not None for arg in self.args)
+
     def fact(self, name: str) -> Any:
         return evaluate(self.facts.get(name), self.variables)
 
@@ -479,40 +483,43 @@ def build_kernel(mod: Any, target: Any, compiler: str | None, build: Record) -> 
 
     if target.kind.name != "cuda":
         return tvm.tirx.build(mod, target=target)
+    # With a CUDA runtime, TVM calls this hook as it builds; without, it stops at the source.
     hook = "tvm_callback_cuda_compile"
-    compile_cuda, binaries = tvm.get_global_func(hook), {}
+    compile_cuda = tvm.get_global_func(hook)
 
-    def compile_once(source: str) -> Any:
+    def record_and_compile(source: str) -> Any:
         build["cuda_source"] = source
         if not compiler:
-            raise UntestableError(
-                "CUDA source was generated, but there is no CUDA compiler. "
-                f"{install_hint(CUDA_PACKAGES)}\nOr use the CPU: add --target llvm."
-            )
-        if source not in binaries:
-            try:
-                binaries[source] = compile_cuda(source)
-            except Exception:
-                require_compiler(compile_cuda, str(target.attrs["arch"]))
-                raise
-        return binaries[source]
+            raise RuntimeError("no CUDA compiler")
+        return compile_cuda(source)
 
-    tvm.register_global_func(hook, compile_once, override=True)
+    tvm.register_global_func(hook, record_and_compile, override=True)
     try:
         lib = tvm.tirx.build(mod, target=target)
+        if not lib.imports:
+            raise RuntimeError(
+                "the build holds no device code: no loop is bound to a GPU thread"
+            )
+        if "cuda_source" not in build:
+            record_and_compile(str(lib.imports[0].inspect_source()))
+    except Exception:
+        if "cuda_source" in build:
+            require_compiler(
+                compile_cuda if compiler else None, str(target.attrs["arch"])
+            )
+        raise
     finally:
         tvm.register_global_func(hook, compile_cuda, override=True)
-    if not lib.imports:
-        raise RuntimeError(
-            "the build holds no device code: no loop is bound to a GPU thread"
-        )
-    if not binaries:  # without a CUDA runtime, TVM stops at the source
-        compile_once(str(lib.imports[0].inspect_source()))
     return lib
 
 
-def require_compiler(compile_cuda: Callable[[str], Any], arch: str) -> None:
+def require_compiler(compile_cuda: Callable[[str], Any] | None, arch: str) -> None:
     """A compiler that rejects an empty kernel says nothing about this one."""
+    if compile_cuda is None:
+        raise UntestableError(
+            "CUDA source was generated, but there is no CUDA compiler. "
+            f"{install_hint(CUDA_PACKAGES)}\nOr use the CPU: add --target llvm."
+        ) from None
     try:
         compile_cuda('#include <cuda_fp16.h>\nextern "C" __global__ void empty() {}')
     except Exception as error:
@@ -952,8 +959,7 @@ def judge_round(
     """The verdict on one set of inputs, and what there is to say about it."""
     expected = reference.expected(sample, values)
     strict = options.rtol is not None or options.atol is not None
-    supplied = any("value" in arg and arg["shape"] is not None for arg in sample.args)
-    rtol = sample.fact("exact_rtol" if exact and not supplied else "rtol")
+    rtol = sample.fact("exact_rtol" if exact and not sample.supplied else "rtol")
     rtol = rtol if options.rtol is None else options.rtol
     doubts, remarks, informative = [], [], False
     for name, got in outputs.items():
@@ -1060,7 +1066,8 @@ class Trial:
         lib, device = self.compile(*self.place())
         if not self.options.build_only:
             self.measure_all(lib, device, samples)
-        self.result["stage"] = None
+        if self.result["status"] == "passed":
+            self.result["stage"] = None
 
     def place(self) -> tuple[Any, Any]:
         """The target, and the device to run on if there is one."""
@@ -1101,6 +1108,7 @@ class Trial:
         return apply_schedule(mod, target, self.script, self.build, self.report)
 
     def measure_all(self, lib: Any, device: Any, samples: list[Sample]) -> None:
+        self.step(None, "looking for a device")
         if device is None:
             raise UntestableError(why_no_gpu())
         on_cpu, budget = "compiler" not in self.environment, self.options.cpu_budget
@@ -1142,9 +1150,13 @@ class Trial:
                     row["reason"] = self.excuse(error)
         rows = self.result["measurements"]
         for row in (row for row in rows if row["check"] == MISMATCHED):
-            where = f"at {spell(row['variables'])}: " if row["variables"] else ""
-            self.result.update(status="failed", stage="check")
-            raise AssertionError(f"wrong result {where}{row['reason']}")
+            where = f" at {spell(row['variables'])}" if row["variables"] else ""
+            self.result.update(
+                status="failed",
+                stage="check",
+                error=f"wrong result{where} on {row['reason']}",
+            )
+            return
         if not any(row["times"] for row in rows):
             raise UntestableError(rows[0]["reason"] if rows else "SAMPLES is empty.")
 
@@ -1196,7 +1208,8 @@ class Trial:
                     sample, values, outputs, self.reference, number == 0, self.options
                 )
                 verdicts[verdict] = (
-                    text and f"{'random' if number else 'exact'} inputs: {text}"
+                    text
+                    and f"{'supplied' if sample.supplied else 'random' if number else 'exact'} inputs: {text}"
                 )
                 if verdict == MISMATCHED:
                     break
@@ -1209,6 +1222,8 @@ class Trial:
         else:
             values = make_inputs(sample, [self.options.seed, 1], False)
         row["reason"] = unchecked
+        if row["check"] == MISMATCHED:
+            return  # a wrong kernel's time is worth nothing
         with self.turn(f"timing the kernel{at}", timing=True):
             row.update(self.time(lib, to_device(values, device), device))
         row.update(rates(sample, row["median"], self.environment["device"]))
@@ -1463,4 +1478,4 @@ def main(script: Constants, argv: Sequence[str] | None = None) -> int:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: e4b4ac4af7e76d47
+# While this digest fits the file, reprogen may replace or remove it: e89241bc1253399d

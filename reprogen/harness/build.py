@@ -103,40 +103,43 @@ def build_kernel(mod: Any, target: Any, compiler: str | None, build: Record) -> 
 
     if target.kind.name != "cuda":
         return tvm.tirx.build(mod, target=target)
+    # With a CUDA runtime, TVM calls this hook as it builds; without, it stops at the source.
     hook = "tvm_callback_cuda_compile"
-    compile_cuda, binaries = tvm.get_global_func(hook), {}
+    compile_cuda = tvm.get_global_func(hook)
 
-    def compile_once(source: str) -> Any:
+    def record_and_compile(source: str) -> Any:
         build["cuda_source"] = source
         if not compiler:
-            raise UntestableError(
-                "CUDA source was generated, but there is no CUDA compiler. "
-                f"{install_hint(CUDA_PACKAGES)}\nOr use the CPU: add --target llvm."
-            )
-        if source not in binaries:
-            try:
-                binaries[source] = compile_cuda(source)
-            except Exception:
-                require_compiler(compile_cuda, str(target.attrs["arch"]))
-                raise
-        return binaries[source]
+            raise RuntimeError("no CUDA compiler")
+        return compile_cuda(source)
 
-    tvm.register_global_func(hook, compile_once, override=True)
+    tvm.register_global_func(hook, record_and_compile, override=True)
     try:
         lib = tvm.tirx.build(mod, target=target)
+        if not lib.imports:
+            raise RuntimeError(
+                "the build holds no device code: no loop is bound to a GPU thread"
+            )
+        if "cuda_source" not in build:
+            record_and_compile(str(lib.imports[0].inspect_source()))
+    except Exception:
+        if "cuda_source" in build:
+            require_compiler(
+                compile_cuda if compiler else None, str(target.attrs["arch"])
+            )
+        raise
     finally:
         tvm.register_global_func(hook, compile_cuda, override=True)
-    if not lib.imports:
-        raise RuntimeError(
-            "the build holds no device code: no loop is bound to a GPU thread"
-        )
-    if not binaries:  # without a CUDA runtime, TVM stops at the source
-        compile_once(str(lib.imports[0].inspect_source()))
     return lib
 
 
-def require_compiler(compile_cuda: Callable[[str], Any], arch: str) -> None:
+def require_compiler(compile_cuda: Callable[[str], Any] | None, arch: str) -> None:
     """A compiler that rejects an empty kernel says nothing about this one."""
+    if compile_cuda is None:
+        raise UntestableError(
+            "CUDA source was generated, but there is no CUDA compiler. "
+            f"{install_hint(CUDA_PACKAGES)}\nOr use the CPU: add --target llvm."
+        ) from None
     try:
         compile_cuda('#include <cuda_fp16.h>\nextern "C" __global__ void empty() {}')
     except Exception as error:

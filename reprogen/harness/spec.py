@@ -31,6 +31,10 @@ class Sample:
     args: list[Record]  # name, dtype, shape or value, and how to fill it
     facts: Record  # this case's part of ANALYSIS
 
+    @property
+    def supplied(self) -> bool:
+        return any("value" in arg and arg["shape"] is not None for arg in self.args)
+
     def fact(self, name: str) -> Any:
         return evaluate(self.facts.get(name), self.variables)
 

@@ -64,7 +64,8 @@ class Trial:
         lib, device = self.compile(*self.place())
         if not self.options.build_only:
             self.measure_all(lib, device, samples)
-        self.result["stage"] = None
+        if self.result["status"] == "passed":
+            self.result["stage"] = None
 
     def place(self) -> tuple[Any, Any]:
         """The target, and the device to run on if there is one."""
@@ -105,6 +106,7 @@ class Trial:
         return apply_schedule(mod, target, self.script, self.build, self.report)
 
     def measure_all(self, lib: Any, device: Any, samples: list[Sample]) -> None:
+        self.step(None, "looking for a device")
         if device is None:
             raise UntestableError(why_no_gpu())
         on_cpu, budget = "compiler" not in self.environment, self.options.cpu_budget
@@ -146,9 +148,13 @@ class Trial:
                     row["reason"] = self.excuse(error)
         rows = self.result["measurements"]
         for row in (row for row in rows if row["check"] == MISMATCHED):
-            where = f"at {spell(row['variables'])}: " if row["variables"] else ""
-            self.result.update(status="failed", stage="check")
-            raise AssertionError(f"wrong result {where}{row['reason']}")
+            where = f" at {spell(row['variables'])}" if row["variables"] else ""
+            self.result.update(
+                status="failed",
+                stage="check",
+                error=f"wrong result{where} on {row['reason']}",
+            )
+            return
         if not any(row["times"] for row in rows):
             raise UntestableError(rows[0]["reason"] if rows else "SAMPLES is empty.")
 
@@ -200,7 +206,8 @@ class Trial:
                     sample, values, outputs, self.reference, number == 0, self.options
                 )
                 verdicts[verdict] = (
-                    text and f"{'random' if number else 'exact'} inputs: {text}"
+                    text
+                    and f"{'supplied' if sample.supplied else 'random' if number else 'exact'} inputs: {text}"
                 )
                 if verdict == MISMATCHED:
                     break
@@ -213,6 +220,8 @@ class Trial:
         else:
             values = make_inputs(sample, [self.options.seed, 1], False)
         row["reason"] = unchecked
+        if row["check"] == MISMATCHED:
+            return  # a wrong kernel's time is worth nothing
         with self.turn(f"timing the kernel{at}", timing=True):
             row.update(self.time(lib, to_device(values, device), device))
         row.update(rates(sample, row["median"], self.environment["device"]))

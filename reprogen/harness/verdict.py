@@ -59,8 +59,7 @@ def judge_round(
     """The verdict on one set of inputs, and what there is to say about it."""
     expected = reference.expected(sample, values)
     strict = options.rtol is not None or options.atol is not None
-    supplied = any("value" in arg and arg["shape"] is not None for arg in sample.args)
-    rtol = sample.fact("exact_rtol" if exact and not supplied else "rtol")
+    rtol = sample.fact("exact_rtol" if exact and not sample.supplied else "rtol")
     rtol = rtol if options.rtol is None else options.rtol
     doubts, remarks, informative = [], [], False
     for name, got in outputs.items():

@@ -221,7 +221,9 @@ def _pick(function: str, formulas: list[str]) -> Dim:
 
 def _roles(flow: Flow, case: Case) -> dict[str, str]:
     first: dict[str, str] = {}
-    written = set(flow.opaque)
+    written = (
+        set() if case.outputs else set(flow.opaque)
+    )  # call_tir inputs are read-only
     for effect in flow.effects:
         for load in loads_in(effect.value):
             first.setdefault(dotted(load.value), "read")

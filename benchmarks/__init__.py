@@ -1,0 +1,1 @@
+"""Measurements of reprogen itself. Run each as ``python -m benchmarks.NAME CORPUS``."""

@@ -1,0 +1,57 @@
+"""What the benchmarks share."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import reprogen
+
+REPROGEN = [sys.executable, "-m", "reprogen"]
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"
+        yield Path(folder)
+
+
+def generate(source: Path, folder: Path, **options: Any) -> list[Path]:
+    shapes = {"x": [1, 3, 640, 640]} if source.suffix == ".onnx" else None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return reprogen.generate(
+            source, folder / source.stem, input_shapes=shapes, **options
+        )
+
+
+def standin(folder: Path) -> dict[str, str]:
+    """The environment in which CUDA runs on the tests' stand-in driver."""
+    (folder / "standin").mkdir()
+    return dict(
+        os.environ | importlib.import_module("tests.standin").build(folder / "standin")
+    )
+
+
+def as_json(*arguments: object, env: dict[str, str] | None = None) -> Any:
+    command = [*REPROGEN, *map(str, arguments), "--json", "-"]
+    return json.loads(subprocess.run(command, capture_output=True, env=env).stdout)
+
+
+def seconds(*command: object, **options: Any) -> float:
+    start = time.perf_counter()
+    done = subprocess.run(list(map(str, command)), capture_output=True, **options)
+    if done.returncode not in (0, 1) or b"Traceback" in done.stderr:
+        raise RuntimeError(f"{command} failed: {done.stderr.decode()[-2000:]}")
+    return time.perf_counter() - start

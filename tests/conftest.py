@@ -1,0 +1,105 @@
+import itertools
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import reprogen
+from reprogen.cli import main
+
+from . import standin
+from .support import Machine
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def no_gpu():
+    machine = Machine({"CUDA_VISIBLE_DEVICES": ""})
+    with machine.pool:
+        yield machine
+
+
+@pytest.fixture
+def cpu(no_gpu):
+    return lambda script, *arguments, **env: no_gpu(
+        script, "--target", "llvm", *arguments, **env
+    )
+
+
+@pytest.fixture(scope="session")
+def standin_env(tmp_path_factory):
+    if reason := standin.why_unavailable():
+        if os.environ.get("CI"):
+            pytest.fail(reason)
+        pytest.skip(reason)
+    return standin.build(tmp_path_factory.mktemp("standin"))
+
+
+@pytest.fixture(scope="session")
+def gpu(standin_env):
+    """A machine with the stand-in driver."""
+    machine = Machine(standin_env)
+    with machine.pool:
+        yield machine
+
+
+@pytest.fixture
+def with_standin(standin_env, monkeypatch):
+    """The stand-in, for the processes that this test starts."""
+    for name, value in standin_env.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(content, name="model.py"):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def script(tmp_path, save):
+    """Generates the one script of a kernel, given as text or as an object."""
+    numbers = itertools.count()
+
+    def generate(source, **options):
+        source = save(source) if isinstance(source, str) else source
+        [path] = reprogen.generate(source, tmp_path / f"out{next(numbers)}", **options)
+        return path
+
+    return generate
+
+
+@pytest.fixture
+def cli(capfd, tmp_path, monkeypatch):
+    """Runs `reprogen` in a scratch folder, and gives its exit code, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        capfd.readouterr()
+        try:
+            code = main(list(map(str, arguments)))
+        except SystemExit as stop:
+            code = stop.code
+        return code, *capfd.readouterr()
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    return Path(os.environ["REPROGEN_CORPUS"])

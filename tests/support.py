@@ -1,0 +1,114 @@
+"""Running generated scripts as their users do, with reprogen not importable."""
+
+import json
+import os
+import runpy
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import cloudpickle
+
+from reprogen.suite.pool import Pool
+
+ROOT = Path(__file__).parents[1]
+QUICK = ["--max-time", "0.01"]
+cloudpickle.register_pickle_by_value(sys.modules[__name__])
+
+
+@dataclass
+class Outcome:
+    code: int
+    text: str
+    result: dict | None
+
+    @property
+    def verdict(self):
+        return self.code, self.result["status"], self.result["stage"]
+
+    @property
+    def rows(self):
+        return self.result["measurements"]
+
+    @property
+    def checks(self):
+        return {row["check"] for row in self.rows}
+
+
+def _as_main(script, arguments, env, log):
+    os.environ.update(env)
+    for name in [name for name in sys.modules if name.split(".")[0] == "reprogen"]:
+        sys.modules[name] = None
+    with open(log, "w", buffering=1) as file:
+        sys.stdout = sys.stderr = file
+        sys.argv = [script, *arguments]
+        try:
+            runpy.run_path(script, run_name="__main__")
+        except SystemExit as stop:
+            return stop.code
+    return None
+
+
+def _outcome(start):
+    with tempfile.TemporaryDirectory() as folder:
+        saved, log = Path(folder, "result.json"), Path(folder, "log")
+        code = start([*QUICK, "--json", str(saved)], log)
+        return Outcome(
+            code,
+            log.read_text(),
+            json.loads(saved.read_text()) if saved.exists() else None,
+        )
+
+
+class Machine:
+    """Runs a script's real `__main__` in a process that has already imported TVM."""
+
+    def __init__(self, env):
+        self.env = env
+        with mock.patch.dict(os.environ, env):
+            self.pool = Pool()
+
+    def __call__(self, script, *arguments, **env):
+        env = {name: str(value) for name, value in env.items()}
+        return _outcome(
+            lambda first, log: self.pool.call(
+                _as_main, str(script), [*first, *map(str, arguments)], env, str(log)
+            )
+        )
+
+
+def run_cold(script, *arguments, python=(sys.executable,), env=None):
+    """`python SCRIPT` from nothing, in the script's own folder."""
+
+    def start(first, log):
+        with log.open("w") as file:
+            command = [*map(str, python), str(script), *first, *map(str, arguments)]
+            done = subprocess.run(
+                command,
+                stdout=file,
+                stderr=file,
+                cwd=script.parent,
+                env=os.environ | (env or {}),
+            )
+        return done.returncode
+
+    return _outcome(start)
+
+
+def edit(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new))
+    return path
+
+
+def replacing_schedule(kernel):
+    """A stored schedule that swaps the kernel for another: a miscompile made to order."""
+    return (
+        "def schedule(sch):\n"
+        f"    func = tvm.script.from_source({kernel!r})\n"
+        '    return s_tir.Schedule(func.with_attr("global_symbol", "main"))\n'
+    )

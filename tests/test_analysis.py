@@ -1,0 +1,117 @@
+"""Properties of the samples, limits and input ranges that go into a script."""
+
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reprogen import ReprogenError, grid_sampler, list_sampler, random_sampler
+from reprogen.api.assemble import Settings, assemble
+from reprogen.extract.cases import make_pair
+from reprogen.harness.spec import broken_limits, evaluate
+from reprogen.kernel.samplers import draw
+from reprogen.kernel.samples import fit, propose
+
+from . import kernels
+
+
+def analysed(kernel):
+    return assemble(make_pair("m", "kernel", kernel, None), "kernel.py", Settings())[0]
+
+
+@given(
+    st.integers(1, 4),
+    st.integers(-5, 5),
+    st.integers(1, 8),
+    st.integers(0, 1),
+    st.integers(20, 300),
+)
+def test_index_range_is_exactly_the_valid_one(factor, offset, divisor, slope, extent):
+    index = f"(k[v] * {factor} + v * {slope} + {offset}) // {divisor}"
+    [case] = analysed(
+        kernels.elementwise(
+            f"table[{index}]", size=4, table=("float32", extent), k="int32"
+        )
+    ).analysis["cases"]
+    valid = [
+        k
+        for k in range(3000)
+        if all(
+            0 <= (k * factor + v * slope + offset) // divisor < extent for v in range(4)
+        )
+    ]
+    assert "no_inputs" not in case
+    assert case["fill"]["k"] == ("in", valid[0], valid[-1])
+
+
+@given(st.integers(1, 3), st.integers(0, 9), st.integers(40, 3000))
+def test_limits_are_exactly_what_keeps_reads_in_bounds(stride, offset, extent):
+    reproducer = analysed(kernels.dynamic(f"x[v * {stride} + {offset}]", x=str(extent)))
+    most = (extent - 1 - offset) // stride + 1
+    limits = reproducer.analysis["limits"]
+    assert not broken_limits(limits, {"n": most}) and broken_limits(
+        limits, {"n": most + 1}
+    )
+    assert len(reproducer.samples) > 1 and all(
+        sample["n"] <= most for sample in reproducer.samples
+    )
+
+
+def test_no_size_or_divisor_is_zero():
+    assert analysed(kernels.dynamic("x[v]", y="n // 2")).samples[0] == {"n": 2}
+    assert analysed(kernels.dynamic('T.Cast("float32", v // (n // 16))')).samples[
+        0
+    ] == {"n": 16}
+
+
+def test_scattered_indices_do_not_repeat():
+    kernel = kernels.elementwise("x[v]", x="float32", k="int32").replace(
+        "y[v]", "y[k[v]]"
+    )
+    assert analysed(kernel).analysis["cases"][0]["fill"]["k"] == ("distinct", 0, 63)
+
+
+def test_a_lookup_moves_only_the_rows_that_it_reads():
+    [case] = analysed(
+        kernels.elementwise("table[k[v]]", table=("float32", 10**6), k="int32")
+    ).analysis["cases"]
+    assert evaluate(case["bytes"], {}) == 3 * 64 * 4
+
+
+@given(st.integers(1, 5000), st.integers(0, 5000))
+def test_samples_keep_declared_bounds(low, room):
+    samples = fit(
+        propose(["n", "m"]), (), [f"n >= {low}", f"n <= {low + room}"], ["m <= n"]
+    )
+    assert samples and all(
+        low <= s["n"] <= low + room and 1 <= s["m"] <= s["n"] for s in samples
+    )
+
+
+def test_samplers_ignore_the_order_of_variables():
+    def counting(variables, index, count):
+        return {name: place + index + 1 for place, name in enumerate(variables)}
+
+    for sampler in (counting, random_sampler(3), grid_sampler()):
+        draws = [
+            draw(sampler, 4, dict.fromkeys(order, "int64"))
+            for order in itertools.permutations("nmk")
+        ]
+        assert all(each == draws[0] for each in draws)
+
+
+def test_built_in_samplers():
+    n, both = {"n": "int64"}, {"m": "int64", "n": "int64"}
+    assert [s["n"] for s in draw(grid_sampler(1, 16), 5, n)] == [1, 2, 4, 8, 16]
+    assert {(s["m"], s["n"]) for s in draw(grid_sampler(2, 8), 9, both)} == set(
+        itertools.product([2, 4, 8], repeat=2)
+    )
+    assert draw(list_sampler([{"n": 3}, {"n": 9}]), 2, n) == [{"n": 3}, {"n": 9}]
+    assert (
+        draw(random_sampler(1), 5, n)
+        == draw(random_sampler(1), 5, n)
+        != draw(random_sampler(2), 5, n)
+    )
+    with pytest.raises(ReprogenError, match="m=None"):
+        draw(list_sampler([{"n": 3}]), 1, both)

@@ -1,0 +1,179 @@
+"""The real models. REPROGEN_CORPUS names their folder."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tvm
+import tvm_ffi
+
+import reprogen
+from reprogen.extract.lower import lower
+from reprogen.script.read import read_file
+from reprogen.sources import load
+
+from .support import ROOT
+
+pytestmark = [pytest.mark.corpus, pytest.mark.filterwarnings("ignore:no script for")]
+CORPUS = Path(os.environ.get("REPROGEN_CORPUS", "no corpus"))
+COUNTS, CASES = (
+    json.loads(path.read_text()) if path.exists() else {}
+    for path in (CORPUS / "counts.json", CORPUS / "cases/expected.json")
+)
+# TVM prints the int32 extent in their T.reads as it prints an int64 one.
+PRINTER_CHANGES = {"take", "take1"}
+
+
+@pytest.fixture(scope="session")
+def first_time(tmp_path_factory):
+    """Whether no worker has had this kernel, with these arguments, for this purpose."""
+    shared = (
+        tmp_path_factory.getbasetemp().parent
+        / f"seen-{os.environ.get('PYTEST_XDIST_TESTRUNUID', os.getpid())}"
+    )
+    shared.mkdir(exist_ok=True)
+
+    def check(path, purpose):
+        reproducer = read_file(path)
+        mark = (
+            shared / f"{purpose}-{reproducer.func_hash}-{len(str(reproducer.samples))}"
+        )
+        new = not mark.exists()
+        mark.touch()
+        return new
+
+    return check
+
+
+@pytest.mark.parametrize("name", COUNTS)
+def test_model(name, tmp_path, cli, cpu, gpu, first_time):
+    expected = COUNTS[name]
+    shapes = {"x": [1, 3, 640, 640]} if "input_shape" in expected else None
+    module, trouble = lower(load(CORPUS / name, shapes).modules[0])
+    paths = reprogen.generate(module, tmp_path / "out")
+    pairs = json.loads(cli("list", "out", "--json", "-")[1])["pairs"]
+    called = [pair for pair in pairs if pair["relax_func"]]
+    assert not trouble
+    assert (
+        len(called),
+        sum(p["calls"] for p in called),
+        sum(len(p["cases"]) for p in called),
+    ) == (expected["pairs"], expected["calls"], expected["cases"])
+    assert [pair["prim_func"] for pair in pairs if not pair["relax_func"]] == expected[
+        "uncalled"
+    ]
+    for pair in (read_file(path).pair for path in paths):
+        equal = tvm_ffi.structural_equal(
+            tvm.script.from_source(pair.kernel), module[pair.prim_func]
+        )
+        assert equal or (
+            expected.get("after_fusing") and pair.prim_func in PRINTER_CHANGES
+        ), pair.prim_func
+    if name.startswith("llama7b"):
+        code, out, _ = cli(
+            "run",
+            "--build-only",
+            "-j",
+            1,
+            *(path for path in paths if first_time(path, "build")),
+        )
+        assert code == 0 and " 0 skipped" in out, out
+        return
+    for path in (path for path in paths if first_time(path, "llvm")):
+        outcome = cpu(path, "--cpu-budget", 0.5)
+        assert outcome.code == 0 and "matched" in outcome.checks, outcome.text
+    for path in paths if name == "llama_tiny_q4.fused.py" else ():
+        sizes = [f"--var={variable}=37" for variable in read_file(path).pair.variables]
+        outcome = gpu(path, *sizes)
+        assert (outcome.code, outcome.checks) == (0, {"matched"}), outcome.text
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case(name, tmp_path, cpu, no_gpu):
+    expected = CASES[name]
+    paths = reprogen.generate(CORPUS / "cases" / name, tmp_path)
+    pairs = {path: read_file(path).pair for path in paths}
+    found = [
+        [p.relax_func, p.prim_func, p.calls, len(p.cases)]
+        for p in pairs.values()
+        if p.relax_func
+    ]
+    assert sorted(found) == sorted(expected["pairs"])
+    assert [p.prim_func for p in pairs.values() if not p.relax_func] == expected[
+        "uncalled"
+    ]
+    for path, pair in pairs.items():
+        wanted = expected["kernels"].get(pair.prim_func, {"llvm": "ok", "cuda": "ok"})
+        if "cases" in wanted:
+            assert list(map(str, pair.cases)) == [
+                c.replace("= float32(", "= ").replace("), ", ", ")
+                for c in wanted["cases"]
+            ]
+        for outcome, said in (
+            (cpu(path), wanted["llvm"]),
+            (no_gpu(path, "--build-only"), wanted["cuda"]),
+        ):
+            stage = {
+                "ok": None,
+                "nvcc": "build",
+                "builds with no device code": "build",
+            }.get(said.split(":")[0], said.split(":")[0])
+            assert (outcome.code, outcome.result["stage"]) == (
+                int(said != "ok"),
+                stage,
+            ), outcome.text
+            assert (
+                said == "ok"
+                or said.split(": ")[-1].removeprefix("builds with ") in outcome.text
+            )
+            assert outcome.code or outcome.checks <= {"matched"}
+
+
+def test_unparsable_model_and_onnx_without_its_shape(cli):
+    for name, words in (
+        ("llama7b_paged.fused.noparse.txt", "TVM can't parse"),
+        ("ch_PP-OCRv4_det_infer.onnx", "--input-shape x="),
+    ):
+        code, _, err = cli("list", CORPUS / name)
+        assert code == 2 and words in err
+
+
+def test_old_dialect(cli, tmp_path):
+    # 38 definitions, of which three repeat an earlier one exactly.
+    assert (
+        len(
+            reprogen.generate(
+                CORPUS / "old-dialect/vicuna_v1_7b_fp16.py", tmp_path / "out"
+            )
+        )
+        == 35
+    )
+    assert (
+        cli(
+            "run",
+            "--build-only",
+            *(f"out/{name}.py" for name in ("rotary_embedding", "softmax", "take")),
+        )[0]
+        == 0
+    )
+
+
+@pytest.mark.parametrize("target", ["llvm", "nvidia/geforce-rtx-3070"])
+def test_dlight_bench_program(target, standin_env):
+    command = [sys.executable, ROOT / "docs/examples/dlight_bench.py", target]
+    out = subprocess.run(
+        command,
+        env=os.environ | standin_env | {"STANDIN_LAZY": "1"},
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stdout
+    assert (
+        out.count("Time(us)") == 2
+        and " matched" in out
+        and "failed" not in out
+        and "mismatched" not in out
+    ), out

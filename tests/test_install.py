@@ -1,0 +1,232 @@
+"""Fresh environments: other TVMs, other Pythons, a bare box, and the package as shipped."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from . import kernels
+from .support import ROOT, run_cold
+
+pytestmark = pytest.mark.install
+TVMS = {
+    "0.25.0.post1": "0.1.12",
+    "0.26.0": "0.1.14.post1",
+    "0.27.0.post1": "0.1.14.post1",
+}
+MODEL = """
+from reprogen.sources.llama import Config, decoder_layer
+import tvm
+from tvm import relax, te
+
+def make():
+    module = decoder_layer(Config(128, 2, 256, quantised=True))[1]
+    n = tvm.tirx.Var("n", "int64")
+    kind = getattr(relax, "TensorStructInfo", relax.TensorType)
+    size, x = relax.Var("size", kind((n,), "bool")), relax.Var("x", kind((n * 2 + 1,), "float32"))
+    builder = relax.BlockBuilder(module)
+    with builder.function("odd", [size, x]):
+        y = builder.emit_te(lambda a: te.compute(a.shape, lambda i: a[i] + 1, "y"), x, primfunc_name_hint="scalar")
+        builder.emit_func_output(relax.op.exp(y))
+    return builder.get()
+"""
+
+
+def call(*command, **options):
+    return subprocess.run(
+        list(map(str, command)),
+        check=True,
+        stdout=subprocess.PIPE,
+        text=True,
+        **options,
+    ).stdout
+
+
+def environment(folder, *packages, python=sys.executable):
+    call("uv", "venv", "-q", "--python", python, folder)
+    call("uv", "pip", "install", "-q", "--python", folder, *packages)
+    return folder / "bin/python"
+
+
+@pytest.fixture(scope="session")
+def source(tmp_path_factory):
+    """The project as a git repository of its own, without build products."""
+    folder = tmp_path_factory.mktemp("source")
+    for name in ("reprogen", "templates"):
+        shutil.copytree(
+            ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, folder)
+    for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "Snapshot"]):
+        call(
+            "git",
+            "-c",
+            "user.name=test",
+            "-c",
+            "user.email=test@example.org",
+            *step,
+            cwd=folder,
+        )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def wheel(source, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    call("uv", "build", "-q", "--wheel", source, "-o", folder)
+    return next(folder.glob("*.whl"))
+
+
+def test_scripts_of_each_tvm_run_under_each(wheel, tmp_path, standin_env):
+    (tmp_path / "model.py").write_text(MODEL)
+    pythons = {}
+    for tvm, ffi in TVMS.items():
+        pythons[tvm] = python = environment(
+            tmp_path / tvm,
+            f"{wheel}[cuda]",
+            f"apache-tvm=={tvm}",
+            f"apache-tvm-ffi=={ffi}",
+        )
+        call(
+            python,
+            "-m",
+            "reprogen",
+            "generate",
+            "model.py:make",
+            "-o",
+            f"from-{tvm}",
+            "--var",
+            "n=1,37",
+            cwd=tmp_path,
+        )
+    folders = [tmp_path / f"from-{tvm}" for tvm in TVMS]
+    for tvm, python in pythons.items():
+        run = [
+            python,
+            "-m",
+            "reprogen",
+            "run",
+            *folders,
+            "--target",
+            "llvm",
+            "--max-time",
+            0,
+            "--json",
+            "-",
+        ]
+        results = json.loads(call(*run, cwd=tmp_path, stderr=subprocess.DEVNULL))[
+            "results"
+        ]
+        assert len(results) >= 3 * 12 and {
+            result["environment"]["tvm"] for result in results
+        } == {tvm}
+        assert {
+            row["check"] for result in results for row in result["measurements"]
+        } == {"matched"}
+        call("uv", "pip", "uninstall", "-q", "--python", python, "reprogen")
+        for folder in folders:
+            outcome = run_cold(
+                folder / "prefill_softmax.py", python=[python], env=standin_env
+            )
+            assert (outcome.code, outcome.checks) == (0, {"matched"}), outcome.text
+
+
+def test_install_from_a_git_url_gives_the_committed_scripts(source, tmp_path):
+    python = environment(tmp_path / "env", f"git+{source.as_uri()}")
+    assert "up to date" in call(
+        python.with_name("reprogen"),
+        "generate",
+        "--check",
+        "-o",
+        ROOT / "generated",
+        cwd=tmp_path,
+    )
+
+
+@pytest.fixture
+def no_toolkit(tmp_path):
+    """An environment whose PATH has uv and no nvcc."""
+    (tmp_path / "bin").mkdir()
+    for tool in ("uv", "which"):
+        (tmp_path / "bin" / tool).symlink_to(shutil.which(tool))
+    return {"PATH": str(tmp_path / "bin"), "CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.mark.parametrize(
+    ("version", "kernel"),
+    [("3.10", "fp16"), ("3.11", "bf16"), ("3.12", "tensor cores"), ("3.13", "fp16")],
+)
+def test_uv_run_on_a_bare_box(version, kernel, script, no_toolkit):
+    shape = {
+        "fp16": (1, 64, 256),
+        "bf16": (1, 64, 256, "bfloat16"),
+        "tensor cores": (None, 128, 128),
+    }[kernel]
+    path = script(kernels.matmul(*shape))
+    found = subprocess.run(
+        ["uv", "python", "find", "--system", version], capture_output=True, text=True
+    )
+    if found.returncode:
+        pytest.skip(f"needs Python {version}")
+    uv = ["uv", "run", "-q", "--python", found.stdout.strip()]
+    outcome = run_cold(path, "--build-only", python=uv, env=no_toolkit)
+    about = outcome.result["environment"]
+    assert (outcome.code, about["compiler"]) == (0, "nvrtc") and about[
+        "python"
+    ].startswith(version), outcome.text
+    assert ("wmma" in outcome.result["builds"][0]["cuda_source"]) == (
+        kernel == "tensor cores"
+    )
+    assert (
+        run_cold(
+            path, "--target", "llvm", "--cpu-budget", 1, python=uv, env=no_toolkit
+        ).code
+        == 0
+    )
+
+
+def test_a_strangers_tvm_never_blames_the_kernel(script, tmp_path, no_toolkit):
+    python = environment(
+        tmp_path / "env", "apache-tvm==0.27.0.post1", "apache-tvm-ffi==0.1.16"
+    )
+    path = script(kernels.matmul(None, 128, 128))
+    assert run_cold(
+        path, "--target", "llvm", "--var", "n=3", python=[python]
+    ).checks == {"matched"}
+    crashed = run_cold(path, python=[python], env=no_toolkit)
+    assert crashed.code == 125 and "apache-tvm-ffi==0.1.14.post1" in crashed.text
+    no_compiler = run_cold(script(kernels.dynamic()), python=[python], env=no_toolkit)
+    assert no_compiler.code == 125 and "nvidia-cuda-nvrtc" in no_compiler.text
+
+
+def test_torch_export(wheel, tmp_path):
+    python = tmp_path / "env/bin/python"
+    environment(tmp_path / "env", wheel, "pip")
+    call(
+        python,
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-compile",
+        os.environ.get("REPROGEN_TORCH", "torch==2.13.0"),
+    )
+    export = (
+        "import torch\n"
+        "model = torch.nn.Sequential(torch.nn.Linear(8, 4), torch.nn.ReLU())\n"
+        "sizes = [{0: torch.export.Dim('batch', max=100)}]\n"
+        "torch.export.save(torch.export.export(model, (torch.ones(2, 8),), dynamic_shapes=sizes), 'net.pt2')\n"
+    )
+    call(python, "-c", export, cwd=tmp_path)
+    call(python, "-m", "reprogen", "generate", "net.pt2", cwd=tmp_path)
+    [path] = (tmp_path / "generated").glob("*matmul*")
+    outcome = run_cold(path, "--target", "llvm")
+    assert (
+        outcome.checks == {"matched"}
+        and max(size for row in outcome.rows for size in row["variables"].values())
+        == 100
+    )
