@@ -112,6 +112,8 @@ import contextlib
 import copy
 import ctypes
 import functools
+import getpass
+import importlib
 import importlib.util
 import inspect
 import itertools
@@ -128,6 +130,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -253,300 +256,62 @@ def plan_samples(
             yield Sample(index, case["calls"] or 1, variables, args, facts)
 
 
-# ---- What this machine has: TVM, a CUDA compiler, a GPU.
-
-TVM_PACKAGES = ["apache-tvm==0.27.0.post1", "apache-tvm-ffi==0.1.14.post1", "numpy"]
-CUDA_PACKAGES = ["cuda-bindings==13.*"] + [
-    f"nvidia-cuda-{part}==13.*" for part in ("cccl", "crt", "nvrtc", "runtime")
-]
+# ---- --baseline: a slowdown as a failure, so that `git bisect run` can find it.
 
 
-def install_hint(packages: list[str]) -> str:
-    pip = [sys.executable, "-m", "pip", "install"]
-    if not importlib.util.find_spec("pip") and shutil.which("uv"):
-        pip = ["uv", "pip", "install", "--python", sys.executable]
-    return "To fix it, run:\n  " + shlex.join(pip + packages)
-
-
-def speed_up_parsing() -> None:
-    """TVMScript calls inspect.stack() for each function, which searches every module for each
-    frame that has no file. Spared that, the tensor-core intrinsics import in seconds.
-    """
-    for name in ("importlib._bootstrap", "importlib._bootstrap_external", "runpy"):
-        inspect.modulesbyfile[f"<frozen {name}>"] = name
-    inspect.modulesbyfile["<string>"] = "__main__"
-
-
-def load_tvm(scratch: str) -> Record:
-    """Import TVM, with CUDA from pip's packages if they are there. Describe the install."""
-    roots = [Path(entry, "nvidia", "cu13") for entry in sys.path]
-    root = next((r for r in roots if (r / "include/cuda_runtime.h").exists()), None)
-    if root:
-        # TVM finds neither pip's libcudart nor, outside a toolkit's layout, its headers.
-        for library in ("libcudart.so.13", str(root / "lib/libcudart.so.13")):
-            with contextlib.suppress(OSError):
-                ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
-                break
-        toolkit = Path(scratch, "targets", f"{platform.machine()}-linux")
-        if (root / "include/cccl").exists() and not toolkit.exists():
-            toolkit.parent.mkdir()
-            toolkit.symlink_to(root.resolve())
-            os.environ.setdefault("CUDA_PATH", scratch)
-    speed_up_parsing()
-    try:
-        import tvm.s_tir.dlight
-        import tvm_ffi
-    except Exception as error:
-        raise UntestableError(
-            f"TVM 0.25 or later can't be imported ({error}). "
-            + install_hint(TVM_PACKAGES + CUDA_PACKAGES)
-        ) from None
-    return {
-        "tvm": tvm.__version__,
-        "tvm_commit": getattr(sys.modules.get("tvm._version"), "commit_id", None),
-        "tvm_ffi": tvm_ffi.__version__,
-        "python": platform.python_version(),
-        "platform": f"{platform.system()} {platform.machine()}",
-    }
-
-
-def broken_install(environment: Record) -> str | None:
-    """Why a failure here says nothing about the kernel, if TVM crashes without it too."""
-    tvm, ffi = environment.get("tvm", ""), environment.get("tvm_ffi")
-    good = "0.1.12" if tvm.startswith("0.25") else "0.1.14.post1"
-    probe = "import tvm; tvm.ir.save_json(tvm.te.placeholder((1,)))"
-    command = [sys.executable, "-c", probe]
-    if (
-        ffi == good
-        or not subprocess.run(command, capture_output=True, check=False).returncode
+def percentage(text: str) -> float:
+    if not 0 <= (value := float(text.removesuffix("%"))) < math.inf or (
+        0 < value < 1 and "%" not in text
     ):
-        return None
-    hint = install_hint([f"apache-tvm-ffi=={good}"])
-    return f"TVM {tvm} crashes with apache-tvm-ffi {ffi}, whatever the kernel. {hint}"
+        raise argparse.ArgumentTypeError(f"{text}: give a percentage, such as 10%")
+    return value / 100
 
 
-def choose_compiler() -> str | None:
-    """NVRTC if it is whole, else nvcc, unless TVM_CUDA_COMPILE_MODE has chosen."""
-    mode = "nvcc" if shutil.which("nvcc") else None
-    with contextlib.suppress(Exception):
-        from cuda.bindings import nvrtc
-        from tvm.support.nvcc import find_cuda_path
-
-        nvrtc.nvrtcVersion()
-        if any(Path(find_cuda_path()).glob("targets/*/include/cuda_runtime.h")):
-            mode = "nvrtc"
-    return os.environ.setdefault("TVM_CUDA_COMPILE_MODE", mode) if mode else None
-
-
-def driver_version() -> int:
-    """The newest CUDA that the driver runs (13000 is 13.0), or 0 if there is no driver."""
-    version = ctypes.c_int(0)
-    with contextlib.suppress(OSError, AttributeError):
-        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    return version.value
-
-
-def why_no_gpu() -> str:
-    import tvm
-
-    driver = driver_version()
-    if 0 < driver < 13000:
-        return (
-            f"The NVIDIA driver supports CUDA {driver / 1000:.0f}.x and TVM's wheel needs "
-            "CUDA 13: install driver 580 or later, or a TVM built for CUDA 12."
-        )
-    if driver and not tvm.runtime.enabled("cuda"):
-        return f"TVM could not load the CUDA runtime. {install_hint(CUDA_PACKAGES)}"
-    return "No CUDA GPU was found. To run and check on the CPU, add --target llvm."
-
-
-def make_target(name: str) -> Any:
-    import difflib
-
-    import tvm
-
-    try:
-        return tvm.target.Target(name)
-    except Exception:
-        tags = ["llvm", "cuda", *map(str, tvm.target.list_tags())]
-        near = [tag for tag in tags if name.lower() in tag]
-        near = sorted(near, key=len) or difflib.get_close_matches(name, tags, 1, 0)
-        raise UsageError(
-            f"unknown target {name!r}: did you mean {near[0]}? Give a TVM target tag, "
-            """llvm, or JSON such as '{"kind": "cuda", "arch": "sm_89"}'"""
-        ) from None
-
-
-def choose_target(named: str, given: str | None, device: Any) -> tuple[Any, str]:
-    """The target to build for and its label: as given, else the card here, else as named."""
-    import tvm
-
-    label = given or named
-    target = make_target(label)
-    if target.kind.name != "cuda" or (given and given != "cuda"):
-        return target, label
-    if device is None:
-        if label == "cuda":  # TVM would assume sm_50, which CUDA 13 rejects
-            usable = named != "cuda" and make_target(named).kind.name == "cuda"
-            label = named if usable else "nvidia/geforce-rtx-3070"
-        return make_target(label), label
-    arch = "sm_" + device.compute_version.replace(".", "")
-    if label != "cuda" and str(target.attrs["arch"]).rstrip("af") == arch:
-        return target, label
-    card = {
-        "kind": "cuda",
-        "arch": arch,
-        "max_threads_per_block": device.max_threads_per_block,
-        "max_shared_memory_per_block": device.max_shared_memory_per_block,
+def medians(result: Record) -> dict[tuple[str, str, str], float]:
+    rows = (row for row in result["measurements"] if row["times"])
+    return {
+        (r["schedule"], str(r["shapes"]), spell(r["variables"])): r["median"]
+        for r in rows
     }
-    return tvm.target.Target(card), json.dumps(card)
 
 
-# ---- From the kernel's text to machine code.
-
-DLIGHT_RULES = ["matmul", "gemv", "reduction", "general-reduction", "fallback"]
-OTHER_RULES = ["transpose", "low-batch-gemv", "rmsnorm"]
-BUILT_IN_SCHEDULES = ["dlight", *DLIGHT_RULES, *OTHER_RULES, "default-gpu", "none"]
-
-
-def parse_kernel(text: str, analysis: Record) -> Any:
-    """A fresh IRModule whose entry point is called main."""
-    import tvm
-
-    if analysis["entry"] != "main":
-        text = re.sub(r"(def |Module\.)main\(", r"\1main_helper(", text)
-        text = text.replace(f"def {analysis['entry']}(", "def main(")
+def against_baseline(
+    path: str, allowed: float, names: list[str], run: Callable[[], Record]
+) -> Record:
+    """Noise only ever adds time, so a slowdown has to show in three runs out of three."""
     try:
-        parsed = tvm.script.from_source(text)
-    except Exception:
-        for name in analysis.get("needs", []):
-            try:
-                functools.reduce(getattr, name.split(".")[1:], tvm.script.parser.tirx)
-            except AttributeError:
-                raise UntestableError(
-                    f"The kernel uses {name}, which TVM {tvm.__version__} doesn't have. "
-                    "Run it under the TVM that it came from."
-                ) from None
-        raise
-    if not isinstance(parsed, tvm.IRModule):
-        parsed = tvm.IRModule({"main": parsed})
-    parsed["main"] = parsed["main"].with_attr("global_symbol", "main")
-    return parsed
-
-
-def dlight_rule(name: str) -> Any:
-    from tvm.s_tir.dlight import gpu
-
-    key = name.replace("-", "")
-    rules = (rule for label, rule in vars(gpu).items() if label.lower() == key)
-    return next(rule for rule in rules if isinstance(rule, type))()
-
-
-def apply_schedule(
-    mod: Any,
-    target: Any,
-    script: Constants,
-    build: Record,
-    report: Callable[[str], None],
-) -> Any:
-    """The module under the schedule that `build` names. Records there what was applied."""
-    import tvm
-
-    name = build["schedule"]
-    if source := script.get("SCHEDULES", {}).get(name):
-        scope: Record = {"tvm": tvm, "s_tir": tvm.s_tir, "T": tvm.script.parser.tirx}
-        exec(compile(source, f"<schedule {name}>", "exec"), scope)
-        sch = tvm.s_tir.Schedule(mod)
-        sch.work_on("main")
-        returned = scope["schedule"](sch)
-        sch = returned if isinstance(returned, tvm.s_tir.Schedule) else sch
-        build.update(applied="stored in the script", trace=str(sch.trace))
-        return sch.mod
-    if name == "none" or "gpu" not in target.keys:
-        build["applied"] = "none" if name == "none" else "none: it is for GPUs"
-        return mod
-    if name == "default-gpu":
-        build["applied"] = "DefaultGPUSchedule"
-        return tvm.s_tir.transform.DefaultGPUSchedule()(mod)
-    applied = []
-    for var, func in mod.functions_items():
-        if func.attrs.get("tirx.is_scheduled"):
-            applied.append("none: already scheduled")
-            continue
-        for rule in map(dlight_rule, DLIGHT_RULES if name == "dlight" else [name]):
-            label = f"dlight's {type(rule).__name__} rule"
-            report(
-                f"applying {label}"
-                + " (it may import tensor-core intrinsics)" * ("Matmul" in label)
-            )
-            if sch := rule.apply(func, target, False):
-                sch = sch[0] if isinstance(sch, list) else sch
-                mod[var] = sch.mod["main"].with_attr("tirx.is_scheduled", True)
-                applied.append(label)
-                build["trace"] = str(sch.trace)
-                break
-    if not applied and name != "dlight":
-        raise UntestableError(f"The {name} rule doesn't apply. Try --schedule dlight.")
-    build["applied"] = ", ".join(applied) or "none: no dlight rule applies"
-    return mod
-
-
-def build_kernel(mod: Any, target: Any, compiler: str | None, build: Record) -> Any:
-    """Compile, with or without a GPU, and record the device code in `build`."""
-    import tvm
-
-    if target.kind.name != "cuda":
-        return tvm.tirx.build(mod, target=target)
-    # With a CUDA runtime, TVM calls this hook as it builds; without, it stops at the source.
-    hook = "tvm_callback_cuda_compile"
-    compile_cuda = tvm.get_global_func(hook)
-
-    def record_and_compile(source: str) -> Any:
-        build["cuda_source"] = source
-        if not compiler:
-            raise RuntimeError("no CUDA compiler")
-        return compile_cuda(source)
-
-    tvm.register_global_func(hook, record_and_compile, override=True)
-    try:
-        lib = tvm.tirx.build(mod, target=target)
-        if not lib.imports:
-            raise RuntimeError(
-                "the build holds no device code: no loop is bound to a GPU thread"
-            )
-        if "cuda_source" not in build:
-            record_and_compile(str(lib.imports[0].inspect_source()))
-    except Exception:
-        if "cuda_source" in build:
-            require_compiler(
-                compile_cuda if compiler else None, str(target.attrs["arch"])
-            )
-        raise
-    finally:
-        tvm.register_global_func(hook, compile_cuda, override=True)
-    return lib
-
-
-def require_compiler(compile_cuda: Callable[[str], Any] | None, arch: str) -> None:
-    """A compiler that rejects an empty kernel says nothing about this one."""
-    if compile_cuda is None:
-        raise UntestableError(
-            "CUDA source was generated, but there is no CUDA compiler. "
-            f"{install_hint(CUDA_PACKAGES)}\nOr use the CPU: add --target llvm."
+        stored = json.loads(Path(path).read_bytes())
+        [baseline] = [
+            r
+            for r in stored.get("results", [stored])
+            if [r["relax_func"], r["prim_func"]] == names
+        ]
+        before, device = medians(baseline), baseline["environment"].get("device")
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise UsageError(
+            f"{path} holds no result of this kernel: write one with --json"
         ) from None
-    try:
-        compile_cuda('#include <cuda_fp16.h>\nextern "C" __global__ void empty() {}')
-    except Exception as error:
-        advice = install_hint(CUDA_PACKAGES)
-        if int(arch[3:].rstrip("af")) < 75:
-            advice = (
-                f"{arch} is too old for CUDA 13, which needs sm_75 or later: install the "
-                "CUDA 12 toolkit and a TVM built for it."
-            )
-        reason = str(error).strip().splitlines()[-1]
-        raise UntestableError(
-            f"The CUDA compiler fails on an empty kernel for {arch} ({reason}). {advice}"
-        ) from None
+    best: dict[tuple[str, str, str], float] = {}
+    for _ in range(3):
+        result = run()
+        if result["status"] != "passed":
+            return result
+        for key, median in medians(result).items():
+            if before.get(key):
+                best[key] = min(median / before[key], best.get(key, math.inf))
+        if not best or device != result["environment"]["device"]:
+            error = f"{path} has no time for these samples on this device. Write it anew with --json."
+            return result | {"status": "skipped", "error": error}
+        if (worst := max(best.values())) <= 1 + allowed:
+            return result | {"slowdown": worst - 1}
+    where = max(best, key=best.__getitem__)[2] or "its one size"
+    error = f"{worst - 1:.0%} slower than {path} at {where}; the limit is {allowed:.0%}"
+    return result | {
+        "status": "failed",
+        "stage": "run",
+        "error": error,
+        "slowdown": worst - 1,
+    }
 
 
 # ---- The result as text.
@@ -691,6 +456,362 @@ def summarise(result: Record) -> str:
     if result["measurements"]:
         lines += ["", *measurement_table(result)]
     return "\n".join([*lines, "", conclusion(result)])
+
+
+# ---- --report: the result as Markdown for TVM's bug template.
+
+
+def fenced(text: str, language: str = "") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.strip()}\n{fence}"
+
+
+def anonymous(text: str) -> str:
+    """Without folders, the user's name or the machine's."""
+    text = re.sub(
+        r"""(?<![\w/.>)\]])(?:[A-Z]:|~)?(?:[/\\][^\s/\\"':]+)+[/\\]""", ".../", text
+    )
+    with contextlib.suppress(Exception):  # a container's user may have no name or home
+        for name, word in ((platform.node(), "<host>"), (getpass.getuser(), "<user>")):
+            # Where it names a person or a machine: "root" is also the outermost block.
+            pattern = rf"(?<![\w-]){re.escape(name)}(?![\w-])(?! block|\"\))"
+            text = re.sub(pattern, word, text) if name else text
+    return text
+
+
+def bug_report(script: Constants, result: Record, arguments: list[str]) -> str:
+    about = result["environment"]
+    driver = about.get("driver")
+    facts = {
+        "TVM": f"{about.get('tvm')} ({about.get('tvm_commit')}), tvm-ffi {about.get('tvm_ffi')}",
+        "Python": f"{about.get('python')} on {about.get('platform')}",
+        "Target": about.get("target"),
+        "Device": about.get("device") or "none",
+        "Driver": (
+            f"for CUDA {driver // 1000}.{driver % 1000 // 10}" if driver else "none"
+        ),
+        "Compiler": f"{about.get('compiler') or 'no CUDA compiler'} {about.get('compiler_version', '')}",
+    }
+    command = shlex.join(["python", Path(script["__file__"]).name, *arguments])
+    parts = [
+        "### Expected behavior",
+        "The kernel below builds, runs, and matches the unscheduled kernel on the CPU.",
+        "### Actual behavior",
+        fenced(anonymous(summarise(result))),
+        "### Environment",
+        "\n".join(f"- {name}: {value}".rstrip() for name, value in facts.items()),
+        "### Steps to reproduce",
+        "Run the attached script, which needs only TVM and NumPy:",
+        fenced(anonymous(command.replace(" --report", "")), "sh"),
+        fenced(script["KERNEL"], "python"),
+        "### Triage",
+        "- needs-triage",
+    ]
+    return "\n\n".join(parts)
+
+
+# ---- What this machine has: TVM, a CUDA compiler, a GPU.
+
+TVM_PACKAGES = ["apache-tvm==0.27.0.post1", "apache-tvm-ffi==0.1.14.post1", "numpy"]
+CUDA_PACKAGES = ["cuda-bindings==13.*"] + [
+    f"nvidia-cuda-{part}==13.*" for part in ("cccl", "crt", "nvrtc", "runtime")
+]
+
+
+def install_hint(packages: list[str]) -> str:
+    pip = [sys.executable, "-m", "pip", "install"]
+    if not importlib.util.find_spec("pip") and shutil.which("uv"):
+        pip = ["uv", "pip", "install", "--python", sys.executable]
+    return "To fix it, run:\n  " + shlex.join(pip + packages)
+
+
+def speed_up_parsing() -> None:
+    """TVMScript calls inspect.stack() for each function, which searches every module for each
+    frame that has no file. Spared that, the tensor-core intrinsics import in seconds.
+    """
+    for name in ("importlib._bootstrap", "importlib._bootstrap_external", "runpy"):
+        inspect.modulesbyfile[f"<frozen {name}>"] = name
+    inspect.modulesbyfile["<string>"] = "__main__"
+
+
+def load_tvm(scratch: str) -> Record:
+    """Import TVM, with CUDA from pip's packages if they are there. Describe the install."""
+    roots = [Path(entry, "nvidia", "cu13") for entry in sys.path]
+    root = next((r for r in roots if (r / "include/cuda_runtime.h").exists()), None)
+    if root:
+        # TVM finds neither pip's libcudart nor, outside a toolkit's layout, its headers.
+        for library in ("libcudart.so.13", str(root / "lib/libcudart.so.13")):
+            with contextlib.suppress(OSError):
+                ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+                break
+        toolkit = Path(scratch, "targets", f"{platform.machine()}-linux")
+        if (root / "include/cccl").exists() and not toolkit.exists():
+            toolkit.parent.mkdir()
+            toolkit.symlink_to(root.resolve())
+            os.environ.setdefault("CUDA_PATH", scratch)
+    speed_up_parsing()
+    try:
+        import tvm.s_tir.dlight
+        import tvm_ffi
+    except Exception as error:
+        raise UntestableError(
+            f"TVM 0.25 or later can't be imported ({error}). "
+            + install_hint(TVM_PACKAGES + CUDA_PACKAGES)
+        ) from None
+    return {
+        "tvm": tvm.__version__,
+        "tvm_commit": getattr(sys.modules.get("tvm._version"), "commit_id", None),
+        "tvm_ffi": tvm_ffi.__version__,
+        "python": platform.python_version(),
+        "platform": f"{platform.system()} {platform.machine()}",
+    }
+
+
+def broken_install(environment: Record) -> str | None:
+    """Why a failure here says nothing about the kernel, if TVM crashes without it too."""
+    tvm, ffi = environment.get("tvm", ""), environment.get("tvm_ffi")
+    good = "0.1.12" if tvm.startswith("0.25") else "0.1.14.post1"
+    probe = "import tvm; tvm.ir.save_json(tvm.te.placeholder((1,)))"
+    command = [sys.executable, "-c", probe]
+    if (
+        ffi == good
+        or not subprocess.run(command, capture_output=True, check=False).returncode
+    ):
+        return None
+    hint = install_hint([f"apache-tvm-ffi=={good}"])
+    return f"TVM {tvm} crashes with apache-tvm-ffi {ffi}, whatever the kernel. {hint}"
+
+
+def choose_compiler() -> Record:
+    """NVRTC if it is whole, else nvcc, unless TVM_CUDA_COMPILE_MODE has chosen."""
+    versions = {}
+    with contextlib.suppress(Exception):
+        from cuda.bindings import nvrtc
+        from tvm.support.nvcc import find_cuda_path
+
+        if any(Path(find_cuda_path()).glob("targets/*/include/cuda_runtime.h")):
+            versions["nvrtc"] = "{1}.{2}".format(*nvrtc.nvrtcVersion())
+    with contextlib.suppress(OSError, subprocess.CalledProcessError):
+        banner = subprocess.check_output(["nvcc", "--version"], text=True)
+        versions["nvcc"] = banner.partition("release ")[2].partition(",")[0]
+    if not versions:
+        return {"compiler": None}
+    mode = os.environ.setdefault("TVM_CUDA_COMPILE_MODE", next(iter(versions)))
+    return {"compiler": mode, "compiler_version": versions.get(mode, "")}
+
+
+def driver_version() -> int:
+    """The newest CUDA that the driver runs (13000 is 13.0), or 0 if there is no driver."""
+    version = ctypes.c_int(0)
+    with contextlib.suppress(OSError, AttributeError):
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    return version.value
+
+
+def why_no_gpu() -> str:
+    import tvm
+
+    driver = driver_version()
+    if 0 < driver < 13000:
+        return (
+            f"The NVIDIA driver supports CUDA {driver / 1000:.0f}.x and TVM's wheel needs "
+            "CUDA 13: install driver 580 or later, or a TVM built for CUDA 12."
+        )
+    if driver and not tvm.runtime.enabled("cuda"):
+        return f"TVM could not load the CUDA runtime. {install_hint(CUDA_PACKAGES)}"
+    return "No CUDA GPU was found. To run and check on the CPU, add --target llvm."
+
+
+def make_target(name: str) -> Any:
+    import difflib
+
+    import tvm
+
+    try:
+        return tvm.target.Target(name)
+    except Exception:
+        tags = ["llvm", "cuda", *map(str, tvm.target.list_tags())]
+        near = [tag for tag in tags if name.lower() in tag]
+        near = sorted(near, key=len) or difflib.get_close_matches(name, tags, 1, 0)
+        raise UsageError(
+            f"unknown target {name!r}: did you mean {near[0]}? Give a TVM target tag, "
+            """llvm, or JSON such as '{"kind": "cuda", "arch": "sm_89"}'"""
+        ) from None
+
+
+def choose_target(named: str, given: str | None, device: Any) -> tuple[Any, str]:
+    """The target to build for and its label: as given, else the card here, else as named."""
+    import tvm
+
+    label = given or named
+    target = make_target(label)
+    if target.kind.name != "cuda" or (given and given != "cuda"):
+        return target, label
+    if device is None:
+        if label == "cuda":  # TVM would assume sm_50, which CUDA 13 rejects
+            usable = named != "cuda" and make_target(named).kind.name == "cuda"
+            label = named if usable else "nvidia/geforce-rtx-3070"
+        return make_target(label), label
+    arch = "sm_" + device.compute_version.replace(".", "")
+    if label != "cuda" and str(target.attrs["arch"]).rstrip("af") == arch:
+        return target, label
+    card = {
+        "kind": "cuda",
+        "arch": arch,
+        "max_threads_per_block": device.max_threads_per_block,
+        "max_shared_memory_per_block": device.max_shared_memory_per_block,
+    }
+    return tvm.target.Target(card), json.dumps(card)
+
+
+# ---- From the kernel's text to machine code.
+
+DLIGHT_RULES = ["matmul", "gemv", "reduction", "general-reduction", "fallback"]
+OTHER_RULES = ["transpose", "low-batch-gemv", "rmsnorm"]
+BUILT_IN_SCHEDULES = ["dlight", *DLIGHT_RULES, *OTHER_RULES, "default-gpu", "none"]
+
+
+def parse_kernel(text: str, analysis: Record) -> Any:
+    """A fresh IRModule whose entry point is called main."""
+    import tvm
+
+    if analysis["entry"] != "main":
+        text = re.sub(r"(def |Module\.)main\(", r"\1main_helper(", text)
+        text = text.replace(f"def {analysis['entry']}(", "def main(")
+    try:
+        parsed = tvm.script.from_source(text)
+    except Exception:
+        for name in analysis.get("needs", []):
+            try:
+                functools.reduce(getattr, name.split(".")[1:], tvm.script.parser.tirx)
+            except AttributeError:
+                raise UntestableError(
+                    f"The kernel uses {name}, which TVM {tvm.__version__} doesn't have. "
+                    "Run it under the TVM that it came from."
+                ) from None
+        raise
+    if not isinstance(parsed, tvm.IRModule):
+        parsed = tvm.IRModule({"main": parsed})
+    parsed["main"] = parsed["main"].with_attr("global_symbol", "main")
+    return parsed
+
+
+def dlight_rule(name: str) -> Any:
+    from tvm.s_tir.dlight import gpu
+
+    key = name.replace("-", "")
+    rules = (rule for label, rule in vars(gpu).items() if label.lower() == key)
+    return next(rule for rule in rules if isinstance(rule, type))()
+
+
+def apply_schedule(
+    mod: Any,
+    target: Any,
+    script: Constants,
+    build: Record,
+    report: Callable[[str], None],
+) -> Any:
+    """The module under the schedule that `build` names. Records there what was applied."""
+    import tvm
+
+    name = build["schedule"]
+    if source := script.get("SCHEDULES", {}).get(name):
+        scope: Record = {"tvm": tvm, "s_tir": tvm.s_tir, "T": tvm.script.parser.tirx}
+        if "tensorize(" in source:
+            report("importing the tensor intrinsics")
+            importlib.import_module("tvm.s_tir.tensor_intrin")
+        exec(compile(source, f"<schedule {name}>", "exec"), scope)
+        sch = tvm.s_tir.Schedule(mod)
+        sch.work_on("main")
+        returned = scope["schedule"](sch)
+        sch = returned if isinstance(returned, tvm.s_tir.Schedule) else sch
+        build.update(applied="stored in the script", trace=str(sch.trace))
+        return sch.mod
+    if name == "none" or "gpu" not in target.keys:
+        build["applied"] = "none" if name == "none" else "none: it is for GPUs"
+        return mod
+    if name == "default-gpu":
+        build["applied"] = "DefaultGPUSchedule"
+        return tvm.s_tir.transform.DefaultGPUSchedule()(mod)
+    applied = []
+    for var, func in mod.functions_items():
+        if func.attrs.get("tirx.is_scheduled"):
+            applied.append("none: already scheduled")
+            continue
+        for rule in map(dlight_rule, DLIGHT_RULES if name == "dlight" else [name]):
+            label = f"dlight's {type(rule).__name__} rule"
+            report(
+                f"applying {label}"
+                + " (it may import tensor-core intrinsics)" * ("Matmul" in label)
+            )
+            if sch := rule.apply(func, target, False):
+                sch = sch[0] if isinstance(sch, list) else sch
+                mod[var] = sch.mod["main"].with_attr("tirx.is_scheduled", True)
+                applied.append(label)
+                build["trace"] = str(sch.trace)
+                break
+    if not applied and name != "dlight":
+        raise UntestableError(f"The {name} rule doesn't apply. Try --schedule dlight.")
+    build["applied"] = ", ".join(applied) or "none: no dlight rule applies"
+    return mod
+
+
+def build_kernel(mod: Any, target: Any, compiler: str | None, build: Record) -> Any:
+    """Compile, with or without a GPU, and record the device code in `build`."""
+    import tvm
+
+    if target.kind.name != "cuda":
+        return tvm.tirx.build(mod, target=target)
+    # With a CUDA runtime, TVM calls this hook as it builds; without, it stops at the source.
+    hook = "tvm_callback_cuda_compile"
+    compile_cuda = tvm.get_global_func(hook)
+
+    def record_and_compile(source: str) -> Any:
+        build["cuda_source"] = source
+        if not compiler:
+            raise RuntimeError("no CUDA compiler")
+        return compile_cuda(source)
+
+    tvm.register_global_func(hook, record_and_compile, override=True)
+    try:
+        lib = tvm.tirx.build(mod, target=target)
+        if not lib.imports:
+            raise RuntimeError(
+                "the build holds no device code: no loop is bound to a GPU thread"
+            )
+        if "cuda_source" not in build:
+            record_and_compile(str(lib.imports[0].inspect_source()))
+    except Exception:
+        if "cuda_source" in build:
+            require_compiler(
+                compile_cuda if compiler else None, str(target.attrs["arch"])
+            )
+        raise
+    finally:
+        tvm.register_global_func(hook, compile_cuda, override=True)
+    return lib
+
+
+def require_compiler(compile_cuda: Callable[[str], Any] | None, arch: str) -> None:
+    """A compiler that rejects an empty kernel says nothing about this one."""
+    if compile_cuda is None:
+        raise UntestableError(
+            "CUDA source was generated, but there is no CUDA compiler. "
+            f"{install_hint(CUDA_PACKAGES)}\nOr use the CPU: add --target llvm."
+        ) from None
+    try:
+        compile_cuda('#include <cuda_fp16.h>\nextern "C" __global__ void empty() {}')
+    except Exception as error:
+        advice = install_hint(CUDA_PACKAGES)
+        if int(arch[3:].rstrip("af")) < 75:
+            advice = (
+                f"{arch} is too old for CUDA 13, which needs sm_75 or later: install the "
+                "CUDA 12 toolkit and a TVM built for it."
+            )
+        reason = str(error).strip().splitlines()[-1]
+        raise UntestableError(
+            f"The CUDA compiler fails on an empty kernel for {arch} ({reason}). {advice}"
+        ) from None
 
 
 # ---- Seeded, valid inputs, and a call of the kernel on them.
@@ -1077,7 +1198,8 @@ class Trial:
         samples = list(plan_samples(self.script, dict(self.options.var)))
         if "INPUTS" in self.script:
             self.script["supply_inputs"](self.script, samples)
-        lib, device = self.compile(*self.place())
+        target, device = self.place()
+        lib = self.compile(target)
         if not self.options.build_only:
             self.measure_all(lib, device, samples)
         if self.result["status"] == "passed":
@@ -1099,16 +1221,21 @@ class Trial:
             raise UntestableError(
                 f"Scripts run on cuda and llvm targets, not {target.kind.name}."
             )
-        self.environment.update(
-            compiler=choose_compiler(), driver=driver_version() or None
-        )
+        self.environment.update(choose_compiler(), driver=driver_version() or None)
         self.environment["device"] = str(gpu.device_name) if gpu else None
         return target, gpu
 
-    def compile(self, target: Any, device: Any) -> tuple[Any, Any]:
+    def compile(self, target: Any, instruments: Sequence[Any] = ()) -> Any:
+        import tvm
+
         self.step("parse", "parsing the kernel")
         mod = parse_kernel(self.script["KERNEL"], self.script["ANALYSIS"])
-        with target:
+        with (
+            target,
+            tvm.transform.PassContext(
+                instruments=instruments, **self.script.get("PASS_CONTEXT", {})
+            ),
+        ):
             self.step("schedule", f"applying the schedule {self.build['schedule']}")
             mod = self.schedule(mod, target)
             self.step("build", "compiling")
@@ -1116,7 +1243,7 @@ class Trial:
                 mod, target, self.environment.get("compiler"), self.build
             )
         self.build["compiled"] = True
-        return lib, device
+        return lib
 
     def schedule(self, mod: Any, target: Any) -> Any:
         return apply_schedule(mod, target, self.script, self.build, self.report)
@@ -1296,6 +1423,10 @@ def work(
     except UntestableError as error:
         result.update(status="skipped", error=str(error))
     except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        result["traceback"] = [
+            f"{Path(f.filename).name}:{f.name}" for f in frames[-30:]
+        ]
         result.update(
             status="failed", error=f"{type(error).__name__}: {error}".strip(": \n")
         )
@@ -1454,9 +1585,13 @@ def run_trials(
         raise UsageError(
             f"the script's settings don't agree ({error!r}): undo the edit, or regenerate"
         ) from None
-    return merge_results(
-        [supervise(script, options, name, trial_class) for name in dict.fromkeys(names)]
-    )
+    results = []
+    for name in dict.fromkeys(names):
+        own = copy.copy(options)
+        if sizes := script.get("TUNED_AT", {}).get(name):  # a trace holds for one shape
+            own.var = [(variable, [size]) for variable, size in sizes.items()]
+        results.append(supervise(script, own, name, trial_class))
+    return merge_results(results)
 
 
 def main(script: Constants, argv: Sequence[str] | None = None) -> int:
@@ -1468,15 +1603,33 @@ def main(script: Constants, argv: Sequence[str] | None = None) -> int:
         "--show-cuda", action="store_true", help="print the CUDA source"
     )
     parser.add_argument("--json", metavar="FILE", help="write the result; - is stdout")
+    parser.add_argument(
+        "--report", action="store_true", help="print a bug report in Markdown"
+    )
+    parser.add_argument(
+        "--baseline", metavar="RESULT.json", help="fail if slower than this"
+    )
+    parser.add_argument("--max-slowdown", type=percentage, default=0.1, metavar="10%")
     options = parser.parse_args(argv)
     out = sys.stderr if options.json == "-" else sys.stdout
     try:
-        result = run_trials(script, options)
+        run = functools.partial(run_trials, script, options)
+        names = [script["RELAX_FUNC_NAME"], script["PRIM_FUNC_NAME"]]
+        result = (
+            against_baseline(options.baseline, options.max_slowdown, names, run)
+            if options.baseline
+            else run()
+        )
         print(result["log"], end="", file=sys.stderr)
         for build in result["builds"] if options.show_cuda else []:
             print(build.get("cuda_source", "// no CUDA source was generated"), file=out)
-        text = summarise(result).encode(out.encoding or "utf-8", "backslashreplace")
-        print(text.decode(out.encoding or "utf-8"), file=out)
+        text = (
+            bug_report(script, result, list(argv or sys.argv[1:]))
+            if options.report
+            else summarise(result)
+        )
+        encoding = out.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=out)
         if options.json == "-":
             print(json.dumps(result, indent=1))
         elif options.json:
@@ -1492,4 +1645,4 @@ def main(script: Constants, argv: Sequence[str] | None = None) -> int:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 52c4b73d307ed4f2
+# While this digest fits the file, reprogen may replace or remove it: 0de645bd0658f112

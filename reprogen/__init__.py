@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     )
     from .api.public import generate, list_pairs
     from .kernel.samplers import grid_sampler, list_sampler, random_sampler
+    from .triage.capture import capture
 
 __all__ = [
     "DlightBench",
@@ -32,8 +33,7 @@ __all__ = [
     "benchmark",
     "benchmark_prim_func",
     "benchmark_relax_func",
-    "extract_all_func_info_from_relax",
-    "extract_from_relax",
+    "capture", "extract_all_func_info_from_relax", "extract_from_relax",
     "extract_func_info_from_prim_func",
     "extract_prim_func",
     "generate",
@@ -47,8 +47,7 @@ _HOMES = [
     "api.public",
     "api.dlight_extract",
     "api.dlight_benchmark",
-    "api.dlight_bench",
-]
+    "api.dlight_bench", "triage.capture"]
 
 
 def __getattr__(name: str) -> Any:

@@ -77,6 +77,10 @@ class Reproducer:
     target: str = DEFAULT_TARGET
     schedule: str = "dlight"
     schedules: dict[str, str] = field(default_factory=dict)
+    tuned_at: dict[str, dict[str, int]] = field(default_factory=dict)
+    """For a stored schedule that holds at one value of each variable: those values."""
+    pass_context: dict[str, Any] = field(default_factory=dict)
+    """Arguments of TVM's PassContext, where they aren't the defaults."""
     reference: str | None = None
     inputs: dict[str, Any] | None = None
 

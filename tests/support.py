@@ -112,3 +112,14 @@ def replacing_schedule(kernel):
         f"    func = tvm.script.from_source({kernel!r})\n"
         '    return s_tir.Schedule(func.with_attr("global_symbol", "main"))\n'
     )
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    return subprocess.run(
+        ["git", *identity, *arguments],
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stdout

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from . import kernels
-from .support import ROOT, run_cold
+from .support import ROOT, git, run_cold
 
 pytestmark = pytest.mark.install
 TVMS = {
@@ -62,15 +62,7 @@ def source(tmp_path_factory):
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder)
     for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "Snapshot"]):
-        call(
-            "git",
-            "-c",
-            "user.name=test",
-            "-c",
-            "user.email=test@example.org",
-            *step,
-            cwd=folder,
-        )
+        git(folder, *step)
     return folder
 
 

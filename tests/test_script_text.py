@@ -60,6 +60,8 @@ def test_reading_undoes_rendering(pair, target, schedules, reference):
         target,
         "dlight",
         schedules,
+        {"s": {"n": 4}},
+        {"opt_level": 3},
         reference,
     )
     assert read(RENDERER.render(reproducer), "s.py") == reproducer

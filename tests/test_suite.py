@@ -96,8 +96,8 @@ def test_a_crash_a_hang_and_a_wrong_kernel_are_three_rows(folder, cli, save, tmp
 def test_an_edited_script_runs_as_it_is(folder, cli):
     edit(
         folder / "main_cheap.py",
-        "FORMAT = 1",
-        "raise SystemExit('my edit')\nFORMAT = 1",
+        "WEIGHT = 1",
+        "raise SystemExit('my edit')\nWEIGHT = 1",
     )
     edit(folder / "main_dear.py", "RESULT_FORMAT = 1", "RESULT_FORMAT = 1.5")
     cheap, dear = json.loads(

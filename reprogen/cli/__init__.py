@@ -8,9 +8,17 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import ReprogenError
-from . import generate, listing, run
+from . import capture, compare, diff, export, generate, listing, reduce, run, textconv, upgrade
 
-_VERBS = {"generate": generate, "list": listing, "run": run}
+_VERBS = {
+    "generate": generate,
+    "list": listing,
+    "run": run,
+    "diff": diff,
+    "compare": compare,
+    "capture": capture, "reduce": reduce, "export": export, "upgrade": upgrade,
+    "textconv": textconv,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -60,6 +60,13 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
+def add_outputs(parser: argparse.ArgumentParser, *kinds: str) -> None:
+    for kind in kinds:
+        parser.add_argument(
+            f"--{kind}", metavar="FILE", help="write it there; - is standard output"
+        )
+
+
 def report_stream(*destinations: str | None) -> TextIO:
     """Where text for people goes: not to standard output if a file is written there."""
     return sys.stderr if "-" in destinations else sys.stdout

@@ -12,6 +12,7 @@ from ..errors import ReprogenError
 from ..harness.command import add_trial_options, at_least
 from ..harness.spec import Record
 from .common import (
+    add_outputs,
     add_sampler,
     chosen_sampler,
     printable,
@@ -50,8 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="measure on its servers",
     )
     add("--rpc-key", metavar="KEY", help="the key of those servers")
-    for kind in ("json", "csv", "junit", "html"):
-        add(f"--{kind}", metavar="FILE", help="write the results; - is standard output")
+    add_outputs(parser, "json", "csv", "junit", "html")
 
 
 def _address(text: str) -> tuple[str, int]:

@@ -21,13 +21,12 @@ class Extraction:
 
 
 def extract(
-    module: Any, model_name: str, progress: Callable[[str], None] = lambda _: None
-) -> Extraction:
+    module: Any, model_name: str, progress: Callable[[str], None] = lambda _: None, fuse: bool = True) -> Extraction:
     """Every pair, and all that gets no script with its reason. `module` is left as it was."""
     import tvm
 
     progress("legalising and fusing")
-    module, trouble = lower(module)
+    module, trouble = lower(module) if fuse else (module, [])
     found = Extraction(omissions=trouble)
     printer = Printer(module)
     callers: list[CallSites] = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import re
 from collections.abc import Callable
 from typing import Any
@@ -61,6 +62,9 @@ def apply_schedule(
     name = build["schedule"]
     if source := script.get("SCHEDULES", {}).get(name):
         scope: Record = {"tvm": tvm, "s_tir": tvm.s_tir, "T": tvm.script.parser.tirx}
+        if "tensorize(" in source:
+            report("importing the tensor intrinsics")
+            importlib.import_module("tvm.s_tir.tensor_intrin")
         exec(compile(source, f"<schedule {name}>", "exec"), scope)
         sch = tvm.s_tir.Schedule(mod)
         sch.work_on("main")

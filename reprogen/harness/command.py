@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import copy
+import functools
 import json
 import math
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from .baseline import against_baseline, percentage
+from .bug_report import bug_report
 from .build import BUILT_IN_SCHEDULES
 from .spec import Constants, Record, UsageError, plan_samples, variable_values
 from .summary import summarise
@@ -71,9 +75,13 @@ def run_trials(
         raise UsageError(
             f"the script's settings don't agree ({error!r}): undo the edit, or regenerate"
         ) from None
-    return merge_results(
-        [supervise(script, options, name, trial_class) for name in dict.fromkeys(names)]
-    )
+    results = []
+    for name in dict.fromkeys(names):
+        own = copy.copy(options)
+        if sizes := script.get("TUNED_AT", {}).get(name):  # a trace holds for one shape
+            own.var = [(variable, [size]) for variable, size in sizes.items()]
+        results.append(supervise(script, own, name, trial_class))
+    return merge_results(results)
 
 
 def main(script: Constants, argv: Sequence[str] | None = None) -> int:
@@ -85,15 +93,33 @@ def main(script: Constants, argv: Sequence[str] | None = None) -> int:
         "--show-cuda", action="store_true", help="print the CUDA source"
     )
     parser.add_argument("--json", metavar="FILE", help="write the result; - is stdout")
+    parser.add_argument(
+        "--report", action="store_true", help="print a bug report in Markdown"
+    )
+    parser.add_argument(
+        "--baseline", metavar="RESULT.json", help="fail if slower than this"
+    )
+    parser.add_argument("--max-slowdown", type=percentage, default=0.1, metavar="10%")
     options = parser.parse_args(argv)
     out = sys.stderr if options.json == "-" else sys.stdout
     try:
-        result = run_trials(script, options)
+        run = functools.partial(run_trials, script, options)
+        names = [script["RELAX_FUNC_NAME"], script["PRIM_FUNC_NAME"]]
+        result = (
+            against_baseline(options.baseline, options.max_slowdown, names, run)
+            if options.baseline
+            else run()
+        )
         print(result["log"], end="", file=sys.stderr)
         for build in result["builds"] if options.show_cuda else []:
             print(build.get("cuda_source", "// no CUDA source was generated"), file=out)
-        text = summarise(result).encode(out.encoding or "utf-8", "backslashreplace")
-        print(text.decode(out.encoding or "utf-8"), file=out)
+        text = (
+            bug_report(script, result, list(argv or sys.argv[1:]))
+            if options.report
+            else summarise(result)
+        )
+        encoding = out.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=out)
         if options.json == "-":
             print(json.dumps(result, indent=1))
         elif options.json:

@@ -88,17 +88,22 @@ def broken_install(environment: Record) -> str | None:
     return f"TVM {tvm} crashes with apache-tvm-ffi {ffi}, whatever the kernel. {hint}"
 
 
-def choose_compiler() -> str | None:
+def choose_compiler() -> Record:
     """NVRTC if it is whole, else nvcc, unless TVM_CUDA_COMPILE_MODE has chosen."""
-    mode = "nvcc" if shutil.which("nvcc") else None
+    versions = {}
     with contextlib.suppress(Exception):
         from cuda.bindings import nvrtc
         from tvm.support.nvcc import find_cuda_path
 
-        nvrtc.nvrtcVersion()
         if any(Path(find_cuda_path()).glob("targets/*/include/cuda_runtime.h")):
-            mode = "nvrtc"
-    return os.environ.setdefault("TVM_CUDA_COMPILE_MODE", mode) if mode else None
+            versions["nvrtc"] = "{1}.{2}".format(*nvrtc.nvrtcVersion())
+    with contextlib.suppress(OSError, subprocess.CalledProcessError):
+        banner = subprocess.check_output(["nvcc", "--version"], text=True)
+        versions["nvcc"] = banner.partition("release ")[2].partition(",")[0]
+    if not versions:
+        return {"compiler": None}
+    mode = os.environ.setdefault("TVM_CUDA_COMPILE_MODE", next(iter(versions)))
+    return {"compiler": mode, "compiler_version": versions.get(mode, "")}
 
 
 def driver_version() -> int:

@@ -11,6 +11,7 @@ import os
 import signal
 import sys
 import tempfile
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,10 @@ def work(
     except UntestableError as error:
         result.update(status="skipped", error=str(error))
     except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        result["traceback"] = [
+            f"{Path(f.filename).name}:{f.name}" for f in frames[-30:]
+        ]
         result.update(
             status="failed", error=f"{type(error).__name__}: {error}".strip(": \n")
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .build import apply_schedule, build_kernel, parse_kernel
@@ -61,7 +61,8 @@ class Trial:
         samples = list(plan_samples(self.script, dict(self.options.var)))
         if "INPUTS" in self.script:
             self.script["supply_inputs"](self.script, samples)
-        lib, device = self.compile(*self.place())
+        target, device = self.place()
+        lib = self.compile(target)
         if not self.options.build_only:
             self.measure_all(lib, device, samples)
         if self.result["status"] == "passed":
@@ -83,16 +84,21 @@ class Trial:
             raise UntestableError(
                 f"Scripts run on cuda and llvm targets, not {target.kind.name}."
             )
-        self.environment.update(
-            compiler=choose_compiler(), driver=driver_version() or None
-        )
+        self.environment.update(choose_compiler(), driver=driver_version() or None)
         self.environment["device"] = str(gpu.device_name) if gpu else None
         return target, gpu
 
-    def compile(self, target: Any, device: Any) -> tuple[Any, Any]:
+    def compile(self, target: Any, instruments: Sequence[Any] = ()) -> Any:
+        import tvm
+
         self.step("parse", "parsing the kernel")
         mod = parse_kernel(self.script["KERNEL"], self.script["ANALYSIS"])
-        with target:
+        with (
+            target,
+            tvm.transform.PassContext(
+                instruments=instruments, **self.script.get("PASS_CONTEXT", {})
+            ),
+        ):
             self.step("schedule", f"applying the schedule {self.build['schedule']}")
             mod = self.schedule(mod, target)
             self.step("build", "compiling")
@@ -100,7 +106,7 @@ class Trial:
                 mod, target, self.environment.get("compiler"), self.build
             )
         self.build["compiled"] = True
-        return lib, device
+        return lib
 
     def schedule(self, mod: Any, target: Any) -> Any:
         return apply_schedule(mod, target, self.script, self.build, self.report)

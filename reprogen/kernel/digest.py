@@ -5,10 +5,20 @@ from __future__ import annotations
 import ast
 import hashlib
 
-from .syntax import callee, functions_in
+from .syntax import SCALAR_TYPE, callee, dotted, functions_in
 
 # Attributes that record where a kernel sat in its module, not what it computes.
 _BOOKKEEPING = {"op_pattern", "global_symbol"}
+
+
+# What TVM 0.25 and 0.26 print as calls.
+_OPERATORS: dict[str, ast.operator] = {
+    "shift_left": ast.LShift(),
+    "shift_right": ast.RShift(),
+    "bitwise_and": ast.BitAnd(),
+    "bitwise_or": ast.BitOr(),
+    "bitwise_xor": ast.BitXor(),
+}
 
 
 def func_hash(kernel: str) -> str:
@@ -19,6 +29,12 @@ def normalised(kernel: str) -> str:
     """The same for two kernels that differ only in names, comments and layout."""
     tree = ast.parse(kernel)
     functions = {node.name: f"f{i}" for i, node in enumerate(functions_in(tree))}
+    for function in functions_in(tree):  # TVM 0.25 puts scalars last, later ones don't
+        function.args.args.sort(
+            key=lambda arg: bool(
+                SCALAR_TYPE.fullmatch(dotted(arg.annotation or arg)[2:])
+            )
+        )
     parts: list[str] = []
     _Normaliser(functions, parts).visit(tree)
     return " ".join(parts)
@@ -38,6 +54,10 @@ class _Normaliser:
 
     def visit(self, node: ast.AST) -> None:
         add = self.parts.append
+        if isinstance(node, ast.Call) and callee(node) in _OPERATORS:
+            node = ast.BinOp(node.args[0], _OPERATORS[callee(node)], node.args[1])
+        elif isinstance(node, ast.Call) and callee(node) == "bitwise_not":
+            node = ast.UnaryOp(ast.Invert(), node.args[0])
         if isinstance(node, ast.Name):
             if isinstance(node.ctx, ast.Store):
                 self.bind(node.id)

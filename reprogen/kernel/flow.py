@@ -138,11 +138,15 @@ def _accesses(
             )
     if isinstance(node, ast.Call) and callee(node) in ("if_then_else", "Select"):
         yield from _accesses(flow, effect, node.args[0], guards)
-        for branch in node.args[1:]:
-            yield from _accesses(flow, effect, branch, (*guards, node.args[0]))
+        for branch, test in zip(node.args[1:], _either_way(node.args[0]), strict=False):
+            yield from _accesses(flow, effect, branch, (*guards, test))
     else:
         for child in ast.iter_child_nodes(node):
             yield from _accesses(flow, effect, child, guards)
+
+
+def _either_way(test: ast.expr) -> tuple[ast.expr, ast.expr]:
+    return test, ast.UnaryOp(ast.Not(), test)
 
 
 Scope = dict[str, ast.expr]
@@ -216,9 +220,8 @@ class _Flattener:
             elif isinstance(statement, ast.If | ast.While):
                 test = self.resolve(statement.test, scope)
                 self.flow.effects.append(Effect(None, test, context))
-                inner = replace(context, guards=(*context.guards, test))
-                self.block(statement.body, scope, inner)
-                self.block(statement.orelse, scope, inner)
+                for body, guard in zip((statement.body, statement.orelse), _either_way(test), strict=True):
+                    self.block(body, scope, replace(context, guards=(*context.guards, guard)))
             elif isinstance(statement, ast.With):
                 self.within(statement, dict(scope), context)
             elif isinstance(statement, ast.Assign) and not declared(statement):

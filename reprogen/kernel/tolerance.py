@@ -28,7 +28,7 @@ _FAST_MATH = {
     ),
     **dict.fromkeys(["sin", "cos", "tan"], 2.0**-17),
 }
-_SOFTMAX_FILLER, _SOFTMAX_TERMS = -16, 16
+_SOFTMAX_FILLER, _SOFTMAX_TERMS, _NORM_TERMS = -16, 16, 8
 
 
 def tolerances(flow: Flow, fills: Fills, run: Run, kernel: str) -> dict[str, Any]:
@@ -106,6 +106,8 @@ def _sparse(
                 shifted = run.value(call.args[0])
                 if name in shifted.sources and not shifted.summed:  # a softmax
                     return name, _SOFTMAX_FILLER, _SOFTMAX_TERMS
+    if longest.term.low >= 0:  # a norm: among few terms, each one moves the result
+        return name, 0, _NORM_TERMS
     return name, 0, int(min(0.5 / _roundoff(flow, longest), 2**20))
 
 

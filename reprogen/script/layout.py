@@ -20,3 +20,8 @@ def sealed(text: str) -> str:
 def is_unedited(text: str) -> bool:
     body, found, rest = text.rpartition(_SEAL)
     return bool(found) and found + rest == _seal_line(body)
+
+
+def unsealed(text: str) -> str:
+    """A script that is its user's: `generate` will neither replace nor remove it."""
+    return text.rpartition(_SEAL)[0] or text

@@ -99,6 +99,8 @@ def _reproducer(values: dict[str, Any]) -> Reproducer:
         },
         reference=reference and _block(reference),
         inputs=values.get("INPUTS"),
+        tuned_at=dict(values.get("TUNED_AT", {})),
+        pass_context=dict(values.get("PASS_CONTEXT", {})),
     )
 
 

@@ -35,17 +35,20 @@ class Renderer:
             trim_blocks=True,
             keep_trailing_newline=True,
         )
+        on_cuda = [f"{package}; sys_platform != 'darwin'" for package in CUDA_PACKAGES]
+        self.jinja.globals["requirements"] = [*TVM_PACKAGES, *on_cuda]
         self.jinja.filters.update(py=repr, block=text_block, pickled=pickled)
+
+    def render_plain(self, template: str, **values: object) -> str:
+        """Another kind of file: one with no harness and no seal."""
+        return self.jinja.get_template(template).render(**values)
 
     def render(self, reproducer: Reproducer) -> str:
         supplied = ["supplied"] if reproducer.reference or reproducer.inputs else []
         try:
             top = self.jinja.get_template("script.py.j2").render(
                 format=FORMAT,
-                requirements=[
-                    *TVM_PACKAGES,
-                    *(f"{p}; sys_platform != 'darwin'" for p in CUDA_PACKAGES),
-                ],
+                
                 reproducer=reproducer,
                 pair=reproducer.pair,
                 weight=reproducer.pair.calls or 1,

@@ -68,7 +68,7 @@ def function_source(function: Callable[..., Any] | str, role: str) -> str:
         file, _, name = function.rpartition(":")
         if not file or not name.isidentifier():
             raise ReprogenError(f"{function}: name the {role} as FILE.py:FUNCTION.")
-        source = _from_file(read_text(Path(file)), name, function)
+        source = definition_source(read_text(Path(file)), name, function)
     else:
         name = getattr(function, "__name__", repr(function))
         source = _from_object(function, role, set())
@@ -87,7 +87,8 @@ def schedule_source(schedule: Any) -> str:
     return f"def schedule(sch):\n{textwrap.indent(body, '    ')}\n"
 
 
-def _from_file(text: str, name: str, label: str) -> str:
+def definition_source(text: str, name: str, label: str) -> str:
+    """The statements of a file that define `name` and what it uses."""
     try:
         statements = ast.parse(text).body
     except SyntaxError as error:

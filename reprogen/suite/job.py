@@ -11,11 +11,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..extract.launches import BuildLog, compiler_output, host_instrument
 from ..harness.command import add_trial_options, run_trials
 from ..harness.spec import Record, UsageError
 from ..harness.supervisor import merge_results, new_result
@@ -62,6 +63,15 @@ class SuiteTrial(Trial):
             super().turn(doing, timing),
         ):
             yield
+
+    def compile(self, target: Any, instruments: Sequence[Any] = ()) -> Any:
+        if not self.options.build_only or target.kind.name != "cuda":
+            return super().compile(target, instruments)
+        self.log = log = BuildLog()
+        with compiler_output(log):
+            lib = super().compile(target, [*instruments, host_instrument(log)])
+        self.build["kernels"] = log.kernels()
+        return lib
 
     def schedule(self, mod: Any, target: Any) -> Any:
         if not self.options.scheduled:
@@ -136,14 +146,14 @@ def script_arguments(options: argparse.Namespace) -> list[str]:
     return arguments
 
 
-def _run_file(job: Job, path: Path, python: str = sys.executable) -> Record:
+def _run_file(job: Job, path: Path) -> Record:
     # A script says when a step takes long, and ends a hung step itself. So a long silence
     # is a hang in something that was added to it.
     patience = 2 * job.options.timeout + 20
     with tempfile.TemporaryDirectory() as folder:
         saved, log = Path(folder, "result.json"), Path(folder, "log")
         command = [
-            python,
+            sys.executable,
             str(path.resolve()),
             *script_arguments(job.options),
             f"--json={saved}",

@@ -49,9 +49,12 @@ def make_jobs(
     scripts: dict[Path, str],
     options: argparse.Namespace,
     sampler: tuple[Sampler, int] | None = None,
-    remote: bool = False,
+    own_harness: bool = False,
 ) -> list[Job]:
-    """Each script gets the variables and schedules that it has; some script must have each."""
+    """Each script gets the variables and schedules that it has; some script must have each.
+
+    With `own_harness`, an edited script gives only its constants, as any other does.
+    """
     alone = len({path.name for path in scripts}) == len(scripts)
     jobs = []
     for path, text in scripts.items():
@@ -72,7 +75,7 @@ def make_jobs(
             for name, sizes in options.var
             if name in values.get("DYM_VAR_DICT", {})
         ]
-        as_file = not values or not (is_unedited(text) or remote or sampler)
+        as_file = not values or not (is_unedited(text) or own_harness or sampler)
         name = path.name if alone else str(path)
         jobs.append(
             Job(

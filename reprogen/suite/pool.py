@@ -20,8 +20,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-import cloudpickle
-
 from ..errors import ReprogenError
 
 _T = TypeVar("_T")
@@ -31,9 +29,19 @@ class WorkerDiedError(RuntimeError):
     """The process ended without an answer."""
 
 
+def importable_copy(folder: Path) -> str:
+    """An entry for sys.path that gives another Python reprogen, and nothing else of ours."""
+    (folder / "path").mkdir()
+    (folder / "path/reprogen").symlink_to(Path(__file__).parents[1].resolve())
+    return str(folder / "path")
+
+
 class Pool:
-    def __init__(self, intrinsics: bool = False) -> None:
-        """With `intrinsics`, TVM's tensor-core intrinsics are imported once for all."""
+    def __init__(self, intrinsics: bool = False, python: str | None = None) -> None:
+        """With `intrinsics`, TVM's tensor-core intrinsics are imported once for all.
+
+        `python` needs TVM, but not reprogen.
+        """
         if not hasattr(os, "fork"):
             raise ReprogenError(
                 "Suites need Linux or macOS. Run the scripts one by one."
@@ -43,10 +51,10 @@ class Pool:
         self._control, theirs = socket.socketpair()
         self._lock = threading.Lock()
         # Not ``-m``, which would let a copy.py in the working folder hide a library.
-        home = str(Path(__file__).parents[2])
-        code = f"import sys; sys.path = sys.path[1:] + [{home!r}]; from {__name__} import serve; serve({theirs.fileno()}, {intrinsics})"
+        home = importable_copy(self.scratch)
+        code = f"import sys; sys.path[0] = {home!r}; from {__name__} import serve; serve({theirs.fileno()}, {intrinsics})"
         self._server = subprocess.Popen(
-            [sys.executable, "-c", code],
+            [python or sys.executable, "-c", code],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
@@ -57,6 +65,8 @@ class Pool:
 
     def call(self, function: Callable[..., _T], *args: Any) -> _T:
         """Blocks until the answer comes. Call from several threads to work in parallel."""
+        import cloudpickle  # not at the top: the server may not have it
+
         ours, theirs = socket.socketpair()
         with ours, ours.makefile("rb") as answers:
             try:

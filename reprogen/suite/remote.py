@@ -121,7 +121,7 @@ class RemoteTrial(SuiteTrial):
         target, label = choose_target(self.script["TARGET"], self.options.target, None)
         self.environment.update(target=label, arch=target.attrs.get("arch"))
         if target.kind.name == "cuda":
-            self.environment["compiler"] = choose_compiler()
+            self.environment.update(choose_compiler())
         return target, None
 
     def measure_all(self, lib: Any, device: Any, samples: list[Sample]) -> None:

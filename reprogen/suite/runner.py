@@ -24,7 +24,7 @@ def cores() -> int:
     )
 
 
-def pool_for(jobs: Sequence[Job]) -> Pool:
+def pool_for(jobs: Sequence[Job], python: str | None = None) -> Pool:
     """A pool that has imported the intrinsics if several of the jobs may want them."""
 
     def may_tensorise(job: Job) -> bool:
@@ -36,7 +36,7 @@ def pool_for(jobs: Sequence[Job]) -> Pool:
             and ("float16" in kernel or '"int8"' in kernel)
         )
 
-    return Pool(intrinsics=sum(map(may_tensorise, jobs)) > 1)
+    return Pool(sum(map(may_tensorise, jobs)) > 1, python)
 
 
 def run_jobs(

@@ -30,6 +30,8 @@ def host_source(cuda):
         code,
     )
     code = re.sub(r"__shared__ (alignas\(\d+\))", r"\1 __shared__", code)
+    # TVM's shared-memory reductions count on a warp's threads moving in step.
+    code = re.sub(r"(?m)^(.*\(volatile \w+\*\).*;)$", r"\1 __syncwarp();", code)
     cooperative = bool(re.search(r"__sync|__shfl|wmma::|__shared__", code))
     if os.environ.get("STANDIN_DROP_BARRIERS"):
         code = code.replace("__syncthreads();", "")

@@ -1,0 +1,27 @@
+"""Print a script's shapes, kernel and schedule alone: a textconv driver for git diff."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from ..errors import ReprogenError
+from ..files import require_file
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("script", type=Path, metavar="SCRIPT")
+
+
+def run(options: argparse.Namespace) -> int:
+    from ..diff.kernels import textconv
+    from ..script.read import read_file
+
+    require_file(options.script)
+    try:
+        content = textconv(read_file(options.script)).encode()
+    except ReprogenError:  # git passes every file that the pattern matches
+        content = options.script.read_bytes()
+    sys.stdout.buffer.write(content)
+    return 0

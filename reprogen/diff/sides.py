@@ -1,0 +1,133 @@
+"""One side of a comparison: a folder, a file, or REV:PATH in git. Nothing is executed."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from ..errors import ReprogenError
+from ..files import decode, read_text
+from ..harness.spec import Record
+from ..harness.supervisor import RESULT_FORMAT
+from ..script.read import scripts_in
+
+
+@dataclass
+class Side:
+    label: str
+    single: bool
+    """Whether it names one file."""
+    texts: dict[str, str] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def holds_results(self) -> bool:
+        return self.single and any(
+            text.lstrip().startswith("{") for text in self.texts.values()
+        )
+
+    def results(self) -> dict[str, Record]:
+        """By script name, from the JSON of a script or of `run`."""
+        try:
+            [stored] = map(json.loads, self.texts.values())
+            results = stored.get("results", [stored])
+            if max(each["format"] for each in [stored, *results]) > RESULT_FORMAT:
+                raise ReprogenError(
+                    f"{self.label}: its format is newer than this reprogen's. Upgrade reprogen."
+                )
+            named = {}
+            for result in results:
+                if not all(
+                    key in result
+                    for key in ("status", "builds", "measurements", "environment")
+                ):
+                    raise KeyError("status")
+                label = (
+                    "_".join(filter(None, [result["relax_func"], result["prim_func"]]))
+                    + ".py"
+                )
+                name = os.path.basename(result.get("script", label))
+                named[result["script"] if name in named else name] = result
+            return named
+        except ReprogenError:
+            raise
+        except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
+            raise ReprogenError(
+                f"{self.label}: not a whole result file. Write one with --json."
+            ) from None
+
+
+def load_side(label: str) -> Side:
+    path = Path(label)
+    if not path.exists() and ":" in label:
+        return _from_git(label)
+    if not path.is_dir():
+        return Side(label, True, {path.name: read_text(path)})
+    side = Side(label, False)
+    for script in scripts_in(path):
+        try:
+            side.texts[script.name] = read_text(script)
+        except ReprogenError as error:
+            side.unreadable[script.name] = str(error)
+    return side
+
+
+def _git(label: str, *arguments: str, feed: bytes = b"") -> bytes:
+    try:
+        return subprocess.run(
+            ["git", *arguments], input=feed, capture_output=True, check=True
+        ).stdout
+    except OSError:
+        raise ReprogenError(
+            f"{label}: no such file, and git is not installed. Check the path."
+        ) from None
+    except subprocess.CalledProcessError as error:
+        cause = (
+            error.stderr.decode(errors="replace")
+            .strip()
+            .split("\n")[0]
+            .removeprefix("fatal: ")
+        )
+        raise ReprogenError(
+            f"{label}: no such file, and git says: {cause.rstrip('.')}. Check the path and the revision."
+        ) from None
+
+
+def _from_git(label: str) -> Side:
+    name = (
+        _git(label, "rev-parse", "--verify", "--end-of-options", label).decode().strip()
+    )
+    side = Side(label, _git(label, "cat-file", "-t", name).strip() == b"blob")
+    blobs = {PurePosixPath(label.partition(":")[2]).name: name}
+    if not side.single:
+        entries = (
+            e.split(None, 3)
+            for e in os.fsdecode(
+                _git(label, "ls-tree", "--full-tree", "-z", name)
+            ).split("\0")
+            if e
+        )
+        blobs = {
+            file: digest
+            for _, kind, digest, file in entries
+            if kind == "blob" and file.endswith(".py")
+        }
+    stream = io.BytesIO(
+        _git(
+            label,
+            "cat-file",
+            "--batch",
+            feed="".join(f"{b}\n" for b in blobs.values()).encode(),
+        )
+    )
+    for file in blobs:
+        data = stream.read(int(stream.readline().split()[2]) + 1)[:-1]
+        try:
+            side.texts[file] = decode(data, f"{label}/{file}")
+        except ReprogenError as error:
+            side.unreadable[file] = str(error)
+    return side
