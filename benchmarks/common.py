@@ -44,6 +44,11 @@ def standin(folder: Path) -> dict[str, str]:
     )
 
 
+def toolkit(folder: Path) -> str:
+    """A CUDA_PATH in which a plain TVM program finds its headers."""
+    return str(importlib.import_module("tests.standin").toolkit(folder))
+
+
 def as_json(*arguments: object, env: dict[str, str] | None = None) -> Any:
     command = [*REPROGEN, *map(str, arguments), "--json", "-"]
     return json.loads(subprocess.run(command, capture_output=True, env=env).stdout)

@@ -92,7 +92,7 @@ def miscompiles(corpus: Path, folder: Path, env: dict[str, str]) -> None:
     )
     summing = [path for path in scheduled if "T.init()" in read_file(path).pair.kernel]
     for result in as_json(
-        "run", *summing, *QUICK, env=env | {"STANDIN_DROP_BARRIERS": "1"}
+        "run", "--no-cache", *summing, *QUICK, env=env | {"STANDIN_DROP_BARRIERS": "1"}
     )["results"]:
         if "__syncthreads" in result["builds"][0]["cuda_source"]:
             kinds[result["script"]] = "missing barrier"

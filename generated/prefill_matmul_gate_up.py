@@ -771,8 +771,8 @@ def build_kernel(mod: Any, target: Any, compiler: str | None, build: Record) -> 
             )
         if "cuda_source" not in build:
             record_and_compile(str(lib.imports[0].inspect_source()))
-    except Exception:
-        if "cuda_source" in build:
+    except Exception as error:
+        if "cuda_source" in build and not re.search(r"\.cu\(\d+\): error", str(error)):
             require_compiler(
                 compile_cuda if compiler else None, str(target.attrs["arch"])
             )
@@ -1389,6 +1389,18 @@ def new_result(script: Constants, schedule: str) -> Record:
     }
 
 
+def frames_of(error: BaseException) -> list[str]:
+    return [
+        f"{Path(frame.filename).name}:{frame.name}"
+        for frame in traceback.extract_tb(error.__traceback__)
+    ][-30:]
+
+
+def error_text(error: BaseException) -> str:
+    text = re.sub(r"(?s)\n(\S+\(\d+\): warning|Remark: ).*?\n(?=\n)", "", str(error))
+    return re.sub(r"\n\n+", "\n", f"{type(error).__name__}: {text}").strip(": \n\0")
+
+
 def work(
     trial_class: type[Trial],
     script: Constants,
@@ -1413,12 +1425,8 @@ def work(
     except UntestableError as error:
         result.update(status="skipped", error=str(error))
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        result["traceback"] = [
-            f"{Path(f.filename).name}:{f.name}" for f in frames[-30:]
-        ]
         result.update(
-            status="failed", error=f"{type(error).__name__}: {error}".strip(": \n")
+            status="failed", error=error_text(error), traceback=frames_of(error)
         )
     pipe.send((result, None))
     sys.stdout.flush()
@@ -1635,4 +1643,4 @@ def main(script: Constants, argv: Sequence[str] | None = None) -> int:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: eb8c8b83047d75c4
+# While this digest fits the file, reprogen may replace or remove it: 83f3ab8a06f16f12

@@ -33,7 +33,9 @@ __all__ = [
     "benchmark",
     "benchmark_prim_func",
     "benchmark_relax_func",
-    "capture", "extract_all_func_info_from_relax", "extract_from_relax",
+    "capture",
+    "extract_all_func_info_from_relax",
+    "extract_from_relax",
     "extract_func_info_from_prim_func",
     "extract_prim_func",
     "generate",
@@ -47,7 +49,9 @@ _HOMES = [
     "api.public",
     "api.dlight_extract",
     "api.dlight_benchmark",
-    "api.dlight_bench", "triage.capture"]
+    "api.dlight_bench",
+    "triage.capture",
+]
 
 
 def __getattr__(name: str) -> Any:

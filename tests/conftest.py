@@ -61,6 +61,12 @@ def with_standin(standin_env, monkeypatch):
 
 
 @pytest.fixture
+def toolkit(tmp_path, monkeypatch):
+    """CUDA's headers where a plain TVM program looks for them."""
+    monkeypatch.setenv("CUDA_PATH", standin.toolkit(tmp_path))
+
+
+@pytest.fixture
 def save(tmp_path):
     def write(content, name="model.py"):
         path = tmp_path / name

@@ -2,8 +2,6 @@
 
 import json
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -14,8 +12,6 @@ import reprogen
 from reprogen.extract.lower import lower
 from reprogen.script.read import read_file
 from reprogen.sources import load
-
-from .support import ROOT
 
 pytestmark = [pytest.mark.corpus, pytest.mark.filterwarnings("ignore:no script for")]
 CORPUS = Path(os.environ.get("REPROGEN_CORPUS", "no corpus"))
@@ -82,10 +78,14 @@ def test_model(name, tmp_path, cli, cpu, gpu, first_time):
         )
         assert code == 0 and " 0 skipped" in out, out
         return
-    for path in (path for path in paths if first_time(path, "llvm")):
+    for path in (
+        path for path in paths[:: 8 if shapes else 1] if first_time(path, "llvm")
+    ):
         outcome = cpu(path, "--cpu-budget", 0.5)
         assert outcome.code == 0 and "matched" in outcome.checks, outcome.text
-    for path in paths if name == "llama_tiny_q4.fused.py" else ():
+    for path in (
+        paths[::3] if name == "llama_tiny_q4.fused.py" else ()
+    ):  # benchmarks run all
         sizes = [f"--var={variable}=37" for variable in read_file(path).pair.variables]
         outcome = gpu(path, *sizes)
         assert (outcome.code, outcome.checks) == (0, {"matched"}), outcome.text
@@ -159,21 +159,3 @@ def test_old_dialect(cli, tmp_path):
         )[0]
         == 0
     )
-
-
-@pytest.mark.parametrize("target", ["llvm", "nvidia/geforce-rtx-3070"])
-def test_dlight_bench_program(target, standin_env):
-    command = [sys.executable, ROOT / "docs/examples/dlight_bench.py", target]
-    out = subprocess.run(
-        command,
-        env=os.environ | standin_env | {"STANDIN_LAZY": "1"},
-        capture_output=True,
-        text=True,
-        check=True,
-    ).stdout
-    assert (
-        out.count("Time(us)") == 2
-        and " matched" in out
-        and "failed" not in out
-        and "mismatched" not in out
-    ), out

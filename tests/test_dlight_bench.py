@@ -1,5 +1,9 @@
 """DlightBench, and the timing functions of TVM's own benchmark module."""
 
+import functools
+import runpy
+import sys
+
 import pytest
 import tvm
 from tvm.s_tir import dlight as dl
@@ -7,9 +11,11 @@ from tvm.s_tir.meta_schedule.runner import EvaluatorConfig
 
 import reprogen
 from reprogen import DlightBench
-from reprogen.api import dlight_bench
+from reprogen.api import bench, dlight_bench
+from reprogen.sources import llama
 
 from . import kernels
+from .support import ROOT
 
 CONFIG = EvaluatorConfig(number=1, repeat=4, min_repeat_ms=0)
 
@@ -115,3 +121,21 @@ def test_upstream_timing_functions():
     ]
     [row] = reprogen.benchmark_relax_func(module, "main", evaluator_config=CONFIG)
     assert (row["PrimFunc"], row["Weight"]) == ("twice", 2)
+
+
+@pytest.mark.parametrize("target", ["llvm", "nvidia/geforce-rtx-3070"])
+def test_the_example_program_on_a_narrower_model(
+    target, with_standin, monkeypatch, capsys
+):
+    monkeypatch.setattr(llama, "LLAMA_7B", llama.Config(128, 2, 256, vocabulary=256))
+    monkeypatch.setattr(dlight_bench, "_built_in", dlight_bench._built_in.__wrapped__)
+    monkeypatch.setattr(sys, "argv", ["example", target])
+    monkeypatch.setattr(
+        bench,
+        "trial_options",
+        functools.partial(bench.trial_options, max_time=0, cpu_budget=0.5),
+    )
+    monkeypatch.setenv("STANDIN_LAZY", "1")
+    runpy.run_path(str(ROOT / "docs/examples/dlight_bench.py"))
+    out = capsys.readouterr().out
+    assert out.count("Time(us)") == 2 and " matched" in out and "failed" not in out, out

@@ -314,3 +314,24 @@ def test_page_in_a_browser(tmp_path):
         assert page.locator("#k0 pre:visible").inner_text() == "a << b; // </pre>"
         assert (page.locator("svg").count(), page.locator(".roof").count()) == (2, 1)
         assert (page.title(), seen) == ("reprogen run", [path.as_uri()])
+
+
+def test_a_second_run_builds_only_what_changed(cli, save, monkeypatch):
+    def cached(second, *options):
+        cli("generate", save(kernels.chain(a="x[v] * T.float32(17)", b=second)))
+        results = json.loads(
+            cli(
+                "run", "generated", "--target", "llvm", *QUICK, "--json", "-", *options
+            )[1]
+        )["results"]
+        assert {row["check"] for each in results for row in each["measurements"]} == {
+            "matched"
+        }
+        return [each["builds"][0].get("cached", False) for each in results]
+
+    assert [cached("T.sin(x[v])"), cached("T.cos(x[v])")] == [
+        [False, False],
+        [True, False],
+    ]
+    monkeypatch.setenv("TVM_SOME_SETTING", "1")
+    assert cached("T.cos(x[v])") == [False, False]

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import ast
 import functools
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from ..errors import ReprogenError
-from ..harness.machine import make_target
+from ..harness.build import BUILT_IN_SCHEDULES
 from ..harness.spec import UsageError, broken_limits, evaluate, with_values
 from ..kernel.analysis import analyse
 from ..kernel.digest import func_hash
@@ -33,47 +32,9 @@ class Settings:
     reference: str | None = None
     schedules: Mapping[str, str] = field(default_factory=dict)
     schedule: str = "dlight"
-
-
-def target_name(target: Any) -> str:
-    """A tag or JSON, from those, a dict, a Target, or None for the current or default one."""
-    import tvm
-
-    target = tvm.target.Target.current(allow_none=True) if target is None else target
-    if target is None:
-        return DEFAULT_TARGET
-    if isinstance(target, tvm.target.Target):
-        tags = [
-            DEFAULT_TARGET,
-            *sorted(
-                tag
-                for tag in map(str, tvm.target.list_tags())
-                if tag.startswith("nvidia/")
-            ),
-        ]
-        same = target.kind.name == "cuda" and [
-            t for t in tags if str(tvm.target.Target(t)) == str(target)
-        ]
-        # Many cards have the same attributes, and a Target doesn't keep its tag.
-        target = (
-            same[0]
-            if same and (same[0] == DEFAULT_TARGET or len(same) == 1)
-            else json.loads(str(target))
-        )
-    name = (
-        target
-        if isinstance(target, str)
-        else json.dumps(target, sort_keys=True, default=str)
-    )
-    try:
-        kind = make_target(name).kind.name
-    except UsageError as error:
-        raise ReprogenError(str(error)) from None
-    if kind not in ("cuda", "llvm"):
-        raise ReprogenError(
-            f"The target {name} is of kind {kind}. Choose a cuda or llvm target."
-        )
-    return name
+    top_k: int = 1
+    tune: Callable[[Reproducer], Reproducer] | None = None
+    """Adds schedules from databases."""
 
 
 def assemble(
@@ -99,6 +60,11 @@ def assemble(
         reference=settings.reference,
         inputs=inputs,
     )
+    reproducer = settings.tune(reproducer) if settings.tune else reproducer
+    if reproducer.schedule not in (*BUILT_IN_SCHEDULES, *reproducer.schedules):
+        reproducer = replace(
+            reproducer, schedule="dlight"
+        )  # no database has this kernel
     return reproducer, files
 
 

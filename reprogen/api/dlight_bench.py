@@ -11,13 +11,13 @@ from typing import Any, ClassVar
 from ..errors import ReprogenError
 from ..extract import extract
 from ..extract.single import prim_func_pair
+from ..extract.targets import target_name
 from ..harness.build import parse_kernel
 from ..harness.machine import make_target, speed_up_parsing
 from ..harness.spec import Record
 from ..kernel.samplers import Sampler, ladder_sampler
 from ..kernel.syntax import entry_name
 from ..model import DEFAULT_TARGET, Pair
-from .assemble import target_name
 from .bench import measure_pairs, print_table
 from .generation import take_inventory
 

@@ -12,10 +12,10 @@ from typing import Any
 from ..errors import ReprogenError
 from ..extract import extract
 from ..extract.single import prim_func_pair
+from ..extract.targets import target_name
 from ..harness.spec import Record
 from ..kernel.samplers import Sampler, draw, list_sampler, random_sampler
 from ..model import Pair
-from .assemble import target_name
 from .bench import measure_pairs, print_table, table_rows
 
 AnySampler = Callable[..., Mapping[str, int]]

@@ -10,9 +10,10 @@ from ..extract.adapter import kind
 from ..extract.calls import find_calls
 from ..extract.single import prim_func_pair, read_argument
 from ..extract.sizes import Sizes
+from ..extract.targets import target_name
 from ..script.names import script_names
 from ..script.render import Renderer
-from .assemble import Settings, assemble, target_name
+from .assemble import Settings, assemble
 from .public import StrPath, generate
 
 

@@ -18,7 +18,9 @@ from ..script.folder import Plan, plan_update
 from ..script.names import script_names
 from ..script.render import Renderer
 from ..sources import load
+from ..tuning.store import Store, is_database
 from .assemble import Settings, assemble
+from .records import record_pairs
 
 Progress = Callable[[str], None]
 
@@ -29,6 +31,8 @@ class Inventory:
     """By script name."""
     omissions: list[Omission] = field(default_factory=list)
     models: set[str] = field(default_factory=set)
+    settings: dict[str, Settings] = field(default_factory=dict)
+    """For the scripts that bring their own."""
 
 
 def take_inventory(
@@ -82,6 +86,34 @@ def take_inventory(
     return inventory
 
 
+def database_inventory(
+    source: Any, settings: Settings, failed: bool, model_name: str | None
+) -> Inventory | None:
+    """The records of `source`, if it is a MetaSchedule database or the folder of one."""
+    if isinstance(source, str | os.PathLike) and is_database(Path(source)):
+        database, name = Store(Path(source)).database, Path(source).resolve().name
+    elif hasattr(source, "get_all_tuning_records"):
+        database, name = source, "database"
+    elif failed:
+        raise ReprogenError(
+            f"{source}: --failed is for the folder of a MetaSchedule database, given alone."
+        )
+    else:
+        return None
+    # A model of its own, so that neither kind of script makes the other stale.
+    name = model_name or name + ".failed" * failed
+    found = {
+        f"{pair.label}.py": (pair, own)
+        for pair, own in record_pairs(database, name, settings, failed)
+    }
+    return Inventory(
+        {key: found[key][0] for key in sorted(found)},
+        [],
+        {name},
+        {key: own for key, (_, own) in found.items()},
+    )
+
+
 def matches(name: str, patterns: Sequence[str]) -> bool:
     forms = name, name.removesuffix(".py")
     return not patterns or any(
@@ -117,7 +149,9 @@ def plan_scripts(
     for index, (name, pair) in enumerate(pairs.items(), 1):
         progress(f"writing {name} ({index} of {len(pairs)})")
         try:
-            reproducer, beside = assemble(pair, name, settings)
+            reproducer, beside = assemble(
+                pair, name, inventory.settings.get(name, settings)
+            )
             files |= {**beside, name: renderer.render(reproducer)}
         except ReprogenError:
             raise

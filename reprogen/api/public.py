@@ -11,12 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ReprogenError
+from ..extract.targets import target_name
 from ..harness.build import BUILT_IN_SCHEDULES
 from ..kernel.samplers import Sampler
 from ..model import pair_record
 from ..script.supplied import function_source, load_arrays, schedule_source
-from .assemble import Settings, target_name
-from .generation import Inventory, plan_scripts, take_inventory
+from ..tuning.store import Store
+from ..tuning.workloads import TUNED, Databases
+from .assemble import Settings
+from .generation import Inventory, database_inventory, plan_scripts, take_inventory
 
 StrPath = str | os.PathLike[str]
 Function = Callable[..., Any] | str
@@ -37,6 +40,9 @@ def generate(
     schedule: str = "dlight",
     sampler: Sampler | None = None,
     sample_num: int = 5,
+    database: Any = None,
+    top_k: int = 1,
+    failed: bool = False,
     force: bool = False,
 ) -> list[Path]:
     """Write one script for each pair of `source`, and return their paths.
@@ -52,8 +58,11 @@ def generate(
         schedules or {},
         schedule,
         (sampler, sample_num) if sampler else None,
+        Databases(open_databases(database), top_k=top_k),
     )
-    inventory = take_inventory([source], input_shapes, model_name)
+    inventory = database_inventory(
+        source, settings, failed, model_name
+    ) or take_inventory([source], input_shapes, model_name)
     paths, plan = plan_scripts(
         inventory, Path(out_dir), settings, [only] if isinstance(only, str) else only
     )
@@ -79,13 +88,16 @@ def make_settings(
     schedules: Mapping[str, Any],
     schedule: str,
     sampler: tuple[Sampler, int] | None,
+    databases: Databases,
 ) -> Settings:
     for name in schedules:
         if name in BUILT_IN_SCHEDULES or not re.fullmatch(r"[\w.-]+", name):
             raise ReprogenError(
                 f"A stored schedule can't be called {name!r}. Choose a new name of letters, digits and dashes."
             )
-    if schedule not in (known := [*BUILT_IN_SCHEDULES, *schedules]):
+    if schedule not in (
+        known := [*BUILT_IN_SCHEDULES, *schedules, *[TUNED] * bool(databases.members)]
+    ):
         raise ReprogenError(
             f"There is no schedule {schedule!r}. Choose from {', '.join(known)}."
         )
@@ -102,6 +114,8 @@ def make_settings(
     return Settings(
         target=target_name(target),
         values=values,
+        top_k=databases.top_k,
+        tune=databases.embed if databases.members else None,
         sampler=sampler,
         schedule=schedule,
         schedules={name: schedule_source(each) for name, each in schedules.items()},
@@ -114,6 +128,17 @@ def make_settings(
             None if reference is None else function_source(reference, "reference")
         ),
     )
+
+
+def open_databases(given: Any, equality: str = "structural") -> list[Any]:
+    """From TVM Databases and folders; one, or a list."""
+    each = (
+        given if isinstance(given, list | tuple) else [] if given is None else [given]
+    )
+    return [
+        Store(Path(d), equality).database if isinstance(d, str | os.PathLike) else d
+        for d in each
+    ]
 
 
 def _warn(inventory: Inventory) -> None:

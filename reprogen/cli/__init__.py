@@ -5,10 +5,23 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from ..errors import ReprogenError
-from . import capture, compare, diff, export, generate, listing, reduce, run, textconv, upgrade
+from . import (
+    capture,
+    compare,
+    diff,
+    export,
+    generate,
+    listing,
+    reduce,
+    run,
+    textconv,
+    tune,
+    upgrade,
+)
 
 _VERBS = {
     "generate": generate,
@@ -16,7 +29,11 @@ _VERBS = {
     "run": run,
     "diff": diff,
     "compare": compare,
-    "capture": capture, "reduce": reduce, "export": export, "upgrade": upgrade,
+    "capture": capture,
+    "reduce": reduce,
+    "tune": tune,
+    "export": export,
+    "upgrade": upgrade,
     "textconv": textconv,
 }
 
@@ -32,6 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             verbs.add_parser(name, help=module.__doc__, description=module.__doc__)
         )
     options = parser.parse_args(argv)
+    warnings.formatwarning = lambda message, *_, **__: f"reprogen: warning: {message}\n"
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

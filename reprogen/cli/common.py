@@ -8,10 +8,12 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
+from ..errors import ReprogenError
 from ..files import write_atomically
 from ..harness.command import at_least
+from ..harness.spec import variable_values
 from ..kernel.samplers import (
     Sampler,
     grid_sampler,
@@ -19,6 +21,9 @@ from ..kernel.samplers import (
     list_sampler,
     random_sampler,
 )
+
+if TYPE_CHECKING:
+    from ..suite.remote import Tracker
 
 
 def add_input_shape(parser: argparse.ArgumentParser) -> None:
@@ -120,4 +125,56 @@ def _sampler(text: str) -> tuple[Sampler, int]:
             ), len(pairs)
     raise argparse.ArgumentTypeError(
         f"{text!r}: give random, random:SEED, grid, or list:n=1,m=4/n=2,m=8"
+    )
+
+
+def add_variant(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--target", help="in place of the script's own")
+    parser.add_argument(
+        "--schedule", metavar="NAME", help="in place of the script's own"
+    )
+    parser.add_argument(
+        "--var", type=variable_values, action="append", default=[], metavar="n=1,32"
+    )
+
+
+def require_new(output: Path, options: argparse.Namespace) -> None:
+    if output.exists() and output.samefile(options.script):
+        raise ReprogenError(
+            f"{output}: this is the script itself. Choose another file with -o."
+        )
+    if output.is_file() and not options.force:
+        raise ReprogenError(
+            f"{output}: the file exists. Choose another with -o, or add --force."
+        )
+
+
+def add_rpc(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--rpc-tracker",
+        type=_address,
+        metavar="HOST:PORT",
+        help="measure on its servers",
+    )
+    parser.add_argument("--rpc-key", metavar="KEY", help="the key of those servers")
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not host or not port.isdecimal() or not 0 < int(port) < 65536:
+        raise argparse.ArgumentTypeError(
+            f"{text!r}: give HOST:PORT, as in 127.0.0.1:9190"
+        )
+    return host.strip("[]"), int(port)
+
+
+def chosen_tracker(options: argparse.Namespace) -> Tracker | None:
+    from ..suite.remote import Tracker
+
+    if bool(options.rpc_tracker) != bool(options.rpc_key):
+        raise ReprogenError("--rpc-tracker and --rpc-key go together. Give both.")
+    return (
+        Tracker(options.rpc_tracker[0], options.rpc_tracker[1], options.rpc_key)
+        if options.rpc_key
+        else None
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from ..harness.command import at_least
 from ..harness.spec import variable_values
 from ..model import DEFAULT_TARGET
 from .common import add_input_shape, add_sampler, chosen_sampler, printable, progress
@@ -16,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "sources",
         nargs="*",
         metavar="INPUT",
-        help="TVMScript or other Python (it is executed), FILE.py:NAME, TVM's JSON, .onnx, .pt2, or - for standard input; default: a built-in Llama-7B layer",
+        help="TVMScript or other Python (it is executed), FILE.py:NAME, TVM's JSON, .onnx, .pt2, a MetaSchedule database, or - for standard input; default: a built-in Llama-7B layer",
     )
     add(
         "-o",
@@ -64,6 +65,35 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="real values, named as the kernel's parameters",
     )
     add("--reference", metavar="FILE.py:NAME", help="a NumPy function to check against")
+    add(
+        "--database",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="store each kernel's best record as the schedule tuned; repeat for a union",
+    )
+    add(
+        "--ordered",
+        action="store_true",
+        help="take the first database that has the kernel",
+    )
+    add(
+        "--top-k",
+        type=at_least(1, int),
+        default=1,
+        metavar="K",
+        help="store the best K records",
+    )
+    add(
+        "--equality",
+        default="structural",
+        choices=["structural", "ignore-tensor", "anchor-block"],
+    )
+    add(
+        "--failed",
+        action="store_true",
+        help="with a database as INPUT: its failed records",
+    )
     add("--model-name", metavar="NAME", help="default: the input's file name")
     add(
         "--template-dir",
@@ -87,8 +117,9 @@ def _named(text: str) -> tuple[str, str]:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..api.generation import plan_scripts, take_inventory
-    from ..api.public import make_settings
+    from ..api.generation import database_inventory, plan_scripts, take_inventory
+    from ..api.public import make_settings, open_databases
+    from ..tuning.workloads import Databases
 
     with progress() as say:
         say("importing TVM")
@@ -100,8 +131,16 @@ def run(options: argparse.Namespace) -> int:
             dict(options.store_schedule),
             options.schedule,
             chosen_sampler(options),
+            Databases(
+                open_databases(options.database, options.equality),
+                options.ordered,
+                options.top_k,
+            ),
         )
-        inventory = take_inventory(
+        alone = options.sources[0] if len(options.sources) == 1 else None
+        inventory = database_inventory(
+            alone, settings, options.failed, options.model_name
+        ) or take_inventory(
             options.sources or [None],
             dict(options.input_shape),
             options.model_name,

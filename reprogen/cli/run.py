@@ -8,13 +8,14 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import ReprogenError
 from ..harness.command import add_trial_options, at_least
 from ..harness.spec import Record
 from .common import (
     add_outputs,
+    add_rpc,
     add_sampler,
     chosen_sampler,
+    chosen_tracker,
     printable,
     progress,
     report_stream,
@@ -44,43 +45,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="keep the results of the last run of these scripts",
     )
-    add(
-        "--rpc-tracker",
-        type=_address,
-        metavar="HOST:PORT",
-        help="measure on its servers",
-    )
-    add("--rpc-key", metavar="KEY", help="the key of those servers")
+    add("--no-cache", action="store_true", help="build even what was built before")
+    add_rpc(parser)
     add_outputs(parser, "json", "csv", "junit", "html")
 
 
-def _address(text: str) -> tuple[str, int]:
-    host, _, port = text.rpartition(":")
-    if not host or not port.isdecimal() or not 0 < int(port) < 65536:
-        raise argparse.ArgumentTypeError(
-            f"{text!r}: give HOST:PORT, as in 127.0.0.1:9190"
-        )
-    return host.strip("[]"), int(port)
-
-
 def run(options: argparse.Namespace) -> int:
+    from ..suite.cache import prune
     from ..suite.job import trial_options
     from ..suite.journal import Journal
     from ..suite.loading import find_scripts, make_jobs
     from ..suite.ranking import suite_result
-    from ..suite.remote import Tracker
     from ..suite.runner import pool_for, run_jobs
 
-    if bool(options.rpc_tracker) != bool(options.rpc_key):
-        raise ReprogenError("--rpc-tracker and --rpc-key go together. Give both.")
-    tracker = (
-        Tracker(options.rpc_tracker[0], options.rpc_tracker[1], options.rpc_key)
-        if options.rpc_key
-        else None
-    )
+    tracker = chosen_tracker(options)
     shared = trial_options(
         **{k: v for k, v in vars(options).items() if k in trial_options()}
     )
+    shared.cache = not options.no_cache and not tracker
+    prune()
     scripts, foreign = find_scripts(options.places)
     for path in foreign:
         print(f"not a reprogen script, left alone: {printable(path)}", file=sys.stderr)

@@ -104,5 +104,7 @@ def _connection(
     """None if that side ends without anything to time."""
     while not future.done():
         if select.select([server], [], [], 0.02)[0]:
-            return stack.enter_context(stack.enter_context(server.accept()[0]).makefile("rw"))
+            return stack.enter_context(
+                stack.enter_context(server.accept()[0]).makefile("rw")
+            )
     return None

@@ -97,7 +97,10 @@ def compare(measured: Measured, threshold: float, paired: bool) -> Record:
         for entry in measured
     ]
     sides = [entry[1] for entry in measured], [entry[3] for entry in measured]
-    devices = [sorted({r["environment"].get("device") for r in side if r} - {None}) for side in sides]
+    devices = [
+        sorted({r["environment"].get("device") for r in side if r} - {None})
+        for side in sides
+    ]
     warnings = []
     if all(devices) and devices[0] != devices[1]:
         warnings.append(

@@ -21,7 +21,11 @@ class Extraction:
 
 
 def extract(
-    module: Any, model_name: str, progress: Callable[[str], None] = lambda _: None, fuse: bool = True) -> Extraction:
+    module: Any,
+    model_name: str,
+    progress: Callable[[str], None] = lambda _: None,
+    fuse: bool = True,
+) -> Extraction:
     """Every pair, and all that gets no script with its reason. `module` is left as it was."""
     import tvm
 

@@ -126,8 +126,8 @@ def build_kernel(mod: Any, target: Any, compiler: str | None, build: Record) -> 
             )
         if "cuda_source" not in build:
             record_and_compile(str(lib.imports[0].inspect_source()))
-    except Exception:
-        if "cuda_source" in build:
+    except Exception as error:
+        if "cuda_source" in build and not re.search(r"\.cu\(\d+\): error", str(error)):
             require_compiler(
                 compile_cuda if compiler else None, str(target.attrs["arch"])
             )

@@ -8,6 +8,7 @@ import copy
 import ctypes
 import multiprocessing
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -37,6 +38,18 @@ def new_result(script: Constants, schedule: str) -> Record:
     }
 
 
+def frames_of(error: BaseException) -> list[str]:
+    return [
+        f"{Path(frame.filename).name}:{frame.name}"
+        for frame in traceback.extract_tb(error.__traceback__)
+    ][-30:]
+
+
+def error_text(error: BaseException) -> str:
+    text = re.sub(r"(?s)\n(\S+\(\d+\): warning|Remark: ).*?\n(?=\n)", "", str(error))
+    return re.sub(r"\n\n+", "\n", f"{type(error).__name__}: {text}").strip(": \n\0")
+
+
 def work(
     trial_class: type[Trial],
     script: Constants,
@@ -61,12 +74,8 @@ def work(
     except UntestableError as error:
         result.update(status="skipped", error=str(error))
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        result["traceback"] = [
-            f"{Path(f.filename).name}:{f.name}" for f in frames[-30:]
-        ]
         result.update(
-            status="failed", error=f"{type(error).__name__}: {error}".strip(": \n")
+            status="failed", error=error_text(error), traceback=frames_of(error)
         )
     pipe.send((result, None))
     sys.stdout.flush()

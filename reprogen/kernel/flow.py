@@ -220,8 +220,12 @@ class _Flattener:
             elif isinstance(statement, ast.If | ast.While):
                 test = self.resolve(statement.test, scope)
                 self.flow.effects.append(Effect(None, test, context))
-                for body, guard in zip((statement.body, statement.orelse), _either_way(test), strict=True):
-                    self.block(body, scope, replace(context, guards=(*context.guards, guard)))
+                for body, guard in zip(
+                    (statement.body, statement.orelse), _either_way(test), strict=True
+                ):
+                    self.block(
+                        body, scope, replace(context, guards=(*context.guards, guard))
+                    )
             elif isinstance(statement, ast.With):
                 self.within(statement, dict(scope), context)
             elif isinstance(statement, ast.Assign) and not declared(statement):

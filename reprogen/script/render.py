@@ -48,7 +48,6 @@ class Renderer:
         try:
             top = self.jinja.get_template("script.py.j2").render(
                 format=FORMAT,
-                
                 reproducer=reproducer,
                 pair=reproducer.pair,
                 weight=reproducer.pair.calls or 1,

@@ -23,6 +23,7 @@ from ..harness.supervisor import merge_results, new_result
 from ..harness.supplied import NumpyReference, supply_inputs
 from ..harness.timing import statistics_of
 from ..harness.trial import Trial
+from .cache import CachedBuild
 
 
 @dataclass
@@ -39,7 +40,13 @@ def trial_options(**changes: Any) -> argparse.Namespace:
     """A script's default options, and what only a suite can set."""
     parser = argparse.ArgumentParser()
     add_trial_options(parser)
-    extras = {"lock": None, "evaluator": None, "scheduled": None, "tracker": None}
+    extras = {
+        "cache": False,
+        "lock": None,
+        "evaluator": None,
+        "scheduled": None,
+        "tracker": None,
+    }
     return argparse.Namespace(**vars(parser.parse_args([])) | extras | changes)
 
 
@@ -65,7 +72,24 @@ class SuiteTrial(Trial):
             yield
 
     def compile(self, target: Any, instruments: Sequence[Any] = ()) -> Any:
-        if not self.options.build_only or target.kind.name != "cuda":
+        # A stored schedule is any code at all, so nothing says when its build is stale.
+        if not self.options.cache or self.build["schedule"] in self.script.get(
+            "SCHEDULES", {}
+        ):
+            return self.compile_anew(target, instruments)
+        never_run = self.options.build_only or not self.environment.get("device")
+        cache = CachedBuild(
+            self.script, self.environment, target, self.build["schedule"], never_run
+        )
+        if found := cache.load():
+            self.build.update(found[0])
+            return found[1]
+        lib = self.compile_anew(target, instruments)
+        cache.save(self.build, lib)
+        return lib
+
+    def compile_anew(self, target: Any, instruments: Sequence[Any]) -> Any:
+        if target.kind.name != "cuda":
             return super().compile(target, instruments)
         self.log = log = BuildLog()
         with compiler_output(log):
@@ -139,7 +163,7 @@ def script_arguments(options: argparse.Namespace) -> list[str]:
     arguments += [f"--schedule={name}" for name in options.schedule]
     for key, default in vars(trial_options()).items():
         value, flag = getattr(options, key), "--" + key.replace("_", "-")
-        if key not in ("var", "schedule", "lock") and value != default:
+        if key not in ("var", "schedule", "lock", "cache") and value != default:
             arguments.append(
                 flag if value is True or key == "no_check" else f"{flag}={value}"
             )

@@ -3,24 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import importlib.metadata
 import json
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..harness.spec import Record
+from .cache import cache_folder, digest
 from .job import Job, script_arguments
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reprogen")
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
 class Journal:
@@ -31,7 +22,7 @@ class Journal:
         self.path = (
             cache_folder()
             / "runs"
-            / f"{_digest([str(p.resolve()) for p in places])}.jsonl"
+            / f"{digest([str(p.resolve()) for p in places])}.jsonl"
         )
         self.setting = [setting, sys.executable]
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -51,7 +42,7 @@ class Journal:
 
     def _key(self, job: Job) -> str:
         content = job.edited_file.read_bytes() if job.edited_file else job.constants
-        return _digest(job.name, content, script_arguments(job.options), self.setting)
+        return digest(job.name, content, script_arguments(job.options), self.setting)
 
     def find(self, job: Job) -> Record | None:
         return self.results.get(self._key(job))

@@ -97,13 +97,15 @@ class Pool:
 
 
 def serve(descriptor: int, intrinsics: bool) -> None:
-    from ..harness.machine import load_tvm
-    from . import job  # noqa: F401  imported once, not in every child
+    from ..harness.machine import choose_compiler, load_tvm
+    from . import cache, job  # noqa: F401  imported once, not in every child
 
     with contextlib.suppress(
         Exception
     ):  # each job meets the same error, and reports it
         load_tvm(tempfile.mkdtemp())
+        cache.toolchain()
+        choose_compiler()
         if intrinsics:
             import tvm.s_tir.tensor_intrin.cuda  # noqa: F401
     control = socket.socket(fileno=descriptor)

@@ -17,6 +17,7 @@ STANDIN_LOG            a file that gets a line for each call
 import importlib.util
 import os
 import platform
+import runpy
 import shutil
 import subprocess
 from pathlib import Path
@@ -62,3 +63,25 @@ def build(folder):
         "PYTHONPATH": str(HERE / "site"),
         "STANDIN_DIR": str(folder),
     }
+
+
+def toolkit(folder):
+    """A CUDA_PATH made of pip's packages."""
+    [cuda] = importlib.util.find_spec("nvidia.cu13").submodule_search_locations
+    (folder / "toolkit/targets").mkdir(parents=True)
+    (folder / "toolkit/targets/x86_64-linux").symlink_to(cuda)
+    return str(folder / "toolkit")
+
+
+def run_program(source, folder):
+    """Build an exported .cu file for the host and run it."""
+    host_source = runpy.run_path(str(HERE / "site/sitecustomize.py"))["host_source"]
+    code = host_source(source).replace("threads.h", "runtime.h", 1)
+    flags = ["-std=c++17", "-O1", "-mf16c", "-w", "-fno-strict-aliasing"]
+    subprocess.run(
+        ["g++", *flags, "-xc++", "-", "-o", folder / "program"],
+        input=code,
+        text=True,
+        check=True,
+    )
+    return subprocess.run([folder / "program"], capture_output=True, text=True)

@@ -83,4 +83,5 @@ class AfterImport:
         return spec
 
 
-sys.meta_path.insert(0, AfterImport())
+if __name__ != "<run_path>":
+    sys.meta_path.insert(0, AfterImport())

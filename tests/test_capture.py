@@ -1,0 +1,154 @@
+"""`reprogen capture`."""
+
+import subprocess
+import sys
+
+import pytest
+import tvm
+
+import reprogen
+from reprogen.script.read import read_file
+
+from . import kernels
+
+COLUMN_SUM = kernels.prim_func(
+    'x: T.Buffer((64,), "float32"), y: T.Buffer((64,), "float32")',
+    """
+    y[0] = x[0]
+    for i in range(63):
+        y[i + 1] = y[i] + x[i + 1]
+    """,
+    "running",
+)
+MODEL = kernels.chain(first="T.exp(x[v])", second="x[v] + x[v]")
+HEAD = "import os, sys, tvm\nfrom tvm.s_tir import dlight as dl\n"
+
+
+def program(body, model=MODEL):
+    return f"{HEAD}def load():\n    return tvm.script.from_source({model!r})\n{body}"
+
+
+def test_a_passing_build_in_a_child_process(cli, save, tmp_path, cpu):
+    body = """
+with tvm.transform.PassContext(opt_level=3, config={"tirx.disable_vectorize": True}):
+    tvm.compile(load(), target="llvm")
+print("built")
+"""
+    save(program(body), "inner.py")
+    save(
+        "import subprocess, sys\nsubprocess.run([sys.executable, 'inner.py'])\nsys.exit(7)\n",
+        "build.py",
+    )
+    code, out, err = cli("capture", "-o", "out", "--", sys.executable, "build.py")
+    assert (code, out, err) == (7, "built\n", "reprogen: 2 scripts in out\n")
+    script = read_file(tmp_path / "out/main_first.py")
+    assert (script.pair.model_name, script.pair.calls, script.schedule) == (
+        "build",
+        1,
+        "none",
+    ) and "llvm" in script.target
+    assert script.pass_context == {
+        "opt_level": 3,
+        "config": {"tirx.disable_vectorize": True},
+    }
+    assert cpu(tmp_path / "out/main_first.py").checks == {"matched"}
+
+
+def test_a_rule_that_raises_inside_the_context_manager(tmp_path, capfd, no_gpu):
+    from tvm.s_tir import dlight as dl
+
+    module = tvm.script.from_source(
+        kernels.module(
+            kernels.elementwise("x[v]", "fine"),
+            COLUMN_SUM,
+            kernels.calling("fine", "running"),
+        )
+    )
+    real = tvm.tirx.build
+    with (
+        pytest.raises(ValueError, match="root block"),
+        reprogen.capture(tmp_path),
+        tvm.target.Target("nvidia/nvidia-h100"),
+    ):
+        dl.ApplyDefaultSchedule(dl.gpu.Matmul(), dl.gpu.Fallback())(module)
+    err = capfd.readouterr().err
+    assert (
+        "kernel running, at stage schedule" in err
+        and "confirmed: " in err
+        and "NOT" not in err
+    )
+    assert (
+        tvm.tirx.build is real
+        and read_file(tmp_path / "main_running.py").target == "nvidia/nvidia-h100"
+    )
+    assert no_gpu(tmp_path / "main_running.py").verdict == (1, "failed", "schedule")
+
+
+def test_a_compile_error_is_pinned_on_its_kernel(cli, save, with_standin, toolkit):
+    half = kernels.elementwise(
+        'T.Cast("float32", T.nearbyint(T.Cast("float16", x[v])))', "rounds"
+    )
+    model = kernels.module(
+        kernels.elementwise("x[v]", "fine"), half, kernels.calling("fine", "rounds")
+    )
+    save(
+        program(
+            'tvm.compile(load(), target="nvidia/geforce-rtx-3070", relax_pipeline=tvm.relax.get_default_pipeline(tvm.target.Target("nvidia/geforce-rtx-3070")))',
+            model,
+        ),
+        "build.py",
+    )
+    code, _, err = cli("capture", "--", sys.executable, "build.py")
+    assert (
+        code == 1
+        and "hnearbyint" in err
+        and "confirmed: captured/main_rounds.py fails" in err
+    ), err
+
+
+@pytest.mark.parametrize(
+    ("fault", "code"),
+    [
+        ("raise KeyError('no such layout')", 1),
+        ("ctypes.string_at(8)", 139),
+        ("os.abort()", 134),
+    ],
+)
+def test_a_pass_over_the_whole_module(fault, code, cli, save, tmp_path):
+    body = f"""
+import ctypes
+import numpy as np
+
+@tvm.transform.module_pass(opt_level=0, name="Mine")
+def my_pass(module, context):
+    {fault}
+
+x = tvm.relax.Var("x", tvm.relax.TensorType((5000,), "float32"))
+builder = tvm.relax.BlockBuilder()
+with builder.function("main", [x]):
+    builder.emit_func_output(x + tvm.relax.const(np.random.rand(5000), "float32"))
+tvm.transform.Sequential([tvm.relax.transform.LegalizeOps(), my_pass])(builder.get())
+"""
+    seen, _, err = cli("capture", "--", sys.executable, save(HEAD + body, "build.py"))
+    assert (
+        seen == code
+        and "in the pass Mine" in err
+        and "confirmed: captured/pass_Mine.py fails" in err
+    ), err
+    text = (tmp_path / "captured/pass_Mine.py").read_text()
+    assert "R.call_tir" in text and len(text) < 4000
+    if code == 1:
+        assert (
+            "no such layout"
+            in subprocess.run(
+                [sys.executable, "captured/pass_Mine.py"],
+                capture_output=True,
+                text=True,
+            ).stderr
+        )
+
+
+def test_programs_that_are_not_builds(cli):
+    assert cli("capture", "--", "no-such-program")[0] == 2
+    code, _, err = cli("capture", "--", sys.executable, "-c", "pass")
+    assert code == 0 and "compiled nothing" in err
