@@ -1,5 +1,6 @@
 """`reprogen reduce`, blame, `export --format minimal` and `--report`."""
 
+import ast
 import getpass
 import platform
 import subprocess
@@ -16,6 +17,7 @@ from reprogen.extract.cases import make_pair
 from reprogen.harness.bug_report import anonymous
 from reprogen.script.read import read_file
 from reprogen.triage.failure import cause_of
+from reprogen.triage.passes import KERNEL_PASSES
 from reprogen.triage.rewrite import is_sound, only
 
 from . import kernels
@@ -42,7 +44,12 @@ def test_compile_error(script, cli, no_gpu):
     before = path.read_bytes()
     code, out, _ = cli("reduce", path, "-o", "small.py")
     small = read_file(Path("small.py"))
-    assert code == 0 and "the CUDA compiler" in out and path.read_bytes() == before
+    assert (
+        code == 0
+        and "the CUDA compiler" in out
+        and "step" not in out
+        and path.read_bytes() == before
+    )
     assert (
         small.pair.kernel.count("\n") <= 8
         and not small.pair.variables
@@ -208,3 +215,17 @@ def test_when_errors_are_the_same(a, b, same):
     assert cause_of("AssertionError", ["a.py:f"]) != cause_of(
         "AssertionError", ["a.py:g"]
     )
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: kernels.softmax(4, 48),
+        lambda: kernels.matmul(None, 6, 10),
+        lambda: long_kernel(te.erf),
+    ],
+)
+def test_every_pass_gives_python_that_parses(make, script):
+    kernel = read_file(script(make())).pair.kernel
+    candidates = [text for each in KERNEL_PASSES for text in each(kernel)]
+    assert len(candidates) > 10 and all(ast.parse(text).body for text in candidates)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,8 +25,12 @@ def extract(
     model_name: str,
     progress: Callable[[str], None] = lambda _: None,
     fuse: bool = True,
+    without: Container[str] = (),
 ) -> Extraction:
-    """Every pair, and all that gets no script with its reason. `module` is left as it was."""
+    """Every pair, and all that gets no script with its reason. `module` is left as it was.
+
+    `without` names PrimFuncs to pass over.
+    """
     import tvm
 
     progress("legalising and fusing")
@@ -50,7 +54,7 @@ def extract(
     ]
     reached = {name for _, name in wanted} | printer.helpers()
     wanted += [(None, name) for name in printer.functions if name not in reached]
-    for caller, name in wanted:
+    for caller, name in (each for each in wanted if each[1] not in without):
         progress(f"extracting {name}")
         try:
             found.pairs.append(

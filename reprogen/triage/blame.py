@@ -81,7 +81,11 @@ def first_bad_step(
     def state(count: int) -> str:
         partial = with_steps(reproducer, steps[:count])
         seen = probe(partial)
-        if failure_of(seen) != failure and seen["status"] != "passed":
+        if (
+            result["stage"] != "build"
+            and failure_of(seen) != failure
+            and seen["status"] != "passed"
+        ):
             seen = probe(
                 partial, target="llvm"
             )  # a GPU runs nothing until a loop is bound
@@ -109,11 +113,15 @@ def first_bad_step(
             states.close()  # type: ignore[attr-defined]
             if not count:
                 return "no step of the schedule: the kernel fails without them"
+            if good is None:
+                return (
+                    None  # nothing before it can be built, so the step may be innocent
+                )
             earlier = counts[counts.index(count) - 1]
             doubt = (
                 ""
                 if good == earlier
-                else f" (from step {(good or 0) + 1} to here, it can't be tested)"
+                else f" (from step {good + 1} to here, it can't be tested)"
             )
             return f"step {count} of {len(steps)} of the schedule{doubt}: {steps[count - 1]}"
         good = count if seen == "good" else good

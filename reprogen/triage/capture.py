@@ -12,11 +12,13 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..errors import ReprogenError
 from ..suite.pool import importable_copy
-from .harvest import Harvest
-from .spy import Spy
+
+if TYPE_CHECKING:
+    from .harvest import Harvest
 
 FOLDER_VARIABLE = "REPROGEN_CAPTURE"
 
@@ -26,7 +28,7 @@ def capture_command(
 ) -> int:
     """Run `command` as it is, and give its exit code as a shell would."""
     stems = [Path(word).stem for word in command if word.endswith(".py")]
-    harvest = Harvest(folder, model_name or (stems[0] if stems else "captured"))
+    _require_writable(folder)
     with tempfile.TemporaryDirectory(prefix="reprogen-") as scratch:
         home, notes = importable_copy(Path(scratch)), Path(scratch, "notes")
         notes.mkdir()
@@ -43,6 +45,11 @@ def capture_command(
             raise ReprogenError(
                 f"{command[0]}: can't be run ({error.strerror}). Give the command after --, as in: -- python build.py"
             ) from None
+        from .harvest import (
+            Harvest,
+        )  # slow to import, so only once the program is under way
+
+        harvest = Harvest(folder, model_name or (stems[0] if stems else "captured"))
         earlier = signal.signal(signal.SIGTERM, lambda *_: child.terminate())
         while child.poll() is None:
             with contextlib.suppress(
@@ -66,6 +73,10 @@ def capture(
     An exception passes through once its script is written. A crash ends the process before
     that: use ``reprogen capture`` for those, and for child processes.
     """
+    from .harvest import Harvest
+    from .spy import Spy
+
+    _require_writable(Path(out_dir))
     harvest = Harvest(Path(out_dir), model_name)
     with tempfile.TemporaryDirectory(prefix="reprogen-") as notes:
         try:
@@ -74,6 +85,17 @@ def capture(
         finally:
             _collect(Path(notes), harvest)
             _finish(harvest, None)
+
+
+def _require_writable(folder: Path) -> None:
+    """Before the build, not after it."""
+    nearest = next(
+        place for place in [folder, *folder.resolve().parents] if place.exists()
+    )
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise ReprogenError(
+            f"{folder}: not a folder that can be written. Choose another with -o."
+        )
 
 
 def _collect(notes: Path, harvest: Harvest) -> None:

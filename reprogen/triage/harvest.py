@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..api.assemble import Settings, assemble
-from ..errors import ReprogenError, describe
+from ..errors import describe
 from ..model import Reproducer
 from ..script.folder import plan_update
 from ..script.names import script_names
@@ -25,15 +24,9 @@ from .sightings import Breakdown, Kernel, Sighting
 
 class Harvest:
     def __init__(self, folder: Path, model_name: str) -> None:
-        nearest = next(
-            place for place in [folder, *folder.resolve().parents] if place.exists()
-        )
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise ReprogenError(
-                f"{folder}: not a folder that can be written. Choose another with -o."
-            )
         self.folder, self.model_name, self.renderer = folder, model_name, Renderer()
         self.kernels: dict[tuple[str, str, str], Reproducer] = {}
+        self.assembled: dict[str, Reproducer | None] = {}
         self.texts: dict[str, str] = {}
         self.breakdowns: list[Breakdown] = []
         self.notes: list[str] = []
@@ -45,7 +38,7 @@ class Harvest:
                 self.notes.append(each)
             elif isinstance(each, Breakdown):
                 self.breakdowns.append(each)
-            elif not each.spare and (reproducer := self._reproducer(each)):
+            elif reproducer := self._reproducer(each):
                 self._keep(reproducer)
 
     def _keep(self, reproducer: Reproducer) -> None:
@@ -56,6 +49,11 @@ class Harvest:
             self.texts[repr(reproducer)] = self.renderer.render(reproducer)
 
     def _reproducer(self, kernel: Kernel) -> Reproducer | None:
+        if repr(kernel) not in self.assembled:
+            self.assembled[repr(kernel)] = self._assemble(kernel)
+        return self.assembled[repr(kernel)]
+
+    def _assemble(self, kernel: Kernel) -> Reproducer | None:
         pair = replace(kernel.pair, model_name=self.model_name)
         settings = Settings(
             kernel.target,
@@ -105,7 +103,10 @@ class Harvest:
             plan.write[spare] = plan.write.pop(path)
             self.notes.append(f"{path}: {reason}, so the new script is {spare}")
         plan.apply(force=True)
-        lines = [*dict.fromkeys(self.notes), f"{len(files)} scripts in {self.folder}"]
+        lines = [
+            *dict.fromkeys(self.notes),
+            f"{len(files)} script{'s' * (len(files) != 1)} in {self.folder}",
+        ]
         if not files and not breakdowns:
             lines[-1] = (
                 "the program compiled nothing with TVM, or ran Python with -I, -E or -S"
@@ -129,10 +130,10 @@ class Harvest:
     def _kernel(
         self, breakdown: Breakdown, cause: str, probe: Prober
     ) -> tuple[str, Reproducer | None]:
-        # An unscheduled kernel with its schedule says more than the scheduled one.
+
         suspects = sorted(
             breakdown.suspects,
-            key=lambda k: (k.spare, k.pair.prim_func not in breakdown.error),
+            key=lambda k: k.pair.prim_func not in breakdown.error,
         )
         heading = f"the build failed: {cause}"
         with ThreadPoolExecutor(cores()) as executor:

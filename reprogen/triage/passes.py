@@ -65,7 +65,8 @@ def _works(statement: ast.stmt) -> bool:
 def _tidy(tree: ast.Module) -> bool:
     """Drop what nothing uses. A buffer that lost its writer or its reader becomes a parameter."""
     function = entry_of(tree)
-    if not all(any(map(_works, body)) for body in _bodies(function)):
+    emptied = any(getattr(node, "body", None) == [] for node in ast.walk(tree))
+    if emptied or not all(any(map(_works, body)) for body in _bodies(function)):
         return False
     while True:
         count = len(function.body)

@@ -7,6 +7,7 @@ import inspect
 import json
 import re
 import traceback
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -29,8 +30,6 @@ class Kernel:
     pass_context: dict[str, Any]
     schedule: str = "none"
     stored: str | None = None
-    spare: bool = False
-    """The kernel as it went into the build, where an earlier form has the script."""
 
 
 @dataclass
@@ -50,6 +49,8 @@ class Breakdown:
 
 
 Sighting = Kernel | Breakdown
+Doing = tuple[str, Callable[[], list[Kernel]]]
+"""A stage, and a way to get its suspects should it fail."""
 
 
 class Sightings:
@@ -64,7 +65,7 @@ class Sightings:
         self.callers = _pairs(module, without=set(self.unscheduled))
 
     def default_schedule(self, module: Any) -> list[Kernel]:
-        pairs = [p for p in _pairs(module) if p.prim_func not in self.unscheduled]
+        pairs = _pairs(module, set(self.unscheduled))
         return self._remember(
             [
                 Kernel(pair, target_name(None), _pass_context(), "default-gpu")
@@ -116,7 +117,10 @@ class Sightings:
             ]
         return kernels
 
-    def build(self, module: Any, target: Any) -> list[Kernel]:
+    def build(
+        self, module: Any, target: Any
+    ) -> tuple[list[Kernel], Callable[[], list[Kernel]]]:
+        """The kernels, and a way to get those that had a schedule as they are now."""
         import tvm
 
         module = (
@@ -125,36 +129,38 @@ class Sightings:
             else tvm.IRModule.from_expr(module)
         )
         current = tvm.target.Target.current(allow_none=True)
-        settings = target_name(target or current or "llvm"), _pass_context()
-        kernels = []
-        for pair in _pairs(module):
-            if earlier := self.unscheduled.get(pair.prim_func):
-                kernels += [
-                    replace(kernel, target=settings[0], pass_context=settings[1])
-                    for kernel in earlier
-                ]
-                callers = [kernel.pair for kernel in earlier]
-            else:
-                callers = [
-                    each for each in self.callers if each.prim_func == pair.prim_func
-                ]
-            fitting = [
-                replace(c, kernel=pair.kernel)
-                for c in callers
-                if len(c.cases[0].args) == len(pair.cases[0].args)
-            ]
-            kernels += [
-                Kernel(each, *settings, spare=bool(earlier))
-                for each in fitting or [pair]
-            ]
+        label, context = target_name(target or current or "llvm"), _pass_context()
+        names = {str(var.name_hint) for var in module.get_global_vars()}
+        earlier = [k for name in sorted(names) for k in self.unscheduled.get(name, [])]
+        callers, scheduled = [*self.callers, *(k.pair for k in earlier)], set(
+            self.unscheduled
+        )
         self.callers, self.unscheduled = [], {}
-        return kernels
+
+        def as_built(without: set[str]) -> list[Kernel]:
+            pairs = []
+            for pair in _pairs(module, without):
+                own = [
+                    c
+                    for c in callers
+                    if c.prim_func == pair.prim_func
+                    and len(c.cases[0].args) == len(pair.cases[0].args)
+                ]
+                pairs += [replace(caller, kernel=pair.kernel) for caller in own] or [
+                    pair
+                ]
+            return [Kernel(pair, label, context) for pair in pairs]
+
+        kernels = [
+            replace(kernel, target=label, pass_context=context) for kernel in earlier
+        ]
+        return kernels + as_built(scheduled), lambda: as_built(names - scheduled)
 
     def failure(
         self,
         cause: BaseException | str,
         passes: list[tuple[str, Any]],
-        doing: tuple[str, Any] | None,
+        doing: Doing | None,
     ) -> Breakdown:
         import tvm
 
@@ -165,7 +171,7 @@ class Sightings:
         )
         name, module = passes[-1] if passes else (None, None)
         if doing:
-            return Breakdown(error, frames, doing[0], name, doing[1])
+            return Breakdown(error, frames, doing[0], name, doing[1]())
         breakdown = Breakdown(error, frames, "pass", name, pass_context=_pass_context())
         if name and module is not None:
             breakdown.module, breakdown.constants = _without_weights(module)
@@ -175,14 +181,10 @@ class Sightings:
         return breakdown
 
 
-def _pairs(module: Any, without: set[str] = frozenset()) -> list[Pair]:  # type: ignore[assignment]
+def _pairs(module: Any, without: Container[str] = ()) -> list[Pair]:
     """Of the kernels: the VM's own shape arithmetic is none."""
-    pairs = extract(module, "", fuse=False).pairs
-    return [
-        p
-        for p in pairs
-        if "tirx.is_host_func" not in p.kernel and p.prim_func not in without
-    ]
+    pairs = extract(module, "", fuse=False, without=without).pairs
+    return [pair for pair in pairs if "tirx.is_host_func" not in pair.kernel]
 
 
 def _pass_context() -> dict[str, Any]:

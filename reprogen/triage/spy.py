@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from .sightings import Kernel, Sighting, Sightings
+from .sightings import Doing, Kernel, Sighting, Sightings
 
 _FATAL = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL, signal.SIGBUS)
 
@@ -28,7 +28,7 @@ class _Thread(threading.local):
         self.passes: list[tuple[str, Any]] = []
         """The running passes, outermost first, each with its input."""
         self.seen = Sightings()
-        self.doing: tuple[str, Any] | None = None
+        self.doing: Doing | None = None
         """Scheduling a function, or building a module."""
         self.depth = 0
         self.noted: BaseException | None = None
@@ -110,10 +110,14 @@ class Spy:
     def build(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(real).bind(*args, **kwargs).arguments
         kernels: list[Kernel] = []
+        scheduled: Callable[[], list[Kernel]] = list
         with self.careful():
-            kernels = self.thread.seen.build(given["mod"], given.get("target"))
+            kernels, scheduled = self.thread.seen.build(
+                given["mod"], given.get("target")
+            )
             self.write(*kernels)
-        with self.noting(("build", kernels)):
+        # An unscheduled kernel with its schedule says more than the scheduled one.
+        with self.noting(("build", lambda: kernels + scheduled())):
             return real(*args, **kwargs)
 
     def apply_rules(
@@ -129,14 +133,14 @@ class Spy:
         with self.careful():
             module = self.thread.passes[-1][1] if self.thread.passes else None
             kernels = self.thread.seen.rules(module, func, target, rules)
-        with self.noting(("schedule", kernels)):
+        with self.noting(("schedule", lambda: kernels)):
             schedules = real(func, target, rules, *args, **kwargs)
         with self.careful():
             self.thread.seen.scheduled(kernels, schedules)
         return schedules
 
     @contextlib.contextmanager
-    def noting(self, doing: tuple[str, Any] | None) -> Iterator[None]:
+    def noting(self, doing: Doing | None) -> Iterator[None]:
         """Notes an exception where it is first seen, which is closest to its cause."""
         thread = self.thread
         before, thread.doing, open_passes = thread.doing, doing, len(thread.passes)
