@@ -647,6 +647,21 @@ def make_target(name: str) -> Any:
         ) from None
 
 
+def foreign_cpu(name: str) -> str | None:
+    """What an llvm target asks for that this CPU may lack."""
+    import tvm
+
+    wanted, codegen = make_target(name).attrs, tvm.target.codegen
+    here = {
+        "mcpu": codegen.llvm_get_system_cpu(),
+        "mtriple": make_target("llvm").attrs.get("mtriple"),
+    }
+    other = [
+        str(wanted[key]) for key in here if key in wanted and wanted[key] != here[key]
+    ]
+    return ", ".join([*other, *map(str, wanted.get("mattr", []))]) or None
+
+
 def choose_target(named: str, given: str | None, device: Any) -> tuple[Any, str]:
     """The target to build for and its label: as given, else the card here, else as named."""
     import tvm
@@ -1091,78 +1106,136 @@ def relative_errors(
     return np.where(same, 0, np.where(np.isnan(error), np.inf, error))
 
 
-def judge_round(
+class Judge:
+    """The verdict on one sample, over its rounds."""
+
+    def __init__(
+        self, sample: Sample, reference: Reference, options: argparse.Namespace
+    ) -> None:
+        self.sample, self.reference, self.options = sample, reference, options
+        self.strict = options.rtol is not None or options.atol is not None
+        self.said: dict[str, str] = {}
+        self.excused: dict[str, Any] = (
+            {}
+        )  # by output: elements that rounding may have flipped
+
+    def verdict(self) -> tuple[str, str | None]:
+        order = (
+            (MISMATCHED, NOT_CHECKED, MATCHED)
+            if self.excused
+            else (MISMATCHED, MATCHED, NOT_CHECKED)
+        )
+        verdict = next(each for each in order if each in self.said)
+        return verdict, self.said[verdict] or self.said.get(NOT_CHECKED)
+
+    def add_round(
+        self, values: list[Any], outputs: dict[str, Any], exact: bool
+    ) -> None:
+        expected = self.reference.expected(self.sample, values)
+        found, informative = [], False
+        for name, got in outputs.items():
+            empty = is_blank(expected[name], got.dtype, exact)
+            informative |= bool((~empty & (expected[name] != 0)).any())
+            if empty.any():
+                found.append(
+                    (
+                        MATCHED,
+                        f"{empty.sum()} of {name} are NaN or unwritten in the reference too",
+                    )
+                )
+        if informative:
+            found += [
+                self.compare(values, name, got, expected[name], exact)
+                for name, got in outputs.items()
+            ]
+        else:
+            found = [(NOT_CHECKED, "the reference is all zero, NaN or unwritten")]
+        worst = min(
+            (verdict for verdict, _ in found),
+            key=[MISMATCHED, NOT_CHECKED, MATCHED].index,
+        )
+        text = "; ".join(text for verdict, text in found if verdict == worst and text)
+        kind = "supplied" if self.sample.supplied else "exact" if exact else "random"
+        self.said[worst] = text and f"{kind} inputs: {text}"
+
+    def compare(
+        self, values: list[Any], name: str, got: Any, want: Any, exact: bool
+    ) -> tuple[str, str]:
+        rtol, atol = self.options.rtol, self.options.atol
+        if rtol is None:
+            rtol = self.sample.fact(
+                "exact_rtol" if exact and not self.sample.supplied else "rtol"
+            )
+        errors = relative_errors(
+            got, want, typical_size(want) if atol is None else 0.0, atol
+        )
+        if errors.max(initial=0) > rtol and not self.strict:
+            scale, rtol = allowance(
+                self.sample, values, name, want, self.reference, rtol
+            )
+            errors = relative_errors(got, want, scale)
+        if not (wrong := errors > rtol).any():
+            vague = rtol > WIDEST_USEFUL_RTOL and not self.strict
+            if vague and (is_float(got.dtype) or rtol == np.inf):
+                return (
+                    NOT_CHECKED,
+                    f"the kernel's own rounding of {name} could hide a fault",
+                )
+            return MATCHED, ""
+        index = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
+        count, lost = wrong.sum(), (wrong & is_blank(got, got.dtype, exact)).sum()
+        text = (
+            f"{count} of {wrong.size} elements of {name} differ; worst at "
+            f"{list(index)}: got {got[index]}, expected {want[index]} (rtol {rtol:.2g})"
+        ) + (f"; {lost} are NaN or were never written" if lost else "")
+        # Rounding flips a few elements, and others with other inputs. A fault stays put.
+        again = (wrong & self.excused.get(name, False)).sum() > count / 2
+        few = count <= max(1, wrong.size // 50)
+        if self.strict or lost or again or not (few and self.sample.facts.get("steps")):
+            return MISMATCHED, text
+        self.excused[name] = wrong
+        return (
+            NOT_CHECKED,
+            f"{text}, as rounding before a comparison or floor can cause",
+        )
+
+
+def is_blank(array: Any, dtype: Any, exact: bool) -> Any:
+    """Where an output is as it was before the run. A bool has no spare value to show that."""
+    if is_float(dtype):
+        return np.isnan(array)
+    return (array == unwritten((), dtype, exact)) & (str(dtype) != "bool")
+
+
+def allowance(
     sample: Sample,
     values: list[Any],
-    outputs: dict[str, Any],
+    name: str,
+    want: Any,
     reference: Reference,
-    exact: bool,
-    options: argparse.Namespace,
-) -> tuple[str, str]:
-    """The verdict on one set of inputs, and what there is to say about it."""
-    expected = reference.expected(sample, values)
-    strict = options.rtol is not None or options.atol is not None
-    rtol = sample.fact("exact_rtol" if exact and not sample.supplied else "rtol")
-    rtol = rtol if options.rtol is None else options.rtol
-    doubts, remarks, informative = [], [], False
-    for name, got in outputs.items():
-        want = expected[name]
-        blank = unwritten((), got.dtype, exact)
-        empty = np.isnan(want) if is_float(got.dtype) else want == blank
-        if not (~empty & (want != 0)).any():
-            remarks.append(f"the reference for {name} is all zero, NaN or unwritten")
-            continue
-        informative = True
-        if empty.any() and got.dtype != "bool":
-            remarks.append(
-                f"{empty.sum()} of {name} are NaN or unwritten in the reference too"
-            )
-        scale = 0.0 if options.atol is not None else typical_size(want)
-        errors = relative_errors(got, want, scale, options.atol)
-        allowed = rtol
-        if errors.max() > allowed and not strict:
-            scale, noise = own_rounding(sample, values, name, want, reference)
-            errors = relative_errors(got, want, scale)
-            allowed = 8 * noise if noise > rtol / 2 else rtol
-        if (wrong := errors > allowed).any():
-            index = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
-            lost = (
-                wrong & (np.isnan(got) if is_float(got.dtype) else got == blank)
-            ).sum()
-            text = (
-                f"{wrong.sum()} of {wrong.size} elements of {name} differ; worst at "
-                f"{list(index)}: got {got[index]}, expected {want[index]} (rtol {allowed:.2g})"
-            ) + (f"; {lost} are NaN or were never written" if lost else "")
-            few = wrong.sum() <= max(1, wrong.size // 50)
-            if strict or lost or not (few and sample.facts.get("steps")):
-                return MISMATCHED, text
-            doubts.append(
-                f"{text}, as rounding just before a comparison or floor can cause"
-            )
-        elif allowed > WIDEST_USEFUL_RTOL and not strict and is_float(got.dtype):
-            doubts.append(f"the kernel's own rounding of {name} could hide a fault")
-        elif allowed == np.inf:
-            doubts.append(f"the kernel's own rounding changes {name}")
-    if doubts or not informative:
-        return NOT_CHECKED, "; ".join(doubts or remarks) or "the kernel has no output"
-    return MATCHED, "; ".join(remarks)
-
-
-def own_rounding(
-    sample: Sample, values: list[Any], name: str, want: Any, reference: Reference
+    rtol: float,
 ) -> tuple[float, float]:
-    """Before blaming the kernel: its scale, and how far it strays as written, on the CPU."""
-    if reference.script["ANALYSIS"].get("no_reference"):
-        return typical_size(want), 0.0
-    # A few outputs can all be near zero by chance, so ask other inputs for the scale.
-    seeds = range(8 if want.size < 16 else 0)
-    more = [
-        reference.precise(sample, make_inputs(sample, [s], False))[name] for s in seeds
-    ]
-    scale = typical_size(want, *more)
-    written = reference.run(sample, values, None)[name]
-    precise = reference.precise(sample, values)[name]
-    return scale, float(relative_errors(written, precise, scale).max())
+    """Scale and rtol, once the kernel has been run as written to see how far it strays itself."""
+    scale, noise = typical_size(want), 0.0
+    with contextlib.suppress(
+        Exception
+    ):  # with no CPU form, nothing speaks for the kernel
+        if not reference.script["ANALYSIS"].get("no_reference"):
+            # A few outputs can all be near zero by chance, so ask other inputs for the scale.
+            others = (
+                make_inputs(sample, [seed], False)
+                for seed in range(8 * (want.size < 16))
+            )
+            scale = typical_size(
+                want, *(reference.precise(sample, each)[name] for each in others)
+            )
+            written = reference.run(sample, values, None)[name]
+            noise = float(
+                relative_errors(
+                    written, reference.precise(sample, values)[name], scale
+                ).max()
+            )
+    return scale, 8 * noise if noise > rtol / 2 else rtol
 
 
 # ---- One schedule taken through parse, schedule, build, run and check.
@@ -1210,8 +1283,7 @@ class Trial:
         lib = self.compile(target)
         if not self.options.build_only:
             self.measure_all(lib, device, samples)
-        if self.result["status"] == "passed":
-            self.result["stage"] = None
+        self.result["stage"] = None
 
     def place(self) -> tuple[Any, Any]:
         """The target, and the device to run on if there is one."""
@@ -1260,6 +1332,14 @@ class Trial:
         self.step(None, "looking for a device")
         if device is None:
             raise UntestableError(why_no_gpu())
+        if (
+            "compiler" not in self.environment
+            and not self.options.target
+            and (cpu := foreign_cpu(self.environment["target"]))
+        ):
+            raise UntestableError(
+                f"The target is for another CPU ({cpu}). To run here, add --target llvm."
+            )
         on_cpu, budget = "compiler" not in self.environment, self.options.cpu_budget
         costs = [self.cpu_seconds(sample, on_cpu) for sample in samples]
         for sample, cost in zip(samples, costs, strict=True):
@@ -1298,15 +1378,7 @@ class Trial:
                 except Exception as error:
                     row["reason"] = self.excuse(error)
         rows = self.result["measurements"]
-        for row in (row for row in rows if row["check"] == MISMATCHED):
-            where = f" at {spell(row['variables'])}" if row["variables"] else ""
-            self.result.update(
-                status="failed",
-                stage="check",
-                error=f"wrong result{where} on {row['reason']}",
-            )
-            return
-        if not any(row["times"] for row in rows):
+        if not any(row["times"] or row["check"] == MISMATCHED for row in rows):
             raise UntestableError(rows[0]["reason"] if rows else "SAMPLES is empty.")
 
     def cpu_seconds(self, sample: Sample, on_cpu: bool) -> float:
@@ -1343,7 +1415,7 @@ class Trial:
         self, lib: Any, device: Any, sample: Sample, row: Record, unchecked: str | None
     ) -> None:
         at = f" at {spell(sample.variables)}" if sample.variables else ""
-        verdicts: dict[str, str] = {}
+        judge = Judge(sample, self.reference, self.options)
         self.step(None, f"making inputs{at}")
         if not unchecked:
             for number in range(
@@ -1353,19 +1425,10 @@ class Trial:
                 with self.turn(f"running the kernel{at}", timing=False):
                     outputs = run_once(lib, sample, to_device(values, device), device)
                 self.step("check", f"computing the reference{at}")
-                verdict, text = judge_round(
-                    sample, values, outputs, self.reference, number == 0, self.options
-                )
-                verdicts[verdict] = (
-                    text
-                    and f"{'supplied' if sample.supplied else 'random' if number else 'exact'} inputs: {text}"
-                )
-                if verdict == MISMATCHED:
+                judge.add_round(values, outputs, number == 0)
+                if MISMATCHED in judge.said:
                     break
-            row["check"] = next(
-                v for v in (MISMATCHED, MATCHED, NOT_CHECKED) if v in verdicts
-            )
-            unchecked = verdicts[row["check"]] or verdicts.get(NOT_CHECKED)
+            row["check"], unchecked = judge.verdict()
             if row["check"] == NOT_CHECKED:
                 unchecked = f"{unchecked}. {SUPPLY_HINT}"
         else:
@@ -1498,15 +1561,22 @@ def supervise(
         result["log"] = log.read_text(errors="replace")[-4000:]
     if result["status"] == "usage":
         raise UsageError(result["error"])
+    for row in (row for row in result["measurements"] if row["check"] == "mismatched"):
+        # Whatever became of later samples.
+        where = f" at {spell(row['variables'])}" if row["variables"] else ""
+        return result | {
+            "status": "failed",
+            "stage": "check",
+            "error": f"wrong result{where} on {row['reason']}",
+        }
     if result["status"] == "failed":
-        if result["stage"] == "check" and not wrong_result(result):
+        if result["stage"] == "check":
             options = copy.copy(options)  # the reference broke, not the kernel
             options.no_check = (
                 f"the CPU reference failed: {result['error'].splitlines()[0]}"
             )
             return supervise(script, options, schedule, trial_class)
-        if result["stage"] != "check":
-            result["while"] = doing
+        result["while"] = doing
         if reason := broken_install(result["environment"]):
             result.update(status="skipped", error=reason, log="")
         elif result["stage"] is None:  # the kernel was not yet in play
@@ -1522,10 +1592,6 @@ def wait(reader: Any, doing: str, timeout: float | None) -> bool:
         print(f"{doing}...", file=sys.stderr, flush=True)
         timeout -= 2
     return bool(reader.poll(timeout))
-
-
-def wrong_result(result: Record) -> bool:
-    return any(row["check"] == "mismatched" for row in result["measurements"])
 
 
 def merge_results(results: list[Record]) -> Record:
@@ -1661,4 +1727,4 @@ def main(script: Constants, argv: Sequence[str] | None = None) -> int:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: ffeb999f5d48d190
+# While this digest fits the file, reprogen may replace or remove it: 4c5a1d9f225b0e72

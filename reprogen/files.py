@@ -72,7 +72,8 @@ def decode(data: bytes, name: str) -> str:
 
 def write_atomically(path: Path, content: str | bytes) -> None:
     data = content.encode() if isinstance(content, str) else content
-    partial = path.with_name(f".{secrets.token_hex(6)}.partial")
+    real = Path(os.path.realpath(path))  # a link stays a link
+    partial = real.parent / f".{secrets.token_hex(6)}.partial"
     try:
         if path.exists() and not path.is_file() and not path.is_dir():
             path.write_bytes(data)  # a pipe or a device, which must not be replaced
@@ -80,7 +81,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             partial.write_bytes(data)
-            os.replace(partial, path)
+            os.replace(partial, real)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:

@@ -152,3 +152,19 @@ def test_programs_that_are_not_builds(cli):
     assert cli("capture", "--", "no-such-program")[0] == 2
     code, _, err = cli("capture", "--", sys.executable, "-c", "pass")
     assert code == 0 and "compiled nothing" in err
+
+
+def test_namesakes_and_schedule_variants_each_get_a_script(tmp_path):
+    from tvm.s_tir import dlight as dl
+
+    with reprogen.capture(tmp_path):
+        for rule in (dl.gpu.GEMV(), dl.gpu.Fallback()):
+            with tvm.target.Target("nvidia/nvidia-h100"):
+                dl.ApplyDefaultSchedule(rule)(
+                    tvm.IRModule({"main": kernels.matmul(1, 64, 256)})
+                )
+        tvm.tirx.build(kernels.softmax(2, 8, "float32"), "llvm")
+    found = [read_file(path) for path in tmp_path.glob("*.py")]
+    assert sorted((each.schedule, "softmax" in each.pair.kernel) for each in found) == [
+        ("captured", False)
+    ] * 2 + [("none", True)]

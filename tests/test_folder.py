@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -174,3 +175,23 @@ def test_file_names_are_safe_distinct_and_stable(labels):
         for n in names
     )
     assert script_names(pairs[::-1]) == names[::-1]
+
+
+def test_a_link_is_written_through(tmp_path):
+    (tmp_path / "link").symlink_to("real")
+    files.write_atomically(tmp_path / "link", "text")
+    assert (tmp_path / "link").is_symlink() and (
+        tmp_path / "real"
+    ).read_text() == "text"
+
+
+def test_values_that_an_edited_copy_needs_are_kept(cli, save, tmp_path):
+    np.savez(tmp_path / "x.npz", x=np.ones(50_000, "float32"))
+    cli("generate", save(kernels.dynamic()), "--inputs", "x.npz")
+    save(
+        (tmp_path / "generated/kernel.py").read_text() + "# mine\n", "generated/mine.py"
+    )
+    assert (
+        cli("generate", "model.py")[0] == 0
+        and (tmp_path / "generated/kernel.inputs.npz").exists()
+    )

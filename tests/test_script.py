@@ -168,3 +168,16 @@ def test_one_build_serves_all_samples_and_the_budget_skips_large_ones(script, cp
 def test_bad_usage(options, script, no_gpu):
     outcome = no_gpu(script(kernels.dynamic()), *options)
     assert outcome.code == 2 and "Traceback" not in outcome.text
+
+
+def test_a_target_for_another_cpu_is_built_but_not_run(script, no_gpu):
+    outcome = no_gpu(
+        script(
+            kernels.dynamic(), target={"kind": "llvm", "mtriple": "riscv64-linux-gnu"}
+        )
+    )
+    assert (
+        outcome.code == 125
+        and "another CPU" in outcome.text
+        and outcome.result["builds"][0]["compiled"]
+    )

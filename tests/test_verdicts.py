@@ -103,7 +103,9 @@ def test_unwritten_output_fails(dtype, miscompiled):
         "--rounds",
         3,
     )
-    assert outcome.verdict == (1, "failed", "check") and "never written" in outcome.text
+    assert outcome.verdict == (1, "failed", "check") and (
+        "never written" in outcome.text or dtype == "bool"
+    )
 
 
 @pytest.mark.parametrize("value", ["nan", "inf"])
@@ -229,3 +231,46 @@ def test_a_correctly_rounded_result_has_no_error(values, scale):
     want = np.array(values, "float32")
     with np.errstate(over="ignore"):
         assert not relative_errors(want.astype("float16"), want, scale).any()
+
+
+def test_false_values_that_were_never_written(miscompiled):
+    assert (
+        miscompiled(
+            elementwise("v < 9", out="bool"),
+            "y[v] = v < 9",
+            "if v < 9:\n                y[v] = T.bool(True)",
+        ).code
+        == 1
+    )
+
+
+def test_an_all_zero_output_is_compared_beside_another(miscompiled):
+    kernel = kernels.prim_func(
+        'x: T.Buffer((8,), "float32"), y: T.Buffer((8,), "float32"), z: T.Buffer((8,), "float32")',
+        "for i in range(8):\n    y[i] = x[i]\n    z[i] = T.float32(0)",
+    )
+    assert (
+        "elements of z differ"
+        in miscompiled(kernel, "T.float32(0.0)", "T.float32(7)").text
+    )
+
+
+def test_a_fault_that_stays_put_is_not_rounding(miscompiled):
+    kernel = elementwise("T.floor(x[v] * T.float32(9))")
+    assert miscompiled(
+        kernel, "y[v] = ", 'y[v] = T.Cast("float32", v // 63 * 100) + '
+    ).verdict == (1, "failed", "check")
+
+
+def test_a_mismatch_stands_when_a_later_sample_is_killed(script, cpu, save):
+    source = "import os\n\ndef wrong(x):\n    if len(x) > 1:\n        os.kill(os.getpid(), 9)\n    return x + 5\n"
+    assert cpu(
+        script(kernels.dynamic(), reference=f"{save(source, 'ref.py')}:wrong")
+    ).verdict == (1, "failed", "check")
+
+
+def test_a_reference_keeps_what_its_file_does_to_its_constants(script, cpu, save):
+    source = "import numpy as np\nS = 16.0\nS /= 8\nW = np.zeros(2)\nfor i in [1]:\n    W[i] = S\nnp.no_such()\n\ndef f(x):\n    return x * W[1]\n"
+    assert cpu(
+        script(kernels.dynamic(), reference=f"{save(source, 'ref.py')}:f")
+    ).checks == {"matched"}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import ReprogenError
-from ..files import write_atomically
+from ..files import read_text, write_atomically
 from ..harness.command import at_least
 from ..harness.spec import spell, variable_values
 from ..harness.summary import align, format_seconds
@@ -149,9 +149,18 @@ def run(options: argparse.Namespace) -> int:
 
 def _store(task: Task) -> None:
     from ..kernel.digest import func_hash
-    from ..script.layout import unsealed
+    from ..script.layout import is_unedited, unsealed
+    from ..script.read import read
     from ..script.render import Renderer
 
+    if task.tuned and not (
+        is_unedited(text := read_text(task.path))
+        and read(text, task.path.name) == task.reproducer
+    ):
+        task.tuned, task.note = (
+            None,
+            "it changed during the run; its records are in the database",
+        )
     if task.tuned:
         write_atomically(task.path, Renderer().render(task.tuned))
     for wrong in task.wrong[:_MOST_WRONG]:

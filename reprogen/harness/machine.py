@@ -145,6 +145,21 @@ def make_target(name: str) -> Any:
         ) from None
 
 
+def foreign_cpu(name: str) -> str | None:
+    """What an llvm target asks for that this CPU may lack."""
+    import tvm
+
+    wanted, codegen = make_target(name).attrs, tvm.target.codegen
+    here = {
+        "mcpu": codegen.llvm_get_system_cpu(),
+        "mtriple": make_target("llvm").attrs.get("mtriple"),
+    }
+    other = [
+        str(wanted[key]) for key in here if key in wanted and wanted[key] != here[key]
+    ]
+    return ", ".join([*other, *map(str, wanted.get("mattr", []))]) or None
+
+
 def choose_target(named: str, given: str | None, device: Any) -> tuple[Any, str]:
     """The target to build for and its label: as given, else the card here, else as named."""
     import tvm

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from .machine import broken_install
-from .spec import Constants, Record, UntestableError, UsageError
+from .spec import Constants, Record, UntestableError, UsageError, spell
 from .trial import Trial
 
 RESULT_FORMAT = 1
@@ -129,15 +129,22 @@ def supervise(
         result["log"] = log.read_text(errors="replace")[-4000:]
     if result["status"] == "usage":
         raise UsageError(result["error"])
+    for row in (row for row in result["measurements"] if row["check"] == "mismatched"):
+        # Whatever became of later samples.
+        where = f" at {spell(row['variables'])}" if row["variables"] else ""
+        return result | {
+            "status": "failed",
+            "stage": "check",
+            "error": f"wrong result{where} on {row['reason']}",
+        }
     if result["status"] == "failed":
-        if result["stage"] == "check" and not wrong_result(result):
+        if result["stage"] == "check":
             options = copy.copy(options)  # the reference broke, not the kernel
             options.no_check = (
                 f"the CPU reference failed: {result['error'].splitlines()[0]}"
             )
             return supervise(script, options, schedule, trial_class)
-        if result["stage"] != "check":
-            result["while"] = doing
+        result["while"] = doing
         if reason := broken_install(result["environment"]):
             result.update(status="skipped", error=reason, log="")
         elif result["stage"] is None:  # the kernel was not yet in play
@@ -153,10 +160,6 @@ def wait(reader: Any, doing: str, timeout: float | None) -> bool:
         print(f"{doing}...", file=sys.stderr, flush=True)
         timeout -= 2
     return bool(reader.poll(timeout))
-
-
-def wrong_result(result: Record) -> bool:
-    return any(row["check"] == "mismatched" for row in result["measurements"])
 
 
 def merge_results(results: list[Record]) -> Record:

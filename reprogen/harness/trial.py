@@ -14,13 +14,14 @@ from .machine import (
     choose_compiler,
     choose_target,
     driver_version,
+    foreign_cpu,
     load_tvm,
     why_no_gpu,
 )
 from .reference import Reference
 from .spec import Constants, Record, Sample, UntestableError, plan_samples, spell
 from .timing import rates, time_kernel
-from .verdict import MATCHED, MISMATCHED, NOT_CHECKED, judge_round
+from .verdict import MISMATCHED, NOT_CHECKED, Judge
 
 SUPPLY_HINT = (
     "To supply them: reprogen generate --inputs FILE.npz, --reference FILE.py:NAME"
@@ -65,8 +66,7 @@ class Trial:
         lib = self.compile(target)
         if not self.options.build_only:
             self.measure_all(lib, device, samples)
-        if self.result["status"] == "passed":
-            self.result["stage"] = None
+        self.result["stage"] = None
 
     def place(self) -> tuple[Any, Any]:
         """The target, and the device to run on if there is one."""
@@ -115,6 +115,14 @@ class Trial:
         self.step(None, "looking for a device")
         if device is None:
             raise UntestableError(why_no_gpu())
+        if (
+            "compiler" not in self.environment
+            and not self.options.target
+            and (cpu := foreign_cpu(self.environment["target"]))
+        ):
+            raise UntestableError(
+                f"The target is for another CPU ({cpu}). To run here, add --target llvm."
+            )
         on_cpu, budget = "compiler" not in self.environment, self.options.cpu_budget
         costs = [self.cpu_seconds(sample, on_cpu) for sample in samples]
         for sample, cost in zip(samples, costs, strict=True):
@@ -153,15 +161,7 @@ class Trial:
                 except Exception as error:
                     row["reason"] = self.excuse(error)
         rows = self.result["measurements"]
-        for row in (row for row in rows if row["check"] == MISMATCHED):
-            where = f" at {spell(row['variables'])}" if row["variables"] else ""
-            self.result.update(
-                status="failed",
-                stage="check",
-                error=f"wrong result{where} on {row['reason']}",
-            )
-            return
-        if not any(row["times"] for row in rows):
+        if not any(row["times"] or row["check"] == MISMATCHED for row in rows):
             raise UntestableError(rows[0]["reason"] if rows else "SAMPLES is empty.")
 
     def cpu_seconds(self, sample: Sample, on_cpu: bool) -> float:
@@ -198,7 +198,7 @@ class Trial:
         self, lib: Any, device: Any, sample: Sample, row: Record, unchecked: str | None
     ) -> None:
         at = f" at {spell(sample.variables)}" if sample.variables else ""
-        verdicts: dict[str, str] = {}
+        judge = Judge(sample, self.reference, self.options)
         self.step(None, f"making inputs{at}")
         if not unchecked:
             for number in range(
@@ -208,19 +208,10 @@ class Trial:
                 with self.turn(f"running the kernel{at}", timing=False):
                     outputs = run_once(lib, sample, to_device(values, device), device)
                 self.step("check", f"computing the reference{at}")
-                verdict, text = judge_round(
-                    sample, values, outputs, self.reference, number == 0, self.options
-                )
-                verdicts[verdict] = (
-                    text
-                    and f"{'supplied' if sample.supplied else 'random' if number else 'exact'} inputs: {text}"
-                )
-                if verdict == MISMATCHED:
+                judge.add_round(values, outputs, number == 0)
+                if MISMATCHED in judge.said:
                     break
-            row["check"] = next(
-                v for v in (MISMATCHED, MATCHED, NOT_CHECKED) if v in verdicts
-            )
-            unchecked = verdicts[row["check"]] or verdicts.get(NOT_CHECKED)
+            row["check"], unchecked = judge.verdict()
             if row["check"] == NOT_CHECKED:
                 unchecked = f"{unchecked}. {SUPPLY_HINT}"
         else:

@@ -56,7 +56,7 @@ def plan_update(
     plan = Plan()
     ours: set[Path] = set()
     reasons: dict[Path, str] = {}
-    current = set()
+    current, needed = set(), set()
     for path in scripts_in(folder):
         try:
             text = read_text(path)
@@ -65,6 +65,9 @@ def plan_update(
             old = read(text, path.name)
         except ReprogenError:
             continue
+        if not is_unedited(text) and (file := (old.inputs or {}).get("file")):
+            needed.add(folder / file)  # a reduced script shares its original's values
+            reasons[folder / file] = f"{path.name} needs these values"
         if not is_unedited(text):
             reasons[path] = "somebody has edited this script"
         elif old.pair.model_name not in models:
@@ -75,6 +78,8 @@ def plan_update(
                 ours.add(each)
                 if each.name not in files and (stale or path.name in files):
                     plan.remove.append(each)
+    ours -= needed
+    plan.remove = [path for path in plan.remove if path not in needed]
     for name, content in files.items():
         path = folder / name
         if path in current or (

@@ -99,22 +99,20 @@ def definition_source(text: str, name: str, label: str) -> str:
     sources = {}
     for node in statements:
         first = min(n.lineno for n in [node, *getattr(node, "decorator_list", [])])
-        if isinstance(
-            node,
-            ast.FunctionDef
-            | ast.ClassDef
-            | ast.Import
-            | ast.ImportFrom
-            | ast.Assign
-            | ast.AnnAssign,
-        ):
+        if not (isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)):
             sources[first] = "\n".join(lines[first - 1 : node.end_lineno])
+    modules = {
+        a.asname or a.name.partition(".")[0]
+        for n in statements
+        if isinstance(n, ast.Import | ast.ImportFrom)
+        for a in n.names
+    }
     chosen: set[int] = set()
     wanted = {name}
     while more := {
         n
         for n, source in sources.items()
-        if n not in chosen and _defines(source) & wanted
+        if n not in chosen and (_defines(source) | _changes(source) - modules) & wanted
     }:
         chosen |= more
         wanted.update(*(_uses(sources[n]) for n in more))
@@ -176,6 +174,28 @@ def _joined(parts: list[str]) -> str:
 def _defines(source: str) -> set[str]:
     symbols = symtable.symtable(source, "", "exec").get_symbols()
     return {s.get_name() for s in symbols if s.is_assigned() or s.is_imported()}
+
+
+def _changes(source: str) -> set[str]:
+    """The names whose value a statement alters in place, as in ``W[0] = 0`` or ``W.sort()``."""
+    tree = ast.parse(source)
+    if isinstance(tree.body[0], ast.FunctionDef | ast.ClassDef):
+        return set()
+    nodes = list(ast.walk(tree))
+    places = [
+        n
+        for n in nodes
+        if isinstance(n, ast.Subscript | ast.Attribute)
+        and not isinstance(n.ctx, ast.Load)
+    ]
+    places += [
+        n.value.func
+        for n in nodes
+        if isinstance(n, ast.Expr)
+        and isinstance(n.value, ast.Call)
+        and isinstance(n.value.func, ast.Attribute)
+    ]
+    return {re.split(r"\W", ast.unparse(place))[0] for place in places}
 
 
 def _uses(source: str) -> set[str]:

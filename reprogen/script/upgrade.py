@@ -14,15 +14,13 @@ from .layout import MARKER, is_unedited, unsealed
 from .read import read
 from .render import Renderer
 
-_SETTINGS = "\nFORMAT = "
-
 
 def upgraded(text: str, name: str, renderer: Renderer) -> str:
     """An edited script keeps its upper part word for word, and stays marked as edited."""
     reproducer = read(text, name)
     if is_unedited(text):
         return renderer.render(reproducer)
-    settings = text[text.index(_SETTINGS) : text.rindex(f"\n{MARKER}\n")]
+    settings = text[: text.rindex(f"\n{MARKER}\n")]
     try:
         if (digest := func_hash(reproducer.pair.kernel)) != reproducer.func_hash:
             given = frozenset(
@@ -40,11 +38,7 @@ def upgraded(text: str, name: str, renderer: Renderer) -> str:
             f"{name}: the edited kernel doesn't parse or doesn't fit INPUT_ARGS ({describe(error)}). Fix it first."
         ) from None
     fresh = unsealed(renderer.render(reproducer))
-    return (
-        fresh[: fresh.index(_SETTINGS)]
-        + settings
-        + fresh[fresh.rindex(f"\n{MARKER}\n") :]
-    )
+    return settings + fresh[fresh.rindex(f"\n{MARKER}\n") :]
 
 
 def _assign(source: str, name: str, value: object) -> str:

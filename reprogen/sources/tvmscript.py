@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 from ..errors import ReprogenError, describe
 from ..harness.machine import speed_up_parsing
+from ..kernel.syntax import dotted
 from .dialect import modernise
 from .objects import is_ir
 
@@ -69,7 +70,13 @@ def load_python(
                 )
                 if is_ir(scope.get(defined)):  # keep both of two kernels with one name
                     found[f"{defined}#{node.lineno}"] = scope[defined]
-                exec(compile(ast.Module([node], []), file, "exec", flags, True), scope)
+                if printed and _is_plain_module(node):
+                    scope[defined] = _parse_module(text, node, scope)
+                else:
+                    exec(
+                        compile(ast.Module([node], []), file, "exec", flags, True),
+                        scope,
+                    )
             if name in scope and callable(scope[name]) and not is_ir(scope[name]):
                 scope[name] = scope[name]()
         except (Exception, SystemExit) as error:
@@ -85,6 +92,27 @@ def load_python(
                 f"{label}: it defines no {name}. Its TVM objects are: {choices}."
             )
         return {name: scope[name]}, {}
+
+
+def _is_plain_module(node: ast.stmt) -> bool:
+    if not isinstance(node, ast.ClassDef) or list(map(dotted, node.decorator_list)) != [
+        "I.ir_module"
+    ]:
+        return False
+    decorators = [
+        d for member in node.body for d in getattr(member, "decorator_list", [])
+    ]
+    return not any("pyfunc" in ast.unparse(decorator) for decorator in decorators)
+
+
+def _parse_module(text: str, node: ast.stmt, scope: dict[str, Any]) -> Any:
+    """Quicker than running the class, for which TVM reads the file several times."""
+    import tvm
+
+    lines = text.split("\n")[node.lineno - 1 : node.end_lineno]
+    return tvm.script.from_source(
+        "#\n" * (node.lineno - 2) + "\n".join(["@I.ir_module", *lines]), dict(scope)
+    )
 
 
 def _parse(text: str, label: str) -> ast.Module:

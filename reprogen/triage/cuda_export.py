@@ -18,7 +18,7 @@ from ..harness.machine import choose_compiler, choose_target, load_tvm
 from ..harness.spec import Record, Sample, UntestableError, plan_samples, spell
 from ..harness.supervisor import error_text, new_result
 from ..harness.supplied import NumpyReference
-from ..harness.verdict import WIDEST_USEFUL_RTOL, own_rounding, typical_size
+from ..harness.verdict import WIDEST_USEFUL_RTOL, allowance, typical_size
 from ..kernel.flow import bind_sizes
 from ..kernel.syntax import entry_of, read_function
 from ..model import Reproducer
@@ -184,10 +184,9 @@ def _round(sample: Sample, trial: SuiteTrial, seed: int, check: bool) -> Record:
                 arg["dtype"]
             ), typical_size(want)
             if sample.fact("work") < _SECOND_OPINION_WORK:
-                scale, noise = own_rounding(
-                    sample, values, arg["name"], want, trial.reference
+                scale, rtol = allowance(
+                    sample, values, arg["name"], want, trial.reference, rtol
                 )
-                rtol = 8 * noise if noise > rtol / 2 else rtol
             with np.errstate(over="ignore"):
                 overflowed = np.isinf(want.astype(arg["dtype"]).astype("float64"))
             spread = np.unique(

@@ -22,10 +22,17 @@ from .probe import Prober
 from .sightings import Breakdown, Kernel, Sighting
 
 
+def _variant(reproducer: Reproducer) -> str:
+    """Sightings that agree in this share a script. The last one, from the build, has its settings."""
+    return repr(
+        [reproducer.pair, reproducer.target, reproducer.schedule, reproducer.schedules]
+    )
+
+
 class Harvest:
     def __init__(self, folder: Path, model_name: str) -> None:
         self.folder, self.model_name, self.renderer = folder, model_name, Renderer()
-        self.kernels: dict[tuple[str, str, str], Reproducer] = {}
+        self.kernels: dict[str, Reproducer] = {}
         self.assembled: dict[str, Reproducer | None] = {}
         self.texts: dict[str, str] = {}
         self.breakdowns: list[Breakdown] = []
@@ -42,9 +49,7 @@ class Harvest:
                 self._keep(reproducer)
 
     def _keep(self, reproducer: Reproducer) -> None:
-        self.kernels[
-            reproducer.pair.label, reproducer.pair.kernel, reproducer.target
-        ] = reproducer
+        self.kernels[_variant(reproducer)] = reproducer
         if repr(reproducer) not in self.texts:
             self.texts[repr(reproducer)] = self.renderer.render(reproducer)
 
@@ -86,21 +91,20 @@ class Harvest:
                         else self._kernel(each, cause, probe)
                     )
         reproducers = list(self.kernels.values())
-        names = script_names(
-            [replace(r.pair, kernel=r.pair.kernel + r.target) for r in reproducers]
-        )
+        names = script_names([replace(r.pair, kernel=_variant(r)) for r in reproducers])
         files = {
             name: self.texts[repr(r)]
             for name, r in zip(names, reproducers, strict=True)
         } | plain
         plan = plan_update(self.folder, files, {self.model_name}, lambda *_: False)
+        moved = {}
         for path, reason in plan.blocked.items():  # the build is over: keep both
             spare = next(
                 p
                 for n in range(1, 1000)
                 if not (p := path.with_name(f"{path.stem}-{n}.py")).exists()
             )
-            plan.write[spare] = plan.write.pop(path)
+            plan.write[spare], moved[path.name] = plan.write.pop(path), spare.name
             self.notes.append(f"{path}: {reason}, so the new script is {spare}")
         plan.apply(force=True)
         lines = [
@@ -113,14 +117,16 @@ class Harvest:
             )
         for text, script in findings:
             name = (
-                names[reproducers.index(script)]
+                names[list(self.kernels).index(_variant(script))]
                 if isinstance(script, Reproducer)
                 else script
             )
             lines += [
                 *text.split("\n"),
                 *(
-                    [f"confirmed: {self.folder / name} fails in the same way"]
+                    [
+                        f"confirmed: {self.folder / moved.get(name, name)} fails in the same way"
+                    ]
                     if name
                     else []
                 ),

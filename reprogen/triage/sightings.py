@@ -57,15 +57,24 @@ class Sightings:
     """One thread's memory of the module that it is compiling."""
 
     def __init__(self) -> None:
+        self.notes: list[str] = []
         self.callers: list[Pair] = []
         self.unscheduled: dict[str, list[Kernel]] = {}
         self.under_rules: list[Kernel] | None = None
 
+    def pairs(self, module: Any, without: Container[str] = ()) -> list[Pair]:
+        """Of the kernels: the VM's own shape arithmetic is none."""
+        found = extract(module, "", fuse=False, without=without)
+        self.notes += [
+            f"no script for {each}" for each in found.omissions if each.failed
+        ]
+        return [pair for pair in found.pairs if "tirx.is_host_func" not in pair.kernel]
+
     def calls(self, module: Any) -> None:
-        self.callers = _pairs(module, without=set(self.unscheduled))
+        self.callers = self.pairs(module, without=set(self.unscheduled))
 
     def default_schedule(self, module: Any) -> list[Kernel]:
-        pairs = _pairs(module, set(self.unscheduled))
+        pairs = self.pairs(module, set(self.unscheduled))
         return self._remember(
             [
                 Kernel(pair, target_name(None), _pass_context(), "default-gpu")
@@ -82,7 +91,7 @@ class Sightings:
         module = module or tvm.IRModule({"main": func})
         if self.under_rules is None:
             settings = target_name(target), _pass_context(), *_rules_schedule(rules)
-            self.under_rules = [Kernel(pair, *settings) for pair in _pairs(module)]
+            self.under_rules = [Kernel(pair, *settings) for pair in self.pairs(module)]
         names = [
             str(var.name_hint)
             for var, each in module.functions_items()
@@ -131,15 +140,21 @@ class Sightings:
         current = tvm.target.Target.current(allow_none=True)
         label, context = target_name(target or current or "llvm"), _pass_context()
         names = {str(var.name_hint) for var in module.get_global_vars()}
-        earlier = [k for name in sorted(names) for k in self.unscheduled.get(name, [])]
-        callers, scheduled = [*self.callers, *(k.pair for k in earlier)], set(
-            self.unscheduled
-        )
+        # A function of another module may have the same name, but it has had no schedule.
+        scheduled = {
+            name
+            for name in names & set(self.unscheduled)
+            if module[name].attrs.get("tirx.is_scheduled")
+        }
+        earlier = [
+            kernel for name in sorted(scheduled) for kernel in self.unscheduled[name]
+        ]
+        callers = [*self.callers, *(kernel.pair for kernel in earlier)]
         self.callers, self.unscheduled = [], {}
 
         def as_built(without: set[str]) -> list[Kernel]:
             pairs = []
-            for pair in _pairs(module, without):
+            for pair in self.pairs(module, without):
                 own = [
                     c
                     for c in callers
@@ -179,12 +194,6 @@ class Sightings:
             if (target := tvm.target.Target.current(allow_none=True)) is not None:
                 breakdown.target = target_name(target)
         return breakdown
-
-
-def _pairs(module: Any, without: Container[str] = ()) -> list[Pair]:
-    """Of the kernels: the VM's own shape arithmetic is none."""
-    pairs = extract(module, "", fuse=False, without=without).pairs
-    return [pair for pair in pairs if "tirx.is_host_func" not in pair.kernel]
 
 
 def _pass_context() -> dict[str, Any]:

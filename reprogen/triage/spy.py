@@ -76,9 +76,10 @@ class Spy:
             self.write(f"could not record part of the build: {error!r}")
 
     def write(self, *items: Sighting | str) -> None:
+        notes, self.thread.seen.notes = self.thread.seen.notes, []
         with contextlib.suppress(OSError):
             path = self.folder / f"{os.getpid()}-{secrets.token_hex(4)}"
-            path.write_bytes(pickle.dumps(items, 4))
+            path.write_bytes(pickle.dumps([*items, *notes], 4))
             path.rename(path.with_suffix(".seen"))
 
     def before_pass(self, name: str, module: Any) -> None:

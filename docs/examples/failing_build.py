@@ -1,0 +1,22 @@
+"""A small model that TVM 0.27 fails to compile for CUDA: something to try `capture` on."""
+
+import tvm
+from tvm import relax, te
+
+builder = relax.BlockBuilder()
+x = relax.Var("x", relax.TensorType((96, 256), "float32"))
+gain = relax.Var("gain", relax.TensorType((256,), "float32"))
+
+
+def pool(x, gain):
+    k = te.reduce_axis((0, x.shape[0]), "k")
+    sums = te.compute(gain.shape, lambda j: te.sum(x[k, j] * gain[j], k), "sums")
+    mean = te.compute(gain.shape, lambda j: sums[j] / 96, "mean")
+    return te.compute(gain.shape, lambda j: te.tanh(mean[j]), "pooled")
+
+
+with builder.function("main", [x, gain]):
+    builder.emit_func_output(builder.emit_te(pool, relax.op.nn.softmax(x), gain))
+
+target = tvm.target.Target("nvidia/geforce-rtx-3070")
+tvm.compile(builder.get(), target, relax_pipeline=relax.get_default_pipeline(target))
