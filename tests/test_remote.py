@@ -141,6 +141,17 @@ def test_a_kernel_that_crashes_servers_costs_only_itself(farm, save, tmp_path, c
         kernels.elementwise("x[v]", f"k{i}") for i in range(4)
     )
     reprogen.generate(save(text), tmp_path / "suite")
+    tuning = [
+        "tune",
+        "suite/k0.py",
+        "--database",
+        "db",
+        "--few-shot",
+        1,
+        "--max-time",
+        0,
+    ]
+    assert cli(*tuning, *options(farm[0])[2:-2])[0] == 0
     code = cli(*options(farm[0]), *QUICK, "--timeout", 30)[0]
     crashed, *others = json.loads((tmp_path / "r.json").read_text())["results"]
     assert (code, crashed["stage"], crashed["retried"]) == (1, "run", True)

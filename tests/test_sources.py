@@ -265,3 +265,10 @@ def test_script_of_tvms_own_extractor(save):
         7,
     )
     assert pair["cases"][0]["signature"] == "float32[24], float32[24]"
+
+
+@pytest.mark.parametrize("verb", ["generate", "list"])
+def test_a_tvm_that_does_not_import(verb, cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tvm", None)
+    code, _, err = cli(verb)
+    assert code == 2 and "apache-tvm-ffi==0.1.12" in err

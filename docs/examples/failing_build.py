@@ -16,7 +16,8 @@ def pool(x, gain):
 
 
 with builder.function("main", [x, gain]):
-    builder.emit_func_output(builder.emit_te(pool, relax.op.nn.softmax(x), gain))
+    weights = builder.emit(relax.op.nn.softmax(x))
+    builder.emit_func_output(builder.emit_te(pool, weights, gain))
 
 target = tvm.target.Target("nvidia/geforce-rtx-3070")
 tvm.compile(builder.get(), target, relax_pipeline=relax.get_default_pipeline(target))

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..errors import ReprogenError, describe
 from ..extract import extract
+from ..extract.install import require_tvm
 from ..extract.single import prim_func_pair
 from ..model import Omission, Pair, Reproducer
 from ..script.folder import Plan, plan_update
@@ -49,6 +50,7 @@ def take_inventory(
         raise ReprogenError(
             f"{labels[0]}: --input-shape is for ONNX files. Set sizes with --var."
         )
+    require_tvm()
     inventory, pairs = Inventory(), []
     for source, label in zip(sources, labels, strict=True):
         progress(f"reading {label}")

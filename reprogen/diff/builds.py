@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ..harness.spec import Record
-from .kernels import DIFF_FORMAT, short_diff
+from .kernels import DIFF_FORMAT, change_record, short_diff
 from .matching import Identity, match
 from .sides import Side
 
@@ -42,14 +42,7 @@ def diff_builds(old: Side, new: Side) -> Record:
         if a and b and a != b:
             changes = {"renamed": [], **changes}
         if changes:
-            kernels.append(
-                {
-                    "old": a,
-                    "new": b,
-                    "changes": list(changes),
-                    "details": {k: v for k, v in changes.items() if v},
-                }
-            )
+            kernels.append(change_record(a, b, changes))
     return {
         "format": DIFF_FORMAT,
         "total": len(pairs),

@@ -73,20 +73,20 @@ def diff_scripts(old: Side, new: Side) -> Record:
         ):
             changes = {"renamed": [], **changes}
         if changes:
-            kernels.append(
-                {
-                    "old": a,
-                    "new": b,
-                    "changes": list(changes),
-                    "details": {k: v for k, v in changes.items() if v},
-                }
-            )
+            kernels.append(change_record(a, b, changes))
     return {
         "format": DIFF_FORMAT,
         "total": len(pairs) + len(same - damaged),
         "kernels": kernels,
         "unreadable": unreadable,
     }
+
+
+def change_record(
+    old: str | None, new: str | None, changes: dict[str, list[str]]
+) -> Record:
+    details = {kind: lines for kind, lines in changes.items() if lines}
+    return {"old": old, "new": new, "changes": list(changes), "details": details}
 
 
 def _identity(reproducer: Reproducer) -> Identity:

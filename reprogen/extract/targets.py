@@ -9,10 +9,12 @@ from ..errors import ReprogenError
 from ..harness.machine import make_target
 from ..harness.spec import UsageError
 from ..model import DEFAULT_TARGET
+from .install import require_tvm
 
 
 def target_name(target: Any) -> str:
     """A tag or JSON, from those, a dict, a Target, or None for the current or default one."""
+    require_tvm()
     import tvm
 
     target = tvm.target.Target.current(allow_none=True) if target is None else target

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ReprogenError, describe
+from ..extract.install import require_tvm
 from ..files import write_atomically
 
 FILES = (
@@ -30,6 +31,7 @@ class Store:
     def __init__(
         self, folder: Path, equality: str = "structural", create: bool = False
     ) -> None:
+        require_tvm()
         from tvm.s_tir.meta_schedule.database import JSONDatabase
 
         if equality not in EQUALITIES:

@@ -1,0 +1,17 @@
+"""A clear word for an install whose TVM doesn't load."""
+
+from __future__ import annotations
+
+import importlib
+
+from ..errors import ReprogenError, describe
+
+
+def require_tvm() -> None:
+    try:
+        importlib.import_module("tvm")
+    except Exception as error:
+        raise ReprogenError(
+            f"TVM can't be imported ({describe(error)}). Install apache-tvm 0.26 or 0.27 "
+            "with apache-tvm-ffi==0.1.14.post1, or 0.25 with apache-tvm-ffi==0.1.12."
+        ) from None
