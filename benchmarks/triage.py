@@ -1,6 +1,6 @@
 """From a failing build to a bug report: real failures planted in the tiny Llama, and seeded ones.
 
-python -m benchmarks.triage CORPUS [planted] [seeded]
+python -m benchmarks.triage CORPUS [overhead] [planted] [seeded]
 """
 
 from __future__ import annotations
@@ -111,7 +111,6 @@ def reduce_and_export(
 
 
 def planted(corpus: Path, folder: Path, env: dict[str, str]) -> list[tuple[int, float]]:
-    (folder / "build.py").write_text(BUILD)
     build: list[str | Path] = [
         sys.executable,
         folder / "build.py",
@@ -156,17 +155,23 @@ def planted(corpus: Path, folder: Path, env: dict[str, str]) -> list[tuple[int, 
             flush=True,
         )
         figures += [reduce_and_export(case, path, env) for path in found[:1]]
+    return figures
+
+
+def overhead(corpus: Path, folder: Path) -> None:
+    """Without the stand-in, whose own compile would hide it."""
+    build = [sys.executable, folder / "build.py", corpus / "llama_tiny.fused.py"]
+    capture = [*REPROGEN, "capture", "-o", folder / "passing", "--"]
     for target in ("llvm", CUDA):
-        real = {**env, "PYTHONPATH": "", "LD_LIBRARY_PATH": ""}
-        alone, captured = (
-            min(seconds(*prefix, *build, target, env=real) for _ in range(2))
-            for prefix in ([], [*REPROGEN, "capture", "-o", folder / "ok", "--"])
-        )
+        turns = [
+            (seconds(*build, target), seconds(*capture, *build, target))
+            for _ in range(5)
+        ]
+        alone, captured = map(statistics.median, zip(*turns, strict=True))
         print(
             f"overhead on a passing {target} build: {captured / alone - 1:.0%} ({alone:.1f} s alone)",
             flush=True,
         )
-    return figures
 
 
 def seeded(corpus: Path, folder: Path, env: dict[str, str]) -> list[tuple[int, float]]:
@@ -204,6 +209,9 @@ def seeded(corpus: Path, folder: Path, env: dict[str, str]) -> list[tuple[int, f
 def main(corpus: Path, parts: list[str]) -> None:
 
     with scratch() as folder:
+        (folder / "build.py").write_text(BUILD)
+        if "overhead" in parts:
+            overhead(corpus, folder)
         env = standin(folder) | {"CUDA_PATH": toolkit(folder)}
         figures = [
             each
@@ -211,6 +219,8 @@ def main(corpus: Path, parts: list[str]) -> None:
             if part.__name__ in parts
             for each in part(corpus, folder, env)
         ]
+    if not figures:
+        return
     lines, times = zip(*figures, strict=True)
     print(
         f"{len(figures)} failures: median {statistics.median(lines)} lines, median {statistics.median(times):.0f} s, longest {max(times):.0f} s"
@@ -218,4 +228,4 @@ def main(corpus: Path, parts: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:] or ["planted", "seeded"])
+    main(Path(sys.argv[1]), sys.argv[2:] or ["overhead", "planted", "seeded"])
