@@ -74,13 +74,11 @@ ANALYSIS = {
     "cases": [
         {
             "variables": [],
-            "fill": {
-                "x": ("in", 0.25, 1),
-                "gain1": ("in", -1, 1),
-                "rms_norm": ("out",),
-            },
+            "fill": {"x": ("in", -1, 1), "gain1": ("in", -1, 1), "rms_norm": ("out",)},
+            "terms": 4096,
+            "sparse": ("x", 0, 8),
             "rtol": 0.00539,
-            "exact_rtol": 0.00539,
+            "exact_rtol": 0.00537,
             "work": 49152,
             "flops": 28672,
             "bytes": 24576,
@@ -1711,4 +1709,4 @@ def main(script: Constants, argv: Sequence[str] | None = None) -> int:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 50d76340f1463d56
+# While this digest fits the file, reprogen may replace or remove it: 496d9d450866d030

@@ -77,13 +77,11 @@ ANALYSIS = {
     "cases": [
         {
             "variables": ["n"],
-            "fill": {
-                "x": ("in", 0.25, 1),
-                "gain1": ("in", -1, 1),
-                "rms_norm": ("out",),
-            },
+            "fill": {"x": ("in", -1, 1), "gain1": ("in", -1, 1), "rms_norm": ("out",)},
+            "terms": 4096,
+            "sparse": ("x", 0, 8),
             "rtol": 0.00539,
-            "exact_rtol": 0.00539,
+            "exact_rtol": 0.00537,
             "work": "n * 49152",
             "flops": "n * 28672",
             "bytes": "8192 + n * 16384",
@@ -1714,4 +1712,4 @@ def main(script: Constants, argv: Sequence[str] | None = None) -> int:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 9ca60d0ba82674a6
+# While this digest fits the file, reprogen may replace or remove it: 57b04d9b9c6a7c12

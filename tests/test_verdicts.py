@@ -5,6 +5,7 @@ import pytest
 import tvm
 from hypothesis import given
 from hypothesis import strategies as st
+from tvm import te
 
 import reprogen
 from reprogen.harness.verdict import relative_errors
@@ -274,3 +275,19 @@ def test_a_reference_keeps_what_its_file_does_to_its_constants(script, cpu, save
     assert cpu(
         script(kernels.dynamic(), reference=f"{save(source, 'ref.py')}:f")
     ).checks == {"matched"}
+
+
+def test_a_norm_that_drops_one_square(miscompiled):
+    x, k = te.placeholder((1, 4096), "float16", "x"), te.reduce_axis((0, 4096), "k")
+    total = te.compute(
+        (1,),
+        lambda i: te.sum(x[i, k].astype("float32") * x[i, k].astype("float32"), k),
+        "total",
+    )
+    # A buffer that is named as the function that fills it, as in TVM's own rms_norm.
+    factor = te.compute((1,), lambda i: te.rsqrt(total[i] + 1e-5), "rsqrt")
+    y = te.compute(x.shape, lambda i, j: (x[i, j] * factor[i]).astype("float16"), "y")
+    outcome = miscompiled(
+        te.create_prim_func([x, y]), "k in T.grid(1, 4096)", "k in T.grid(1, 4095)"
+    )
+    assert outcome.verdict == (1, "failed", "check")

@@ -183,8 +183,8 @@ class _Flattener:
                 pairs = zip(table.keys, table.values, strict=True)
                 inner = {dotted(k): self.resolve(v, scope) for k, v in pairs if k}
                 return self.resolve(node.args[0], scope | inner)
-            if name.split(".")[0] in self.flow.buffers:  # A.access_ptr("r")
-                self.flow.opaque.add(name.split(".")[0])
+            if (owner := dotted(node.func).partition(".")[0]) in self.flow.buffers:
+                self.flow.opaque.add(owner)  # as in A.access_ptr("r")
             args = [self.resolve(arg, scope) for arg in node.args]
             if name == "address_of":
                 self.flow.opaque.update(

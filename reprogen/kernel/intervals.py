@@ -258,7 +258,7 @@ class Run:
         if isinstance(op, ast.Sub):
             return out.spanning(a.low - b.high, a.high - b.low)
         if isinstance(op, ast.Mult):
-            if a is b and _same(left, right):
+            if a == b and _same(left, right):
                 return _power(out, a, 2)
             return out.spanning(
                 *(_times(x, y) for x in (a.low, a.high) for y in (b.low, b.high))
