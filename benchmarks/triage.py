@@ -15,7 +15,7 @@ from pathlib import Path
 
 from reprogen.script.read import read_file
 from reprogen.triage.failure import failure_of
-from reprogen.triage.reducer import kernel_lines
+from reprogen.reduce.search import kernel_lines
 
 from .common import REPROGEN, as_json, generate, scratch, seconds, standin, toolkit
 

@@ -21,7 +21,7 @@ Exit code: 0 passed, 1 the kernel failed, 2 bad usage, 125 can't be tested here.
 
 from __future__ import annotations
 
-FORMAT = 1
+FORMAT = 2
 MODEL_NAME = "llama7b_layer"
 RELAX_FUNC_NAME = "prefill"
 PRIM_FUNC_NAME = "matmul_gate_up"
@@ -64,6 +64,8 @@ def matmul_gate_up(var_gv11: T.handle, w_gate_up: T.Buffer((T.int64(22016), T.in
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
+    "version": 1,
+    "checksum": 3061240572,
     "entry": "matmul_gate_up",
     "limits": [],
     "promote": "float32",
@@ -87,24 +89,28 @@ ANALYSIS = {
 }
 
 # ======== reprogen harness: nothing below depends on the kernel ========
-# ruff: noqa: BLE001, E402, RUF100, S102
+# ruff: noqa: B904, BLE001, E402, RUF100, S102
+#   1. The job: parse, schedule, build, run, check, time
+#   2. What the job works on: the constants above, as samples and arguments
+#   3. The machine: TVM, a CUDA compiler, a device, and when they are to blame
+#   4. The child process, which makes a crash or a hang a result too
+#   5. The command line
+#   6. The result as text, and as a bug report
 
 import os
 import sys
 
 # A file beside this one, such as another kernel's copy.py, must not hide a library.
-if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
+while sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
     del sys.path[0]
 
 import argparse
-import ast
 import contextlib
-import copy
 import ctypes
+import dataclasses
 import functools
 import getpass
 import importlib
-import importlib.util
 import inspect
 import itertools
 import json
@@ -114,867 +120,472 @@ import pickle
 import platform
 import re
 import shlex
-import shutil
 import signal
-import statistics
 import subprocess
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 with contextlib.suppress(ImportError):  # reported along with TVM
     import numpy as np
 
+# ---- 1. The job: parse, schedule, build, run, check, time
+DLIGHT = ["matmul", "gemv", "reduction", "general-reduction", "fallback"]
+MATCHED, MISMATCHED, NOT_CHECKED = "matched", "mismatched", "not checked"
+WIDEST_RTOL = 0.25  # a wider tolerance can refute a result, but not confirm it
+FLUSH_BYTES = 256 << 20  # twice the largest L2 cache
 
-# ---- What the constants at the top of the script ask for.
 
-Constants = Mapping[str, Any]
+def run_job(trial: Trial) -> None:
+    """Take the kernel through one schedule. The outcome goes into trial.result."""
+    target, device = find_device(trial)
+    lib = compile_kernel(trial, target, [pass_watcher(trial)])
+    if not trial.options.build_only:
+        check_and_time(trial, lib, device, time_kernel)
+
+
+def compile_kernel(trial: Trial, target: Any, instruments: list[Any]) -> Any:
+    trial.step("parse", "parsing the kernel")
+    mod = parse(trial.script["KERNEL"], trial.analysis["entry"])
+    settings = trial.script.get("PASS_CONTEXT", {})
+    with target, tvm.transform.PassContext(instruments=instruments, **settings):
+        mod = schedule(trial, mod, target)
+        dump_ir(trial, mod, "schedule")
+        return build(trial, mod, target)
+
+
+def check_and_time(trial: Trial, lib: Any, device: Any, timer: Any) -> None:
+    for sample, row in runnable_samples(trial, device):
+        try:
+            if not row["reason"]:  # which would say why this sample is only timed
+                row["check"], row["reason"] = check(trial, lib, device, sample)
+            if row["check"] != MISMATCHED:
+                inputs = make_inputs(sample, trial.options.seed, trial.options.rounds)
+                trial.step("run", f"timing the kernel{sample.where}")
+                row.update(timer(trial, lib, device, to_device(inputs.values, device)))
+                add_statistics(trial, sample, row)
+        except Exception as error:
+            row["reason"] = excuse(trial, error)  # raises if the kernel is at fault
+
+
+def parse(kernel: str, entry: str) -> Any:
+    """A fresh IRModule, in which the kernel is called main."""
+    func, helpers = tvm.script.from_source(kernel), {}
+    if isinstance(func, tvm.IRModule):
+        helpers = {v: f for v, f in func.functions_items() if v.name_hint != entry}
+        func = func[entry]
+    return tvm.IRModule(helpers | {"main": func.with_attr("global_symbol", "main")})
+
+
+def schedule(trial: Trial, mod: Any, target: Any) -> Any:
+    name, applied = trial.build["schedule"], []
+    trial.step("schedule", f"applying the schedule {name}", ("schedule", name))
+    if source := trial.script.get("SCHEDULES", {}).get(name):
+        if "tensorize(" in source:
+            importlib.import_module("tvm.s_tir.tensor_intrin")
+        scope = {"tvm": tvm, "s_tir": tvm.s_tir, "T": tvm.script.parser.tirx}
+        exec(compile(source, f"<schedule {name}>", "exec"), scope)
+        sch = tvm.s_tir.Schedule(mod)
+        sch.work_on("main")
+        if isinstance(returned := scope["schedule"](sch), tvm.s_tir.Schedule):
+            sch = returned
+        trial.build.update(applied="stored in the script", trace=str(sch.trace))
+        return sch.mod
+    if name == "none" or "gpu" not in target.keys:
+        trial.build["applied"] = "none" if name == "none" else "none: it is for GPUs"
+        return mod
+    if name == "default-gpu":
+        trial.build["applied"] = "DefaultGPUSchedule"
+        return tvm.s_tir.transform.DefaultGPUSchedule()(mod)
+    for var, func in mod.functions_items():
+        if func.attrs.get("tirx.is_scheduled"):
+            applied.append("none: already scheduled")
+            continue
+        for rule in map(dlight_rule, DLIGHT if name == "dlight" else [name]):
+            label = f"dlight's {rule.__name__} rule"
+            trial.step("schedule", f"applying {label}", ("rule", rule.__name__))
+            if found := rule().apply(func, target, False):
+                sch = found[0] if isinstance(found, list) else found
+                mod[var] = sch.mod["main"].with_attr("tirx.is_scheduled", True)
+                trial.build["trace"] = str(sch.trace)
+                applied.append(label)
+                break
+    if not applied and name != "dlight":
+        raise UntestableError(f"The {name} rule doesn't apply. Try --schedule dlight.")
+    trial.build["applied"] = ", ".join(applied) or "none: no dlight rule applies"
+    return mod
+
+
+def dlight_rule(name: str) -> Any:
+    rules = {k.lower(): v for k, v in vars(tvm.s_tir.dlight.gpu).items() if callable(v)}
+    return rules[name.replace("-", "")]
+
+
+def build(trial: Trial, mod: Any, target: Any) -> Any:
+    trial.step("build", "compiling")
+    with cuda_compiler(trial) as compile_cuda:
+        lib = tvm.tirx.build(mod, target=target)
+        if target.kind.name == "cuda" and "cuda_source" not in trial.build:
+            if not lib.imports:
+                raise RuntimeError("no device code: no loop is bound to a GPU thread")
+            compile_cuda(lib.imports[0].inspect_source())  # with no GPU, TVM doesn't
+    trial.build["compiled"] = True
+    return lib
+
+
+@functools.lru_cache(maxsize=1)  # the timing takes the last round's inputs again
+def make_inputs(sample: Sample, seed: int, number: int) -> Sample:
+    """The sample with values. In round 0 they have so few bits that sums are exact."""
+    values, terms = [arg.value for arg in sample.args], sample.facts["terms"]
+    for index, arg in enumerate(sample.args):
+        rng = np.random.default_rng([seed, number, index])
+        if arg.value is not None or arg.shape is None:
+            continue
+        if arg.role == "out":
+            value = np.full(arg.shape, blank(arg.dtype, exact=number == 0))
+        elif arg.role == "distinct":
+            value = arg.low + rng.choice(arg.high - arg.low + 1, arg.shape, False)
+        elif "float" not in arg.dtype:
+            value = rng.integers(arg.low, arg.high, arg.shape, arg.dtype, endpoint=True)
+        elif number > 0:
+            value = arg.low + rng.random(arg.shape, "float32") * (arg.high - arg.low)
+        else:
+            pair, kept, filler = exact_values(sample, arg)
+            value = np.array(pair, "float32")[rng.integers(0, 2, arg.shape, "uint8")]
+            if kept < 1:
+                value[rng.random(arg.shape, "float32") > kept] = filler
+                if axes := [axis for axis, n in enumerate(arg.shape) if n == terms]:
+                    np.moveaxis(value, axes[-1], 0)[[0, -1]] = pair[1]  # a sum's ends
+        values[index] = np.asarray(value).astype(arg.dtype, copy=False)
+    rtol = sample.facts["rtol" if number or sample.supplied else "exact_rtol"]
+    return dataclasses.replace(sample, values=values, exact=number == 0, rtol=rtol)
+
+
+def exact_values(sample: Sample, arg: Argument) -> tuple[list[float], float, float]:
+    """Two values. A long sum keeps only a share of them, and the rest is a filler."""
+    top, kept = 2.0 ** math.floor(math.log2(arg.high)), 1.0
+    thinned, filler, count = sample.facts.get("sparse", (None, 0, 0))
+    if arg.name == thinned and arg.shape:
+        kept = min(2 / 3, count / max(sample.facts["terms"], 1))
+    return [-top if arg.low < 0 else max(top / 2, arg.low), top], kept, filler
+
+
+def blank(dtype: str, exact: bool) -> Any:
+    """What an output holds beforehand, so that an element that isn't written shows."""
+    if "float" in dtype:
+        return np.float32("nan")
+    return exact if dtype == "bool" else np.iinfo(dtype).max // 3 + exact
+
+
+def to_device(values: list[Any], device: Any) -> list[Any]:
+    return [tvm.runtime.tensor(v, device) if hasattr(v, "shape") else v for v in values]
+
+
+def run(lib: Any, device: Any, inputs: Sample, values: list[Any]) -> Record:
+    """Call the kernel once, and fetch its outputs by name."""
+    tensors = to_device(values, device)
+    lib["main"](*tensors)
+    device.sync()
+    pairs = zip(inputs.args, tensors, strict=True)
+    return {arg.name: tensor.numpy() for arg, tensor in pairs if "out" in arg.role}
+
+
+def check(trial: Trial, lib: Any, device: Any, sample: Sample) -> tuple[str, Any]:
+    """A verdict over all rounds, and its reason. Lack of evidence is never a match."""
+    reasons = {}
+    for number in range(trial.options.rounds + 1):
+        trial.step(None, f"making inputs{sample.where}")
+        inputs = make_inputs(sample, trial.options.seed, number)
+        trial.step("run", f"running the kernel{sample.where}")
+        got = run(lib, device, inputs, inputs.values)
+        want = (trial.own_reference or reference)(trial, inputs)
+        found = {NOT_CHECKED: "the reference is all zero, NaN or unwritten"}
+        if any((want[n] != 0)[~unwritten(inputs, want[n])].any() for n in got):
+            found = dict(compare(trial, inputs, n, got[n], want[n]) for n in got)
+        worst = min(found, key=[MISMATCHED, NOT_CHECKED, MATCHED].index)
+        kind = "supplied" if sample.supplied else "random" if number else "exact"
+        reasons[worst] = found[worst] and f"{kind} inputs: {found[worst]}"
+        if worst == MISMATCHED:
+            return MISMATCHED, reasons[MISMATCHED]
+    if MATCHED in reasons and not sample.flipped:
+        return MATCHED, reasons[MATCHED] or reasons.get(NOT_CHECKED)
+    return NOT_CHECKED, f"{reasons[NOT_CHECKED]}. {SUPPLY_HINT}"
+
+
+def unwritten(inputs: Sample, array: Any) -> Any:
+    dtype = str(array.dtype)
+    if "float" in dtype:
+        return np.isnan(array)
+    return (array == blank(dtype, inputs.exact)) & (dtype != "bool")
+
+
+def reference(trial: Trial, inputs: Sample, as_written: bool = False) -> Record:
+    """The outputs of the unscheduled kernel on the CPU, with wider floats."""
+    trial.step("check", "computing the reference", ("reference", "tvm"))
+    wide = None if as_written else trial.analysis["promote"]
+    if wide not in trial.cpu_builds:
+        kernel = trial.script["KERNEL"]
+        mod = parse(promote(kernel, wide) if wide else kernel, trial.analysis["entry"])
+        cpu = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
+        cpu |= {"fast-math-reassoc": True} if wide else {"opt-level": 1}
+        with tvm.target.Target(cpu) as target:
+            trial.cpu_builds[wide] = tvm.tirx.build(mod, target=target)
+    values = [widened(v, wide) for v in inputs.values] if wide else inputs.values
+    outputs = run(trial.cpu_builds[wide], tvm.cpu(), inputs, values)
+    trial.step("check", "comparing the outputs")
+    return outputs
+
+
+def widened(value: Any, wide: str) -> Any:
+    return value.astype(wide) if "float" in str(getattr(value, "dtype", "")) else value
+
+
+def promote(kernel: str, wide: str) -> str:
+    """The kernel's text with that float type throughout, except for bit patterns."""
+    no_dtype = r'(?m)([Bb]uffer\([^"\n]*?\))(?=\)$|, (?!dtype)\w+=)'  # means float32
+    narrow = r'(?<!reinterpret\(")\bb?float(16|32|8_[a-z0-9]+?)(?=x\d+\b|\b)'
+    return re.sub(narrow, wide, re.sub(no_dtype, r'\1, "float32"', kernel))
+
+
+def compare(trial: Trial, inputs: Sample, name: str, got: Any, want: Any) -> Any:
+    """An element may differ by rtol * (|expected| + the size of a typical output)."""
+    rtol, atol = trial.options.rtol, trial.options.atol
+    strict = rtol is not None or atol is not None
+    rtol = inputs.rtol if rtol is None else rtol
+    errors = errors_of(got, want, typical_size(want) if atol is None else 0, atol)
+    if errors.max(initial=0) > rtol and not strict:
+        scale, rtol = allow_for_rounding(trial, inputs, name, want)
+        errors = errors_of(got, want, scale)
+    wrong, is_float = errors > rtol, "float" in str(got.dtype)
+    if not wrong.any():
+        if rtol > WIDEST_RTOL and not strict and (is_float or rtol == np.inf):
+            return NOT_CHECKED, f"the kernel's rounding of {name} could hide a fault"
+        both = unwritten(inputs, want).sum()
+        return MATCHED, f"{both} of {name} are NaN or unwritten in both" if both else ""
+    at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
+    text = f"{wrong.sum()} of {wrong.size} elements of {name} differ; worst at "
+    text += f"{list(at)}: got {got[at]}, expected {want[at]} (rtol {rtol:.2g})"
+    if lost := (wrong & unwritten(inputs, got)).sum():
+        return MISMATCHED, f"{text}; {lost} are NaN or were never written"
+    # Rounding flips a few elements, and other ones in each round. A fault stays put.
+    few = wrong.sum() <= max(1, wrong.size // 50)
+    stays = (wrong & inputs.flipped.get(name, False)).sum() > wrong.sum() / 2
+    if strict or stays or not few or "steps" not in inputs.facts:
+        return MISMATCHED, text
+    inputs.flipped[name] = wrong
+    return NOT_CHECKED, f"{text}, as rounding before a comparison or floor can cause"
+
+
+def allow_for_rounding(trial: Trial, inputs: Sample, name: str, want: Any) -> Any:
+    """A scale and an rtol, from how far the kernel as written strays by itself."""
+    scale, noise = typical_size(want), 0.0
+    if "no_reference" in trial.analysis:
+        return scale, inputs.rtol
+    try:
+        if want.size < 16:  # so few outputs can all be near zero by chance
+            others = [reference(trial, make_inputs(inputs, n, 1)) for n in range(8)]
+            scale = typical_size(np.stack([want, *(each[name] for each in others)]))
+        written = reference(trial, inputs, as_written=True)[name]
+        noise = errors_of(written, reference(trial, inputs)[name], scale).max()
+    except Exception as error:
+        trial.result["warnings"].append(f"no allowance for rounding: {error!r}")
+        trial.step("check", "comparing the outputs")
+    return scale, 8 * float(noise) if noise > inputs.rtol / 2 else inputs.rtol
+
+
+def typical_size(array: Any) -> float:
+    """The upper quartile of the magnitudes, leaving out zeros and mask values."""
+    sizes = np.abs(array.ravel()[:: (array.size >> 16) | 1].astype("float64"))
+    sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
+    plain = sizes[sizes < 6e4] if (sizes < 6e4).any() else sizes
+    return float(np.quantile(plain, 0.75)) if plain.size else 0.0
+
+
+def errors_of(got: Any, want: Any, scale: float, atol: float | None = None) -> Any:
+    """Each element's relative error: infinite for a wrong integer, NaN or infinity."""
+    from ml_dtypes import finfo  # comes with TVM
+
+    if "float" not in str(got.dtype):
+        return np.where(got == want, 0.0, np.inf)
+    if atol is None:  # the spacing of subnormals, which GPUs flush to zero in float32
+        atol = max(2 * float(finfo(got.dtype).smallest_subnormal), 1.2e-38)
+    with np.errstate(all="ignore"):
+        same = got == want.astype(got.dtype)
+        want = want.astype("float64" if want.itemsize == 8 else "float32", copy=False)
+        gap = np.abs(got.astype(want.dtype) - want)
+        same |= (np.isnan(got) & np.isnan(want)) | (gap <= atol)
+        error = (gap - atol) / (np.abs(want) + scale)
+    return np.where(same, 0, np.where(np.isnan(error), np.inf, error))
+
+
+def time_kernel(trial: Trial, lib: Any, device: Any, tensors: list[Any]) -> Record:
+    """Warm up, then repeat until the median is known to 0.5% or --max-time is up."""
+    limit, cold = trial.options.max_time, trial.options.cold
+
+    def batch(runs: int, count: int, flush: int = FLUSH_BYTES if cold else 0) -> Any:
+        timer = lib.time_evaluator("main", device, runs, count, cache_flush_bytes=flush)
+        return [float(seconds) for seconds in timer(*tensors).results]
+
+    deadline, times = time.monotonic() + limit, batch(1, 3)
+    once, runs, stable = max(min(times), 1e-7), 1, False
+    if 3 * once < limit:  # else there is time for those three alone
+        once = max(batch(int(min(0.025 / once, 1000)) + 1, 1, flush=0)[0], 1e-9)
+        runs = 1 if cold else int(min(1e-3 / once, 10000)) + 1  # for each flush
+        count, times = int(min(max(limit / (4 * runs * once), 3), 10)), []
+        while not times or (not stable and time.monotonic() < deadline):
+            times += batch(runs, count)
+            stable = len(times) >= 20 and spread(times) / len(times) ** 0.5 < 0.005
+    return {"times": times, "stable": stable, "runs_per_time": runs, "cold": cold}
+
+
+# ---- 2. What the job works on: the constants above, as samples and arguments
 Record = dict[str, Any]
+SUPPLY_HINT = "To supply yours: reprogen generate --inputs FILE, --reference FILE:NAME"
+EDITED = "KERNEL was edited: `reprogen upgrade` fits INPUT_ARGS and ANALYSIS to it"
+BEFORE_JOB: Record = {}  # sections that only some scripts carry add to these two
+AFTER_RUN: list[Any] = []
 
 
 class UsageError(Exception):
-    """The command line or the script's settings are wrong: exit 2."""
+    """The command line or the script's constants are wrong: exit 2."""
 
 
 class UntestableError(Exception):
     """This machine can't test the kernel, which is not to blame: exit 125."""
 
 
-@dataclass
+class LazyTvm:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module("tvm"), name)
+
+
+tvm: Any = LazyTvm()  # so that a TVM that is missing, or crashes, is a result too
+
+
+@dataclasses.dataclass
+class Argument:
+    name: str
+    dtype: str
+    shape: Any  # None for a scalar
+    value: Any  # of a scalar, or of a tensor that the user supplied
+    role: str  # in, out, inout, scalar, or distinct for indices that must not repeat
+    low: Any = 0
+    high: Any = 0
+
+
+@dataclasses.dataclass(eq=False)
 class Sample:
-    """One call of the kernel, with a value for every dynamic variable."""
+    """One call of the kernel, with a size for every dynamic variable."""
 
     case: int
-    weight: int
-    variables: dict[str, int]
-    args: list[Record]  # name, dtype, shape or value, and how to fill it
-    facts: Record  # this case's part of ANALYSIS
-
-    @property
-    def supplied(self) -> bool:
-        return any("value" in arg and arg["shape"] is not None for arg in self.args)
-
-    def fact(self, name: str) -> Any:
-        return evaluate(self.facts.get(name), self.variables)
+    sizes: dict[str, int]
+    facts: Record  # its case's part of ANALYSIS, at these sizes
+    args: list[Argument]
+    where: str
+    flipped: Record  # by output, the elements that rounding may have flipped
+    supplied: bool = False
+    values: Any = None  # of the arguments, in one round
+    exact: bool = False
+    rtol: float = 0
 
 
-def evaluate(formula: Any, variables: Mapping[str, int]) -> Any:
+class Trial:
+    """The job under one schedule: what was asked for, and the result so far."""
+
+    own_reference: Any = None
+    report: Any = None  # a function that gets the result at each step
+    dumps = 0
+
+    def __init__(self, script: Record, options: Any, schedule: str) -> None:
+        self.script, self.analysis, self.options = script, script["ANALYSIS"], options
+        tuned_at = script.get("TUNED_AT", {}).get(schedule, {})  # it fits one shape
+        chosen = {name: [size] for name, size in tuned_at.items()}
+        self.samples = list(plan_samples(script, chosen or dict(options.variables)))
+        self.why_unchecked = "--no-check" if options.no_check else None
+        if "REFERENCE" in script and "REFERENCE" not in BEFORE_JOB:
+            raise UsageError("to use REFERENCE, run: reprogen upgrade THIS_FILE")
+        if "REFERENCE" not in script and (why := self.analysis.get("no_reference")):
+            self.why_unchecked = f"no reference: {why}. {SUPPLY_HINT}"
+        self.cpu_builds: dict[str | None, Any] = {}
+        self.build: Record = {"schedule": schedule, "applied": None, "compiled": False}
+        self.environment: Record = {"named_target": script["TARGET"]}
+        self.result: Record = {"format": 1, "func_hash": script["FUNC_HASH"]}
+        for key in ("model", "relax_func", "prim_func"):
+            self.result[key] = script[f"{key.upper()}_NAME"]
+        self.result.update(status="passed", error=None, environment=self.environment)
+        self.result.update(builds=[self.build], measurements=[])
+        checksum = zlib.crc32("".join(script["KERNEL"].split()).encode())
+        self.edited = self.analysis.get("checksum") not in (None, checksum)
+        self.result["warnings"] = [EDITED] if self.edited else []
+        self.step(None, "starting")
+
+    def step(self, stage: str | None, doing: str, running: Any = None) -> None:
+        """Say what comes next, and which rule or pass does it: it may be fatal."""
+        culprit = running and {"kind": running[0], "name": running[1]}
+        self.result.update({"stage": stage, "while": doing, "running": culprit})
+        if self.report:
+            self.report(self.result)
+
+
+def evaluate(formula: Any, sizes: dict[str, int]) -> Any:
     """The value of a formula such as "n * 2". Anything but text is its own value."""
-    if not isinstance(formula, str):
-        return formula
-    return eval(formula, {"__builtins__": {"min": min, "max": max}}, dict(variables))
+    return eval(formula, dict(sizes)) if isinstance(formula, str) else formula
 
 
-def broken_limits(limits: Sequence[str], variables: Mapping[str, int]) -> list[str]:
-    broken = []
-    for limit in limits:
-        try:
-            if not evaluate(limit, variables):
-                broken.append(limit)
-        except ZeroDivisionError:
-            broken.append(limit)
-    return broken
+def format_sizes(sizes: dict[str, int]) -> str:
+    return " ".join(f"{name}={size}" for name, size in sizes.items())
 
 
-def variable_values(text: str) -> tuple[str, list[int]]:
-    """Parse the argument of --var."""
-    name, _, values = (part.strip() for part in text.partition("="))
-    numbers = [int(v) if v.strip().isdecimal() else 0 for v in values.split(",")]
-    if not name or not all(0 < number < 2**63 for number in numbers):
-        raise argparse.ArgumentTypeError(
-            f"{text!r}: give a name and whole numbers from 1 up, as in n=1,32,128"
-        )
-    return name, numbers
-
-
-def with_values(
-    samples: Sequence[dict[str, int]],
-    chosen: Mapping[str, Sequence[int]],
-    limits: Sequence[str],
-) -> list[dict[str, int]]:
-    """Each combination of the chosen values, completed from the first sample that fits."""
-    completed = []
+def choose_sizes(samples: Any, chosen: Record, limits: list[str]) -> Iterator[Any]:
+    """Each combination of the chosen sizes, completed from a sample that fits."""
     for values in itertools.product(*chosen.values()):
         fixed = dict(zip(chosen, values, strict=True))
-        options = [sample | fixed for sample in samples or [{}]]
-        best = min(options, key=lambda option: len(broken_limits(limits, option)))
-        if broken := broken_limits(limits, best):
-            raise UsageError(
-                f"{spell(best)} breaks this kernel's limit {broken[0]}: "
-                "choose other values with --var"
-            )
-        completed.append(best)
-    return completed
-
-
-def spell(variables: Mapping[str, int]) -> str:
-    return " ".join(f"{name}={value}" for name, value in variables.items())
-
-
-def plan_samples(
-    script: Constants, chosen: Mapping[str, list[int]]
-) -> Iterator[Sample]:
-    """Every case of INPUT_ARGS at every distinct value of the variables that it uses."""
-    known, analysis = script["DYM_VAR_DICT"], script["ANALYSIS"]
-    for name in sorted(set(chosen) - set(known)):
-        raise UsageError(
-            f"--var {name}: the variables are: {', '.join(known) or 'none'}"
-        )
-    values = script["SAMPLES"]
-    if chosen:
-        values = with_values(values, chosen, [*script["BOUNDS"], *analysis["limits"]])
-    cases = zip(script["INPUT_ARGS"], analysis["cases"], strict=True)
-    for index, (case, facts) in enumerate(cases):
-        used = (tuple((v, each[v]) for v in facts["variables"]) for each in values)
-        for variables in map(dict, dict.fromkeys(used)):
-            args = []
-            for data, (name, fill) in zip(
-                case["args"], facts["fill"].items(), strict=True
-            ):
-                shape, dtype, *value = pickle.loads(data)
-                arg = {"name": name, "dtype": dtype, "role": fill[0], "shape": None}
-                if shape is None:
-                    arg["value"] = evaluate(value[0], variables)
-                else:
-                    arg["shape"] = [evaluate(dim, variables) for dim in shape]
-                    arg["range"] = [evaluate(end, variables) for end in fill[1:]]
-                args.append(arg)
-            yield Sample(index, case["calls"] or 1, variables, args, facts)
-
-
-# ---- --baseline: a slowdown as a failure, so that `git bisect run` can find it.
-
-
-def percentage(text: str) -> float:
-    if not 0 <= (value := float(text.removesuffix("%"))) < math.inf or (
-        0 < value < 1 and "%" not in text
-    ):
-        raise argparse.ArgumentTypeError(f"{text}: give a percentage, such as 10%")
-    return value / 100
-
-
-def medians(result: Record) -> dict[tuple[str, str, str], float]:
-    rows = (row for row in result["measurements"] if row["times"])
-    return {
-        (r["schedule"], str(r["shapes"]), spell(r["variables"])): r["median"]
-        for r in rows
-    }
-
-
-def against_baseline(
-    path: str, allowed: float, names: list[str], run: Callable[[], Record]
-) -> Record:
-    """Noise only ever adds time, so a slowdown has to show in three runs out of three."""
-    try:
-        stored = json.loads(Path(path).read_bytes())
-        [baseline] = [
-            r
-            for r in stored.get("results", [stored])
-            if [r["relax_func"], r["prim_func"]] == names
-        ]
-        before, device = medians(baseline), baseline["environment"].get("device")
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise UsageError(
-            f"{path} holds no result of this kernel: write one with --json"
-        ) from None
-    best: dict[tuple[str, str, str], float] = {}
-    for _ in range(3):
-        result = run()
-        if result["status"] != "passed":
-            return result
-        for key, median in medians(result).items():
-            if before.get(key):
-                best[key] = min(median / before[key], best.get(key, math.inf))
-        if not best or device != result["environment"]["device"]:
-            error = f"{path} has no time for these samples on this device. Write it anew with --json."
-            return result | {"status": "skipped", "error": error}
-        if (worst := max(best.values())) <= 1 + allowed:
-            return result | {"slowdown": worst - 1}
-    where = max(best, key=best.__getitem__)[2] or "its one size"
-    error = f"{worst - 1:.0%} slower than {path} at {where}; the limit is {allowed:.0%}"
-    return result | {
-        "status": "failed",
-        "stage": "run",
-        "error": error,
-        "slowdown": worst - 1,
-    }
-
-
-# ---- The result as text.
-
-
-def format_seconds(seconds: float) -> str:
-    unit, factor = (
-        ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
-    )
-    return f"{seconds * factor:.4g} {unit}"
-
-
-def format_rate(row: Record, key: str) -> str:
-    rate, peak = row.get(key), row.get("peak_" + key)
-    if not rate:
-        return "-"
-    text = f"{rate:.3g}" if rate < 100 else f"{rate:.0f}"
-    return f"{text} ({rate / peak:.0%} of peak)" if peak else text
-
-
-def align(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def measurement_table(result: Record) -> list[str]:
-    rows = [
-        [
-            "variables",
-            "shapes",
-            "median",
-            "spread",
-            "GB/s",
-            "GFLOP/s",
-            "weight",
-            "weight x time",
-            "check",
-            "schedule",
-            "speed-up",
-        ]
-    ]
-    notes: dict[str, int] = {}
-    first: Record = {}
-    for row in result["measurements"]:
-        median, variables = row.get("median"), spell(row["variables"]) or "-"
-        shapes = [
-            (
-                "x".join(map(str, shape)) or "()"
-                if isinstance(shape, list)
-                else f"={shape}"
-            )
-            for shape in row["shapes"]
-        ]
-        note = (
-            f" [{notes.setdefault(row['reason'], len(notes) + 1)}]"
-            if row["reason"]
-            else ""
-        )
-        cells = [
-            variables,
-            ", ".join(shapes),
-            "-",
-            "-",
-            "-",
-            "-",
-            str(row["weight"]),
-            "-",
-            row["check"] + note,
-            row["schedule"],
-            "-",
-        ]
-        if median:
-            cells[2:6] = (
-                format_seconds(median),
-                f"{row['spread']:.1%}",
-                format_rate(row, "gb_per_s"),
-                format_rate(row, "gflop_per_s"),
-            )
-            cells[7] = format_seconds(median * row["weight"])
-            if row["check"] != "mismatched":
-                cells[10] = (
-                    f"{first.setdefault(variables + str(row['case']), median) / median:.2f}x"
-                )
-        rows.append(cells)
-    columns = None if len(result["builds"]) > 1 else -2
-    return align([row[:columns] for row in rows]) + [
-        f"[{n}] {text}" for text, n in notes.items()
-    ]
-
-
-def conclusion(result: Record) -> str:
-    rows = result["measurements"]
-    compiled = any(build["compiled"] for build in result["builds"])
-    if result["status"] == "failed":
-        doing = f", {result['while']}" if result.get("while") else ""
-        return f"FAILED at stage {result['stage']}{doing}: {result['error']}"
-    if result["status"] == "skipped":
-        done = (
-            "compiled, but not run, checked or timed"
-            if compiled
-            else "not compiled or run"
-        )
-        return f"SKIPPED ({done}). {result['error']}"
-    if not rows:
-        return "COMPILED: not run, checked or timed (--build-only)"
-    matched = sum(row["check"] == "matched" for row in rows)
-    ran = f"{sum(bool(row['times']) for row in rows)} of {len(rows)} samples ran"
-    return (
-        f"PASSED: {ran}, {matched} matched the reference"
-        if matched
-        else f"RAN, NOT CHECKED: {ran}"
-    )
-
-
-def summarise(result: Record) -> str:
-    about = result["environment"]
-    names = filter(None, [result["model"], result["relax_func"], result["prim_func"]])
-    lines = [f"kernel    {' / '.join(names)} ({result['func_hash']})"]
-    if target := about.get("target"):
-        if target != about["named_target"]:
-            target += f", in place of {about['named_target']}"
-        compiler = (
-            f", {about['compiler']} for {about['arch']}"
-            if about.get("compiler")
-            else ""
-        )
-        device = about.get("device") or "none"
-        lines.append(f"target    {target} (TVM {about['tvm']}{compiler})")
-        lines.append(
-            f"device    {device}"
-            + (": not GPU times" if device.startswith("CPU") else "")
-        )
-    for build in result["builds"]:
-        alone = len(result["builds"]) == 1 or build["status"] == "passed"
-        outcome = (
-            "" if alone else f"; {build['status']}: {build['error'].splitlines()[0]}"
-        )
-        if build["applied"] or outcome:
-            lines.append(
-                f"schedule  {build['schedule']} -> {build['applied'] or 'not applied'}{outcome}"
-            )
-    if result["measurements"]:
-        lines += ["", *measurement_table(result)]
-    return "\n".join([*lines, "", conclusion(result)])
-
-
-# ---- --report: the result as Markdown for TVM's bug template.
-
-
-def fenced(text: str, language: str = "") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.strip()}\n{fence}"
-
-
-def anonymous(text: str) -> str:
-    """Without folders, the user's name or the machine's."""
-    text = re.sub(
-        r"""(?<![\w/.>)\]])(?:[A-Z]:|~)?(?:[/\\][^\s/\\"':]+)+[/\\]""", ".../", text
-    )
-    with contextlib.suppress(Exception):  # a container's user may have no name or home
-        for name, word in ((platform.node(), "<host>"), (getpass.getuser(), "<user>")):
-            # Where it names a person or a machine: "root" is also the outermost block.
-            pattern = rf"(?<![\w-]){re.escape(name)}(?![\w-])(?! block|\"\))"
-            text = re.sub(pattern, word, text) if name else text
-    return text
-
-
-def bug_report(script: Constants, result: Record, arguments: list[str]) -> str:
-    about = result["environment"]
-    driver = about.get("driver")
-    facts = {
-        "TVM": f"{about.get('tvm')} ({about.get('tvm_commit')}), tvm-ffi {about.get('tvm_ffi')}",
-        "Python": f"{about.get('python')} on {about.get('platform')}",
-        "Target": about.get("target"),
-        "Device": about.get("device") or "none",
-        "Driver": (
-            f"for CUDA {driver // 1000}.{driver % 1000 // 10}" if driver else "none"
-        ),
-        "Compiler": f"{about.get('compiler') or 'no CUDA compiler'} {about.get('compiler_version', '')}",
-    }
-    command = shlex.join(["python", Path(script["__file__"]).name, *arguments])
-    parts = [
-        "### Expected behavior",
-        "The kernel below builds, runs, and matches the unscheduled kernel on the CPU.",
-        "### Actual behavior",
-        fenced(anonymous(summarise(result))),
-        "### Environment",
-        "\n".join(f"- {name}: {value}".rstrip() for name, value in facts.items()),
-        "### Steps to reproduce",
-        "Run the attached script, which needs only TVM and NumPy:",
-        fenced(anonymous(command.replace(" --report", "")), "sh"),
-        fenced(script["KERNEL"], "python"),
-        "### Triage",
-        "- needs-triage",
-    ]
-    return "\n\n".join(parts)
-
-
-# ---- What this machine has: TVM, a CUDA compiler, a GPU.
-
-TVM_PACKAGES = ["apache-tvm==0.27.0.post1", "apache-tvm-ffi==0.1.14.post1", "numpy"]
-CUDA_PACKAGES = ["cuda-bindings==13.*"] + [
-    f"nvidia-cuda-{part}==13.*" for part in ("cccl", "crt", "nvrtc", "runtime")
-]
-
-
-def install_hint(packages: list[str]) -> str:
-    pip = [sys.executable, "-m", "pip", "install"]
-    if not importlib.util.find_spec("pip") and shutil.which("uv"):
-        pip = ["uv", "pip", "install", "--python", sys.executable]
-    return "To fix it, run:\n  " + shlex.join(pip + packages)
-
-
-def speed_up_parsing() -> None:
-    """TVMScript calls inspect.stack() for each function, which searches every module for each
-    frame that has no file. Spared that, the tensor-core intrinsics import in seconds.
-    """
-    for name in ("importlib._bootstrap", "importlib._bootstrap_external", "runpy"):
-        inspect.modulesbyfile[f"<frozen {name}>"] = name
-    inspect.modulesbyfile["<string>"] = "__main__"
-
-
-def load_tvm(scratch: str) -> Record:
-    """Import TVM, with CUDA from pip's packages if they are there. Describe the install."""
-    roots = [Path(entry, "nvidia", "cu13") for entry in sys.path]
-    root = next((r for r in roots if (r / "include/cuda_runtime.h").exists()), None)
-    if root:
-        # TVM finds neither pip's libcudart nor, outside a toolkit's layout, its headers.
-        for library in ("libcudart.so.13", str(root / "lib/libcudart.so.13")):
-            with contextlib.suppress(OSError):
-                ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
-                break
-        toolkit = Path(scratch, "targets", f"{platform.machine()}-linux")
-        if (root / "include/cccl").exists() and not toolkit.exists():
-            toolkit.parent.mkdir()
-            toolkit.symlink_to(root.resolve())
-            os.environ.setdefault("CUDA_PATH", scratch)
-    speed_up_parsing()
-    try:
-        import tvm.s_tir.dlight
-        import tvm_ffi
-    except Exception as error:
-        raise UntestableError(
-            f"TVM 0.25 or later can't be imported ({error}). "
-            + install_hint(TVM_PACKAGES + CUDA_PACKAGES)
-        ) from None
-    return {
-        "tvm": tvm.__version__,
-        "tvm_commit": getattr(sys.modules.get("tvm._version"), "commit_id", None),
-        "tvm_ffi": tvm_ffi.__version__,
-        "python": platform.python_version(),
-        "platform": f"{platform.system()} {platform.machine()}",
-    }
-
-
-def broken_install(environment: Record) -> str | None:
-    """Why a failure here says nothing about the kernel, if TVM crashes without it too."""
-    tvm, ffi = environment.get("tvm", ""), environment.get("tvm_ffi")
-    good = "0.1.12" if tvm.startswith("0.25") else "0.1.14.post1"
-    probe = "import tvm; tvm.ir.save_json(tvm.te.placeholder((1,)))"
-    command = [sys.executable, "-c", probe]
-    if (
-        ffi == good
-        or not subprocess.run(command, capture_output=True, check=False).returncode
-    ):
-        return None
-    hint = install_hint([f"apache-tvm-ffi=={good}"])
-    return f"TVM {tvm} crashes with apache-tvm-ffi {ffi}, whatever the kernel. {hint}"
-
-
-def choose_compiler() -> Record:
-    """NVRTC if it is whole, else nvcc, unless TVM_CUDA_COMPILE_MODE has chosen."""
-    versions = {}
-    with contextlib.suppress(Exception):
-        from cuda.bindings import nvrtc
-        from tvm.support.nvcc import find_cuda_path
-
-        if any(Path(find_cuda_path()).glob("targets/*/include/cuda_runtime.h")):
-            versions["nvrtc"] = "{1}.{2}".format(*nvrtc.nvrtcVersion())
-    with contextlib.suppress(OSError, subprocess.CalledProcessError):
-        banner = subprocess.check_output(["nvcc", "--version"], text=True)
-        versions["nvcc"] = banner.partition("release ")[2].partition(",")[0]
-    if not versions:
-        return {"compiler": None}
-    mode = os.environ.setdefault("TVM_CUDA_COMPILE_MODE", next(iter(versions)))
-    return {"compiler": mode, "compiler_version": versions.get(mode, "")}
-
-
-def driver_version() -> int:
-    """The newest CUDA that the driver runs (13000 is 13.0), or 0 if there is no driver."""
-    version = ctypes.c_int(0)
-    with contextlib.suppress(OSError, AttributeError):
-        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    return version.value
-
-
-def why_no_gpu() -> str:
-    import tvm
-
-    driver = driver_version()
-    if 0 < driver < 13000:
-        return (
-            f"The NVIDIA driver supports CUDA {driver / 1000:.0f}.x and TVM's wheel needs "
-            "CUDA 13: install driver 580 or later, or a TVM built for CUDA 12."
-        )
-    if driver and not tvm.runtime.enabled("cuda"):
-        return f"TVM could not load the CUDA runtime. {install_hint(CUDA_PACKAGES)}"
-    return "No CUDA GPU was found. To run and check on the CPU, add --target llvm."
-
-
-def make_target(name: str) -> Any:
-    import difflib
-
-    import tvm
-
-    try:
-        return tvm.target.Target(name)
-    except Exception:
-        tags = ["llvm", "cuda", *map(str, tvm.target.list_tags())]
-        near = [tag for tag in tags if name.lower() in tag]
-        near = sorted(near, key=len) or difflib.get_close_matches(name, tags, 1, 0)
-        raise UsageError(
-            f"unknown target {name!r}: did you mean {near[0]}? Give a TVM target tag, "
-            """llvm, or JSON such as '{"kind": "cuda", "arch": "sm_89"}'"""
-        ) from None
-
-
-def foreign_cpu(name: str) -> str | None:
-    """What an llvm target asks for that this CPU may lack."""
-    import tvm
-
-    wanted, codegen = make_target(name).attrs, tvm.target.codegen
-    here = {
-        "mcpu": codegen.llvm_get_system_cpu(),
-        "mtriple": make_target("llvm").attrs.get("mtriple"),
-    }
-    other = [
-        str(wanted[key]) for key in here if key in wanted and wanted[key] != here[key]
-    ]
-    return ", ".join([*other, *map(str, wanted.get("mattr", []))]) or None
-
-
-def choose_target(named: str, given: str | None, device: Any) -> tuple[Any, str]:
-    """The target to build for and its label: as given, else the card here, else as named."""
-    import tvm
-
-    label = given or named
-    target = make_target(label)
-    if target.kind.name != "cuda" or (given and given != "cuda"):
-        return target, label
-    if device is None:
-        if label == "cuda":  # TVM would assume sm_50, which CUDA 13 rejects
-            usable = named != "cuda" and make_target(named).kind.name == "cuda"
-            label = named if usable else "nvidia/geforce-rtx-3070"
-        return make_target(label), label
-    arch = "sm_" + device.compute_version.replace(".", "")
-    if label != "cuda" and str(target.attrs["arch"]).rstrip("af") == arch:
-        return target, label
-    card = {
-        "kind": "cuda",
-        "arch": arch,
-        "max_threads_per_block": device.max_threads_per_block,
-        "max_shared_memory_per_block": device.max_shared_memory_per_block,
-    }
-    return tvm.target.Target(card), json.dumps(card)
-
-
-# ---- From the kernel's text to machine code.
-
-DLIGHT_RULES = ["matmul", "gemv", "reduction", "general-reduction", "fallback"]
-OTHER_RULES = ["transpose", "low-batch-gemv", "rmsnorm"]
-BUILT_IN_SCHEDULES = ["dlight", *DLIGHT_RULES, *OTHER_RULES, "default-gpu", "none"]
-
-
-def parse_kernel(text: str, analysis: Record) -> Any:
-    """A fresh IRModule whose entry point is called main."""
-    import tvm
-
-    if analysis["entry"] != "main":
-        text = re.sub(r"(def |Module\.)main\(", r"\1main_helper(", text)
-        text = text.replace(f"def {analysis['entry']}(", "def main(")
-    try:
-        parsed = tvm.script.from_source(text)
-    except Exception:
-        for name in analysis.get("needs", []):
-            try:
-                functools.reduce(getattr, name.split(".")[1:], tvm.script.parser.tirx)
-            except AttributeError:
-                raise UntestableError(
-                    f"The kernel uses {name}, which TVM {tvm.__version__} doesn't have. "
-                    "Run it under the TVM that it came from."
-                ) from None
-        raise
-    if not isinstance(parsed, tvm.IRModule):
-        parsed = tvm.IRModule({"main": parsed})
-    parsed["main"] = parsed["main"].with_attr("global_symbol", "main")
-    return parsed
-
-
-def dlight_rule(name: str) -> Any:
-    from tvm.s_tir.dlight import gpu
-
-    key = name.replace("-", "")
-    rules = (rule for label, rule in vars(gpu).items() if label.lower() == key)
-    return next(rule for rule in rules if isinstance(rule, type))()
-
-
-def apply_schedule(
-    mod: Any,
-    target: Any,
-    script: Constants,
-    build: Record,
-    report: Callable[[str], None],
-) -> Any:
-    """The module under the schedule that `build` names. Records there what was applied."""
-    import tvm
-
-    name = build["schedule"]
-    if source := script.get("SCHEDULES", {}).get(name):
-        scope: Record = {"tvm": tvm, "s_tir": tvm.s_tir, "T": tvm.script.parser.tirx}
-        if "tensorize(" in source:
-            report("importing the tensor intrinsics")
-            importlib.import_module("tvm.s_tir.tensor_intrin")
-        exec(compile(source, f"<schedule {name}>", "exec"), scope)
-        sch = tvm.s_tir.Schedule(mod)
-        sch.work_on("main")
-        returned = scope["schedule"](sch)
-        sch = returned if isinstance(returned, tvm.s_tir.Schedule) else sch
-        build.update(applied="stored in the script", trace=str(sch.trace))
-        return sch.mod
-    if name == "none" or "gpu" not in target.keys:
-        build["applied"] = "none" if name == "none" else "none: it is for GPUs"
-        return mod
-    if name == "default-gpu":
-        build["applied"] = "DefaultGPUSchedule"
-        return tvm.s_tir.transform.DefaultGPUSchedule()(mod)
-    applied = []
-    for var, func in mod.functions_items():
-        if func.attrs.get("tirx.is_scheduled"):
-            applied.append("none: already scheduled")
-            continue
-        for rule in map(dlight_rule, DLIGHT_RULES if name == "dlight" else [name]):
-            label = f"dlight's {type(rule).__name__} rule"
-            report(
-                f"applying {label}"
-                + " (it may import tensor-core intrinsics)" * ("Matmul" in label)
-            )
-            if sch := rule.apply(func, target, False):
-                sch = sch[0] if isinstance(sch, list) else sch
-                mod[var] = sch.mod["main"].with_attr("tirx.is_scheduled", True)
-                applied.append(label)
-                build["trace"] = str(sch.trace)
-                break
-    if not applied and name != "dlight":
-        raise UntestableError(f"The {name} rule doesn't apply. Try --schedule dlight.")
-    build["applied"] = ", ".join(applied) or "none: no dlight rule applies"
-    return mod
-
-
-def build_kernel(mod: Any, target: Any, compiler: str | None, build: Record) -> Any:
-    """Compile, with or without a GPU, and record the device code in `build`."""
-    import tvm
-
-    if target.kind.name != "cuda":
-        return tvm.tirx.build(mod, target=target)
-    # With a CUDA runtime, TVM calls this hook as it builds; without, it stops at the source.
-    hook = "tvm_callback_cuda_compile"
-    compile_cuda = tvm.get_global_func(hook)
-
-    def record_and_compile(source: str) -> Any:
-        build["cuda_source"] = source
-        if not compiler:
-            raise RuntimeError("no CUDA compiler")
-        return compile_cuda(source)
-
-    tvm.register_global_func(hook, record_and_compile, override=True)
-    try:
-        lib = tvm.tirx.build(mod, target=target)
-        if not lib.imports:
-            raise RuntimeError(
-                "the build holds no device code: no loop is bound to a GPU thread"
-            )
-        if "cuda_source" not in build:
-            record_and_compile(str(lib.imports[0].inspect_source()))
-    except Exception as error:
-        if "cuda_source" in build and not re.search(r"\.cu\(\d+\): error", str(error)):
-            require_compiler(
-                compile_cuda if compiler else None, str(target.attrs["arch"])
-            )
-        raise
-    finally:
-        tvm.register_global_func(hook, compile_cuda, override=True)
-    return lib
-
-
-def require_compiler(compile_cuda: Callable[[str], Any] | None, arch: str) -> None:
-    """A compiler that rejects an empty kernel says nothing about this one."""
-    if compile_cuda is None:
-        raise UntestableError(
-            "CUDA source was generated, but there is no CUDA compiler. "
-            f"{install_hint(CUDA_PACKAGES)}\nOr use the CPU: add --target llvm."
-        ) from None
-    try:
-        compile_cuda('#include <cuda_fp16.h>\nextern "C" __global__ void empty() {}')
-    except Exception as error:
-        advice = install_hint(CUDA_PACKAGES)
-        if int(arch[3:].rstrip("af")) < 75:
-            advice = (
-                f"{arch} is too old for CUDA 13, which needs sm_75 or later: install the "
-                "CUDA 12 toolkit and a TVM built for it."
-            )
-        reason = str(error).strip().splitlines()[-1]
-        raise UntestableError(
-            f"The CUDA compiler fails on an empty kernel for {arch} ({reason}). {advice}"
-        ) from None
-
-
-# ---- Seeded, valid inputs, and a call of the kernel on them.
-
-
-def is_float(dtype: Any) -> bool:
-    return "float" in str(dtype)
-
-
-def make_inputs(sample: Sample, seed: list[int], exact: bool) -> list[Any]:
-    """A value for each argument. With `exact`, few enough bits that sums don't round."""
-    values = []
-    for index, arg in enumerate(sample.args):
-        rng = np.random.default_rng([*seed, index])
-        shape, dtype = arg["shape"], arg["dtype"]
-        if shape is None or "value" in arg:
-            values.append(arg["value"])
-            continue
-        low, high = arg["range"] or (0, 0)
-        if arg["role"] == "out":
-            value = unwritten(shape, dtype, exact)
-        elif arg["role"] == "distinct":
-            value = low + rng.choice(high - low + 1, shape, replace=False)
-        elif not is_float(dtype):
-            value = rng.integers(low, high, shape, dtype, endpoint=True)
-        elif exact:
-            value = exact_values(rng, arg, sample)
+        for sizes in [sample | fixed for sample in samples or [{}]]:
+            with contextlib.suppress(ZeroDivisionError):  # which breaks a limit too
+                if all(evaluate(limit, sizes) for limit in limits):
+                    yield sizes
+                    break
         else:
-            value = rng.random(shape, "float32") * (high - low) + low
-        values.append(np.asarray(value).astype(dtype, copy=False))
-    return values
+            cause = f"{format_sizes(fixed)} is outside this kernel's limits {limits}"
+            raise UsageError(f"{cause}: choose other values with --var")
 
 
-def exact_values(rng: Any, arg: Record, sample: Sample) -> Any:
-    """Two powers of two. One operand of the longest sum is thinned, so that it stays small."""
-    shape, (low, high) = arg["shape"], arg["range"]
-    top = 2.0 ** math.floor(math.log2(high))
-    pair = np.array([-top if low < 0 else max(top / 2, low), top], "float32")
-    value = pair[rng.integers(0, 2, shape, "uint8")]
-    name, filler, kept = sample.facts.get("sparse", (None, 0, 0))
-    if name == arg["name"] and shape:
-        terms = sample.fact("terms")
-        value[rng.random(shape, "float32") > min(2 / 3, kept / max(terms, 1))] = filler
-        for axis in [a for a, size in enumerate(shape) if size == terms][-1:]:
-            ends = np.moveaxis(
-                value, axis, 0
-            )  # where terms get dropped: never left empty
-            ends[0] = ends[-1] = top
-    return value
+def plan_samples(script: Record, chosen: Record) -> Iterator[Sample]:
+    """Every case of INPUT_ARGS, at every distinct size of the variables it uses."""
+    known, all_sizes = list(script["DYM_VAR_DICT"]), script["SAMPLES"]
+    if unknown := [name for name in chosen if name not in known]:
+        raise UsageError(f"--var {unknown[0]}: the variables are {known}")
+    if chosen:
+        limits = [*script["BOUNDS"], *script["ANALYSIS"]["limits"]]
+        all_sizes = list(choose_sizes(all_sizes, chosen, limits))
+    cases = zip(script["INPUT_ARGS"], script["ANALYSIS"]["cases"], strict=True)
+    for case, (call, facts) in enumerate(cases):
+        used = [tuple((v, each[v]) for v in facts["variables"]) for each in all_sizes]
+        for sizes in map(dict, dict.fromkeys(used)):
+            args = []
+            for name, pickled in zip(facts["fill"], call["args"], strict=True):
+                shape, dtype, *scalar = pickle.loads(pickled)
+                role, *ends = facts["fill"][name]
+                shape = shape if shape is None else [evaluate(n, sizes) for n in shape]
+                value, *ends = (evaluate(n, sizes) for n in (scalar or [None]) + ends)
+                args.append(Argument(name, dtype, shape, value, role, *ends))
+            formulas = ("rtol", "exact_rtol", "terms", "work", "flops", "bytes")
+            numbers = {key: evaluate(facts.get(key), sizes) for key in formulas}
+            where = f" at {format_sizes(sizes)}" if sizes else ""
+            yield Sample(case, sizes, facts | numbers, args, where, flipped={})
 
 
-def unwritten(shape: Any, dtype: Any, exact: bool) -> Any:
-    """What an output holds beforehand: NaN, or a pattern that changes between rounds."""
-    if str(dtype) == "bool":
-        return np.full(shape, exact)
-    if is_float(dtype):
-        return np.full(shape, np.nan, "float32").astype(dtype)
-    return np.full(shape, int(np.iinfo(dtype).max) // 3 + exact, dtype)
-
-
-def to_device(values: list[Any], device: Any) -> list[Any]:
-    import tvm
-
-    return [
-        tvm.runtime.tensor(v, device) if isinstance(v, np.ndarray) else v
-        for v in values
-    ]
-
-
-def run_once(
-    lib: Any, sample: Sample, tensors: list[Any], device: Any
-) -> dict[str, Any]:
-    """Call the kernel and fetch what it may have written, by argument name."""
-    lib["main"](*tensors)
-    device.sync()
-    pairs = zip(sample.args, tensors, strict=True)
-    return {
-        arg["name"]: t.numpy() for arg, t in pairs if arg["role"] in ("out", "inout")
-    }
-
-
-# ---- The reference: the unscheduled kernel on the CPU, in higher precision.
-
-FLOAT_TYPE = re.compile(r"b?float(?:16|32|8_[a-z0-9]+?)(x\d+)?")
-# The printer leaves out the dtype float32. It would be this argument.
-DTYPE_POSITION = {"Buffer": 1, "alloc_buffer": 1, "decl_buffer": 1, "match_buffer": 2}
-
-
-class Promote(ast.NodeTransformer):
-    """Rewrite every floating-point type in a kernel's text to `wide`."""
-
-    def __init__(self, wide: str) -> None:
-        self.wide = wide
-
-    def widen(self, name: Any) -> Any:
-        match = isinstance(name, str) and FLOAT_TYPE.fullmatch(name)
-        return self.wide + (match[1] or "") if match else name
-
-    def visit_Constant(self, node: ast.Constant) -> ast.AST:
-        return ast.Constant(self.widen(node.value))
-
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        return ast.Attribute(self.visit(node.value), self.widen(node.attr), node.ctx)
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        name = ast.unparse(node.func).removeprefix("T.").removeprefix("sblock_")
-        if name == "reinterpret" and is_float(dtype := ast.unparse(node.args[0])):
-            bits = f"T.reinterpret({dtype}, {ast.unparse(self.visit(node.args[1]))})"
-            return ast.parse(f"T.Cast({self.wide!r}, {bits})", mode="eval").body
-        typed = any(keyword.arg == "dtype" for keyword in node.keywords)
-        if DTYPE_POSITION.get(name) == len(node.args) and not typed:
-            node.args.append(ast.Constant(self.wide))
-        return self.generic_visit(node)
-
-
-class Reference:
-    """Builds the CPU kernels when first asked, each from a fresh parse."""
-
-    def __init__(self, script: Constants) -> None:
-        self.script = script
-        self.missing: str | None = script["ANALYSIS"].get("no_reference")
-        self.libs: dict[str | None, Any] = {}
-
-    def expected(self, sample: Sample, values: list[Any]) -> dict[str, Any]:
-        return self.precise(sample, values)
-
-    def precise(self, sample: Sample, values: list[Any]) -> dict[str, Any]:
-        return self.run(sample, values, self.script["ANALYSIS"]["promote"])
-
-    def run(
-        self, sample: Sample, values: list[Any], wide: str | None
-    ) -> dict[str, Any]:
-        """The outputs with floats promoted to `wide`, or as written if that is None."""
-        import tvm
-
-        if wide not in self.libs:
-            text = self.script["KERNEL"]
-            target = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
-            if wide:
-                text = ast.unparse(Promote(wide).visit(ast.parse(text)))
-            target |= {"fast-math-reassoc": True} if wide else {"opt-level": 1}
-            with tvm.target.Target(target) as cpu:
-                mod = parse_kernel(text, self.script["ANALYSIS"])
-                self.libs[wide] = tvm.tirx.build(mod, target=cpu)
-        if wide:
-            floats = [isinstance(v, np.ndarray) and is_float(v.dtype) for v in values]
-            values = [
-                v.astype(wide) if f else v for v, f in zip(values, floats, strict=True)
-            ]
-        return run_once(
-            self.libs[wide], sample, to_device(values, tvm.cpu()), tvm.cpu()
-        )
-
-
-# ---- How long the kernel takes, by the device's own timer.
-
-# Vendors' peaks: memory in GB/s, then dense TFLOP/s in float32 and on float16 tensor cores.
-PEAKS = {
+# ---- 3. The machine: TVM, a CUDA compiler, a device, and when they are to blame
+TVM_PACKAGES = ["apache-tvm==0.27.0.post1", "apache-tvm-ffi==0.1.14.post1", "numpy"]
+CUDA_PARTS = ("cccl", "crt", "nvrtc", "runtime")
+CUDA_PACKAGES = ["cuda-bindings==13.*", *(f"nvidia-cuda-{p}==13.*" for p in CUDA_PARTS)]
+PIP = f"Run this file with `uv run`, or first run:\n  {sys.executable} -m pip install"
+GET_CUDA = f"{PIP} {shlex.join(CUDA_PACKAGES)}"
+PEAKS = {  # nominal GB/s, then dense TFLOP/s in float32 and on float16 tensor cores
     "Tesla T4": (320, 8.1, 65),
     "NVIDIA L4": (300, 30.3, 121),
     "NVIDIA GeForce RTX 3070": (448, 20.3, 81.3),
@@ -985,728 +596,576 @@ PEAKS = {
     "NVIDIA H100 80GB HBM3": (3350, 67, 989),
     "NVIDIA H200": (4800, 67, 989),
 }
-FLUSH_BYTES = 256 << 20  # twice the largest L2 cache
 
 
-def time_kernel(
-    lib: Any, tensors: list[Any], device: Any, options: argparse.Namespace
-) -> Record:
-    """Warm up, then repeat until the median is known to 0.5% or --max-time has passed."""
-    flush = {"cache_flush_bytes": FLUSH_BYTES} if options.cold else {}
-
-    def batch(number: int, repeat: int, **extra: int) -> list[float]:
-        timer = lib.time_evaluator(
-            "main", device, number=number, repeat=repeat, **extra
-        )
-        return list(map(float, timer(*tensors).results))
-
-    start, times, stable = time.monotonic(), batch(1, 3, **flush), False
-    once, number = max(min(times), 1e-7), 1
-    if 3 * once < options.max_time:  # else those three are all there is time for
-        [once] = batch(int(min(0.025 / once, 1000)) + 1, 1)
-        # The flush comes once per repeat, so a cold repeat is one run.
-        number = 1 if options.cold else int(min(1e-3 / max(once, 1e-9), 10000)) + 1
-        repeat, times = (
-            int(min(max(options.max_time / (4 * number * once + 1e-9), 3), 10)),
-            [],
-        )
-        while not times or (not stable and time.monotonic() - start < options.max_time):
-            times += batch(number, repeat, **flush)
-            stable = len(times) >= 20 and spread(times) / len(times) ** 0.5 < 0.005
-    return statistics_of(times) | {
-        "stable": stable,
-        "runs_per_time": number,
-        "cold": options.cold,
-    }
+def load_tvm(scratch: str, about: Record) -> None:
+    """Import TVM, with pip's CUDA if it is there: TVM doesn't find that by itself."""
+    roots = [Path(entry, "nvidia/cu13").absolute() for entry in sys.path]
+    if root := next((r for r in roots if (r / "include/cccl").exists()), None):
+        for library in ("libcudart.so.13", f"{root}/lib/libcudart.so.13"):
+            with contextlib.suppress(OSError):  # require_device() tells if none loads
+                ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+                break
+        if not os.path.isdir(os.environ.get("CUDA_PATH", "")):
+            Path(scratch, "targets").mkdir()
+            Path(scratch, f"targets/{platform.machine()}-linux").symlink_to(root)
+            os.environ["CUDA_PATH"] = scratch
+    speed_up_parsing()
+    try:
+        import tvm.s_tir.dlight
+        import tvm_ffi
+    except Exception as error:
+        fix = f"{GET_CUDA} {shlex.join(TVM_PACKAGES)}"
+        raise UntestableError(f"TVM 0.25 or later can't be imported ({error}). {fix}")
+    commit = getattr(sys.modules.get("tvm._version"), "commit_id", None)
+    about.update(tvm=tvm.__version__, tvm_commit=commit, tvm_ffi=tvm_ffi.__version__)
+    about["python"] = platform.python_version()
+    about["platform"] = f"{platform.system()} {platform.machine()}"
 
 
-def statistics_of(times: list[float]) -> Record:
-    median, deviation = statistics.median(times), statistics.pstdev(times)
-    return {
-        "times": times,
-        "median": median,
-        "spread": spread(times),
-        "deviation": deviation,
-    }
+def speed_up_parsing() -> None:
+    """Spare TVMScript's inspect.stack() a search of all modules for each frame."""
+    for name in ("importlib._bootstrap", "importlib._bootstrap_external", "runpy"):
+        inspect.modulesbyfile[f"<frozen {name}>"] = name
+    inspect.modulesbyfile["<string>"] = "__main__"
+
+
+def broken_install(about: Record) -> str | None:
+    """Why a failure says nothing of the kernel, if TVM crashes without it too."""
+    good = "0.1.12" if about["tvm"].startswith("0.25") else "0.1.14.post1"
+    probe = "import tvm; tvm.ir.save_json(tvm.te.placeholder((1,)))"
+    command, fix = [sys.executable, "-c", probe], f"{PIP} apache-tvm-ffi=={good}"
+    if about["tvm_ffi"] != good and subprocess.call(command, stderr=subprocess.DEVNULL):
+        return f"With this tvm-ffi, TVM crashes whatever the kernel. {fix}"
+    return None
+
+
+def make_target(name: str) -> Any:
+    try:
+        return tvm.target.Target(name)
+    except Exception:
+        example = """'{"kind": "cuda", "arch": "sm_89"}'"""
+        raise UsageError(f"unknown target {name!r}: give llvm, a TVM tag or {example}")
+
+
+def choose_target(named: str, given: str | None, gpu: Any) -> str:
+    """What to build for: the target as given, else the card here, else as named."""
+    target = make_target(name := given or named)
+    if target.kind.name != "cuda" or given not in (None, "cuda"):
+        return name
+    if gpu is None:  # for plain "cuda", TVM would assume sm_50, which CUDA 13 rejects
+        usable = named != "cuda" and make_target(named).kind.name == "cuda"
+        return named if usable else "nvidia/geforce-rtx-3070"
+    card = {"kind": "cuda", "arch": "sm_" + gpu.compute_version.replace(".", "")}
+    if name != "cuda" and target.attrs["arch"].rstrip("af") == card["arch"]:
+        return name
+    limits = ("max_threads_per_block", "max_shared_memory_per_block")
+    return json.dumps(card | {limit: getattr(gpu, limit) for limit in limits})
+
+
+def find_device(trial: Trial, local: bool = True) -> tuple[Any, Any]:
+    """The target, and the device to run on if there is one."""
+    has_gpu = local and tvm.runtime.enabled("cuda") and tvm.cuda(0).exist
+    gpu, about = tvm.cuda(0) if has_gpu else None, trial.environment
+    name = choose_target(trial.script["TARGET"], trial.options.target, gpu)
+    target, driver = make_target(name), ctypes.c_int(0)
+    if (kind := str(target.kind.name)) not in ("cuda", "llvm"):
+        raise UntestableError(f"Scripts run on cuda and llvm targets, not on {kind}.")
+    about.update(target=name, target_kind=kind, arch=target.attrs.get("arch"))
+    if kind == "llvm":
+        about["device"] = f"CPU ({tvm.target.codegen.llvm_get_system_cpu()})"
+        return target, tvm.cpu()
+    with contextlib.suppress(OSError, AttributeError):  # there is no driver
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(driver))
+    about.update(device=gpu and str(gpu.device_name), driver=driver.value or None)
+    choose_compiler(about)
+    return target, gpu
+
+
+def choose_compiler(about: Record) -> None:
+    """NVRTC if it is whole, else nvcc, unless TVM_CUDA_COMPILE_MODE has chosen."""
+    versions, about["compiler"] = {}, None
+    try:
+        from cuda.bindings import nvrtc
+
+        os.listdir(f"{tvm.support.nvcc.find_cuda_path()}/targets")  # for its headers
+        versions["nvrtc"] = "{1}.{2}".format(*nvrtc.nvrtcVersion())
+    except Exception as error:
+        about["nvrtc_error"] = f"{type(error).__name__}: {error}"
+    if release := re.search(r"release ([\d.]+)", subprocess.getoutput("nvcc -V")):
+        versions["nvcc"] = release[1]
+    if versions:
+        mode = os.environ.setdefault("TVM_CUDA_COMPILE_MODE", next(iter(versions)))
+        about.update(compiler=mode, compiler_version=versions.get(mode, ""))
+
+
+@contextlib.contextmanager
+def cuda_compiler(trial: Trial) -> Iterator[Any]:
+    """Keeps the CUDA source. A compiler that rejects an empty kernel is to blame."""
+    tvm_compile = tvm.get_global_func(hook := "tvm_callback_cuda_compile")
+
+    def compile_cuda(source: str) -> Any:
+        trial.build["cuda_source"] = str(source)
+        trial.step("build", "compiling the CUDA source", ("compiler", "cuda"))
+        return tvm_compile(source)
+
+    tvm.register_global_func(hook, compile_cuda, override=True)
+    try:
+        yield compile_cuda
+    except Exception:
+        try:
+            if "cuda_source" in trial.build:
+                tvm_compile("#include <cuda_fp16.h>\n__global__ void empty() {}")
+        except Exception as error:
+            fix = f"For the CPU, add --target llvm. {GET_CUDA}"
+            if int((arch := trial.environment["arch"])[3:].rstrip("af")) < 75:
+                fix = f"{arch} is too old for CUDA 13: use a TVM built for CUDA 12."
+            cause = str(error).strip("\n\0").rpartition("\n")[2]
+            raise UntestableError(f"No CUDA compiler works here ({cause}). {fix}")
+        raise
+    finally:
+        tvm.register_global_func(hook, tvm_compile, override=True)
+
+
+def require_device(trial: Trial, device: Any) -> None:
+    about, driver = trial.environment, trial.environment.get("driver")
+    if device is None and driver and driver < 13000:
+        raise UntestableError("Install driver 580 or later, or a TVM for CUDA 12.")
+    if device is None and driver and not tvm.runtime.enabled("cuda"):
+        raise UntestableError(f"TVM could not load the CUDA runtime. {GET_CUDA}")
+    if device is None:
+        raise UntestableError("No CUDA GPU was found. For the CPU, add --target llvm.")
+    if about["target_kind"] == "llvm" and not trial.options.target:
+        here = dict(make_target("llvm").attrs)
+        here["mcpu"] = tvm.target.codegen.llvm_get_system_cpu()
+        for key, value in make_target(about["target"]).attrs.items():
+            if key in ("mcpu", "mtriple", "mattr") and value and value != here.get(key):
+                raise UntestableError(f"{value} is another CPU. Add --target llvm.")
+
+
+def cpu_seconds(sample: Sample, rounds: int, on_cpu: bool) -> Any:
+    """A rough cost from fixed rates, so that every machine picks the same samples."""
+    elements = sum(math.prod(arg.shape or []) for arg in sample.args)
+    rate = 2e-8 if any("float16" in arg.dtype for arg in sample.args) else 2e-9
+    running = (rounds + 5) * sample.facts["work"] * rate if on_cpu else 0
+    return running + (rounds + 1) * (sample.facts["work"] * 5e-10 + elements * 3e-8)
+
+
+def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record]]:
+    """Adds a row to the result for each sample, and yields those that can run here."""
+    trial.step(None, "looking for a device")
+    require_device(trial, device)
+    rows, budget = trial.result["measurements"], trial.options.cpu_budget
+    on_cpu = trial.environment["target_kind"] == "llvm"
+    costs = {s: cpu_seconds(s, trial.options.rounds, on_cpu) for s in trial.samples}
+    for sample, cost in costs.items():
+        rows.append(row := {"schedule": trial.build["schedule"], "case": sample.case})
+        row["variables"] = sample.sizes
+        row["shapes"] = [a.value if a.shape is None else a.shape for a in sample.args]
+        row["weight"] = trial.script["INPUT_ARGS"][sample.case]["calls"] or 1
+        row.update(times=[], check="not checked", reason=trial.why_unchecked)
+        over = cost > max(budget, min(costs[s] for s in costs if s.case == sample.case))
+        if over:
+            row["reason"] = f"about {cost:.0f} s of CPU time is over --cpu-budget"
+        if invalid := sample.facts.get("no_inputs"):
+            row["reason"] = f"not run, no valid inputs: {invalid}. {SUPPLY_HINT}"
+        elif not (over and on_cpu):
+            yield sample, row
+    if not any(row["times"] or row["check"] == "mismatched" for row in rows):
+        raise UntestableError(rows[0]["reason"] if rows else "SAMPLES is empty.")
+
+
+def excuse(trial: Trial, error: Exception) -> str:
+    """Why a sample can't run here. An error of the kernel's is raised again."""
+    refused = isinstance(error, TypeError | ValueError)  # as TVM refuses an argument
+    if trial.edited and refused and trial.result["stage"] == "run":
+        raise UsageError(f"{EDITED}. As it is: {error}")
+    if re.search("NO_BINARY_FOR_GPU|no kernel image", str(error)):
+        raise UntestableError("The code doesn't load on this card. Leave out --target.")
+    if re.search("(?s)Cannot find function.*global registry", str(error)):
+        raise UntestableError(f"The kernel calls a library that isn't here: {error}")
+    if isinstance(error, MemoryError) or re.search("(?i)out.of.memory", str(error)):
+        return "not run to the end: too large for this machine's memory"
+    raise error
 
 
 def spread(times: list[float]) -> float:
     """The interquartile range, as a share of the median."""
-    low, median, high = statistics.quantiles(times * 2, method="inclusive")
-    return (high - low) / median if median else 0.0
+    low, median, high = np.percentile(times, [25, 50, 75]).tolist()
+    return float((high - low) / median) if median else 0.0
 
 
-def rates(sample: Sample, seconds: float, device_name: str) -> Record:
-    moved, flops = sample.fact("bytes"), sample.fact("flops")
-    memory, single, half = PEAKS.get(device_name, (None, 0, 0))
-    narrow = any(arg["dtype"] in ("float16", "bfloat16") for arg in sample.args)
-    return {
-        "bytes": moved,
-        "flops": flops,
-        "gb_per_s": moved / seconds / 1e9 if seconds else None,
-        "gflop_per_s": flops / seconds / 1e9 if flops and seconds else None,
-        "peak_gb_per_s": memory,
-        "peak_gflop_per_s": (half if narrow else single) * 1e3 or None,
-    }
+def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
+    memory, single, half = PEAKS.get(trial.environment["device"], (None, 0, 0))
+    compute = half if any("float16" in arg.dtype for arg in sample.args) else single
+    row["median"] = median = float(np.median(row["times"]))
+    row.update(spread=spread(row["times"]), deviation=float(np.std(row["times"])))
+    for amount, rate in (("bytes", "gb_per_s"), ("flops", "gflop_per_s")):
+        row[amount] = sample.facts[amount]
+        row[rate] = row[amount] / median / 1e9 if row[amount] and median else None
+    row.update(peak_gb_per_s=memory, peak_gflop_per_s=compute * 1e3 or None)
 
 
-# ---- Whether outputs agree with the reference.
-#
-# An element may differ by rtol * (|expected| + scale), where scale is the size of a typical
-# output. A round matches, mismatches, or can't tell; it never passes for lack of evidence.
-
-MATCHED, MISMATCHED, NOT_CHECKED = "matched", "mismatched", "not checked"
-WIDEST_USEFUL_RTOL = 0.25  # past this, a round can refute a result but not confirm it
-
-
-def typical_size(*arrays: Any) -> float:
-    """The upper quartile of the magnitudes, leaving out zeros and mask values."""
-    picks = [a.ravel()[:: (a.size >> 16) | 1] for a in arrays]
-    sizes = np.abs(np.concatenate(picks).astype("float64"))
-    sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
-    plain = sizes[sizes < 6e4] if (sizes < 6e4).any() else sizes
-    return float(np.quantile(plain, 0.75)) if plain.size else 0.0
-
-
-def relative_errors(
-    got: Any, want: Any, scale: float, atol: float | None = None
-) -> Any:
-    """Each element's error: 0 if equal, infinite for a wrong integer, NaN or infinity."""
-    if not is_float(got.dtype):
-        return np.where(got == want, 0.0, np.inf)
-    import ml_dtypes
-
-    if atol is None:  # the spacing of subnormals, which GPUs flush to zero in float32
-        atol = max(2 * float(ml_dtypes.finfo(got.dtype).smallest_subnormal), 1.2e-38)
-    wide = "float64" if want.dtype == "float64" else "float32"
-    with np.errstate(all="ignore"):
-        same = got == want.astype(got.dtype)
-        got, want = got.astype(wide), want.astype(wide, copy=False)
-        gap = np.abs(got - want)
-        same |= (np.isnan(got) & np.isnan(want)) | (gap <= atol)
-        error = (gap - atol) / (np.abs(want) + scale)
-    return np.where(same, 0, np.where(np.isnan(error), np.inf, error))
+# ---- 4. The child process, which makes a crash or a hang a result too
+def supervise(job: Any, trial: Trial) -> Record:
+    """The result of job(trial), with the kernel blamed only for what it did."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (log := Path(scratch, "log")).touch()
+        runner = attempt if trial.options.in_process else attempt_in_child
+        result = runner(job, trial, scratch)
+        result["log"] = log.read_text(errors="replace")
+    failed, stage = result["status"] == "failed", result["stage"]
+    if wrong := [row for row in result["measurements"] if row["check"] == "mismatched"]:
+        where = format_sizes(wrong[0]["variables"]) or "its one size"
+        error = f"wrong result at {where} on {wrong[0]['reason']}"
+        result.update(status="failed", stage="check", error=error)
+    elif failed and stage == "check" and result["running"]:
+        trial = Trial(trial.script, trial.options, trial.build["schedule"])
+        trial.why_unchecked = f"the CPU reference failed: {result['error']}"
+        return supervise(job, trial)
+    elif failed and stage in (None, "check"):  # the kernel was not what was running
+        error = f"The script itself failed, {result['while']}: {result['error']}"
+        result.update(status="skipped", error=error)
+    elif failed and (reason := broken_install(result["environment"])):
+        result.update(status="skipped", error=reason, log="")
+    if wrong or result["status"] != "failed":
+        del result["while"], result["running"]
+    print(result["log"], end="", file=sys.stderr)
+    result["builds"][0].update({k: result[k] for k in ("status", "stage", "error")})
+    return result | {"log": result["log"][-4000:]}
 
 
-class Judge:
-    """The verdict on one sample, over its rounds."""
-
-    def __init__(
-        self, sample: Sample, reference: Reference, options: argparse.Namespace
-    ) -> None:
-        self.sample, self.reference, self.options = sample, reference, options
-        self.strict = options.rtol is not None or options.atol is not None
-        self.said: dict[str, str] = {}
-        self.excused: dict[str, Any] = (
-            {}
-        )  # by output: elements that rounding may have flipped
-
-    def verdict(self) -> tuple[str, str | None]:
-        order = (
-            (MISMATCHED, NOT_CHECKED, MATCHED)
-            if self.excused
-            else (MISMATCHED, MATCHED, NOT_CHECKED)
-        )
-        verdict = next(each for each in order if each in self.said)
-        return verdict, self.said[verdict] or self.said.get(NOT_CHECKED)
-
-    def add_round(
-        self, values: list[Any], outputs: dict[str, Any], exact: bool
-    ) -> None:
-        expected = self.reference.expected(self.sample, values)
-        found, informative = [], False
-        for name, got in outputs.items():
-            empty = is_blank(expected[name], got.dtype, exact)
-            informative |= bool((~empty & (expected[name] != 0)).any())
-            if empty.any():
-                found.append(
-                    (
-                        MATCHED,
-                        f"{empty.sum()} of {name} are NaN or unwritten in the reference too",
-                    )
-                )
-        if informative:
-            found += [
-                self.compare(values, name, got, expected[name], exact)
-                for name, got in outputs.items()
-            ]
-        else:
-            found = [(NOT_CHECKED, "the reference is all zero, NaN or unwritten")]
-        worst = min(
-            (verdict for verdict, _ in found),
-            key=[MISMATCHED, NOT_CHECKED, MATCHED].index,
-        )
-        text = "; ".join(text for verdict, text in found if verdict == worst and text)
-        kind = "supplied" if self.sample.supplied else "exact" if exact else "random"
-        self.said[worst] = text and f"{kind} inputs: {text}"
-
-    def compare(
-        self, values: list[Any], name: str, got: Any, want: Any, exact: bool
-    ) -> tuple[str, str]:
-        rtol, atol = self.options.rtol, self.options.atol
-        if rtol is None:
-            rtol = self.sample.fact(
-                "exact_rtol" if exact and not self.sample.supplied else "rtol"
-            )
-        errors = relative_errors(
-            got, want, typical_size(want) if atol is None else 0.0, atol
-        )
-        if errors.max(initial=0) > rtol and not self.strict:
-            scale, rtol = allowance(
-                self.sample, values, name, want, self.reference, rtol
-            )
-            errors = relative_errors(got, want, scale)
-        if not (wrong := errors > rtol).any():
-            vague = rtol > WIDEST_USEFUL_RTOL and not self.strict
-            if vague and (is_float(got.dtype) or rtol == np.inf):
-                return (
-                    NOT_CHECKED,
-                    f"the kernel's own rounding of {name} could hide a fault",
-                )
-            return MATCHED, ""
-        index = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
-        count, lost = wrong.sum(), (wrong & is_blank(got, got.dtype, exact)).sum()
-        text = (
-            f"{count} of {wrong.size} elements of {name} differ; worst at "
-            f"{list(index)}: got {got[index]}, expected {want[index]} (rtol {rtol:.2g})"
-        ) + (f"; {lost} are NaN or were never written" if lost else "")
-        # Rounding flips a few elements, and others with other inputs. A fault stays put.
-        again = (wrong & self.excused.get(name, False)).sum() > count / 2
-        few = count <= max(1, wrong.size // 50)
-        if self.strict or lost or again or not (few and self.sample.facts.get("steps")):
-            return MISMATCHED, text
-        self.excused[name] = wrong
-        return (
-            NOT_CHECKED,
-            f"{text}, as rounding before a comparison or floor can cause",
-        )
-
-
-def is_blank(array: Any, dtype: Any, exact: bool) -> Any:
-    """Where an output is as it was before the run. A bool has no spare value to show that."""
-    if is_float(dtype):
-        return np.isnan(array)
-    return (array == unwritten((), dtype, exact)) & (str(dtype) != "bool")
-
-
-def allowance(
-    sample: Sample,
-    values: list[Any],
-    name: str,
-    want: Any,
-    reference: Reference,
-    rtol: float,
-) -> tuple[float, float]:
-    """Scale and rtol, once the kernel has been run as written to see how far it strays itself."""
-    scale, noise = typical_size(want), 0.0
-    with contextlib.suppress(
-        Exception
-    ):  # with no CPU form, nothing speaks for the kernel
-        if not reference.script["ANALYSIS"].get("no_reference"):
-            # A few outputs can all be near zero by chance, so ask other inputs for the scale.
-            others = (
-                make_inputs(sample, [seed], False)
-                for seed in range(8 * (want.size < 16))
-            )
-            scale = typical_size(
-                want, *(reference.precise(sample, each)[name] for each in others)
-            )
-            written = reference.run(sample, values, None)[name]
-            noise = float(
-                relative_errors(
-                    written, reference.precise(sample, values)[name], scale
-                ).max()
-            )
-    return scale, 8 * noise if noise > rtol / 2 else rtol
-
-
-# ---- One schedule taken through parse, schedule, build, run and check.
-
-SUPPLY_HINT = (
-    "To supply them: reprogen generate --inputs FILE.npz, --reference FILE.py:NAME"
-)
-
-
-class Trial:
-    """Fills in `result`, and reports it before each step: any step may kill the process."""
-
-    def __init__(
-        self,
-        script: Constants,
-        options: argparse.Namespace,
-        result: Record,
-        report: Callable[[str], None],
-    ) -> None:
-        self.script, self.options, self.result, self.report = (
-            script,
-            options,
-            result,
-            report,
-        )
-        self.build, self.environment = result["builds"][0], result["environment"]
-        # Scripts with inputs or a reference of their own carry the code for those.
-        self.reference = (
-            script["NumpyReference"](script)
-            if "REFERENCE" in script
-            else Reference(script)
-        )
-
-    def step(self, stage: str | None, doing: str) -> None:
-        self.result["stage"] = stage
-        self.report(doing)
-
-    def run(self, scratch: str) -> None:
-        self.step(None, "importing TVM")
-        self.environment.update(load_tvm(scratch))
-        samples = list(plan_samples(self.script, dict(self.options.var)))
-        if "INPUTS" in self.script:
-            self.script["supply_inputs"](self.script, samples)
-        target, device = self.place()
-        lib = self.compile(target)
-        if not self.options.build_only:
-            self.measure_all(lib, device, samples)
-        self.result["stage"] = None
-
-    def place(self) -> tuple[Any, Any]:
-        """The target, and the device to run on if there is one."""
-        import tvm
-
-        gpu = tvm.cuda(0) if tvm.runtime.enabled("cuda") and tvm.cuda(0).exist else None
-        target, label = choose_target(self.script["TARGET"], self.options.target, gpu)
-        self.environment.update(target=label, arch=target.attrs.get("arch"))
-        if target.kind.name == "llvm":
-            self.environment["device"] = (
-                f"CPU ({tvm.target.codegen.llvm_get_system_cpu()})"
-            )
-            return target, tvm.cpu()
-        if target.kind.name != "cuda":
-            raise UntestableError(
-                f"Scripts run on cuda and llvm targets, not {target.kind.name}."
-            )
-        self.environment.update(choose_compiler(), driver=driver_version() or None)
-        self.environment["device"] = str(gpu.device_name) if gpu else None
-        return target, gpu
-
-    def compile(self, target: Any, instruments: Sequence[Any] = ()) -> Any:
-        import tvm
-
-        self.step("parse", "parsing the kernel")
-        mod = parse_kernel(self.script["KERNEL"], self.script["ANALYSIS"])
-        with (
-            target,
-            tvm.transform.PassContext(
-                instruments=instruments, **self.script.get("PASS_CONTEXT", {})
-            ),
-        ):
-            self.step("schedule", f"applying the schedule {self.build['schedule']}")
-            mod = self.schedule(mod, target)
-            self.step("build", "compiling")
-            lib = build_kernel(
-                mod, target, self.environment.get("compiler"), self.build
-            )
-        self.build["compiled"] = True
-        return lib
-
-    def schedule(self, mod: Any, target: Any) -> Any:
-        return apply_schedule(mod, target, self.script, self.build, self.report)
-
-    def measure_all(self, lib: Any, device: Any, samples: list[Sample]) -> None:
-        self.step(None, "looking for a device")
-        if device is None:
-            raise UntestableError(why_no_gpu())
-        if (
-            "compiler" not in self.environment
-            and not self.options.target
-            and (cpu := foreign_cpu(self.environment["target"]))
-        ):
-            raise UntestableError(
-                f"The target is for another CPU ({cpu}). To run here, add --target llvm."
-            )
-        on_cpu, budget = "compiler" not in self.environment, self.options.cpu_budget
-        costs = [self.cpu_seconds(sample, on_cpu) for sample in samples]
-        for sample, cost in zip(samples, costs, strict=True):
-            row: Record = {
-                "schedule": self.build["schedule"],
-                "case": sample.case,
-                "variables": sample.variables,
-                "shapes": [
-                    arg["shape"] if arg["shape"] is not None else arg["value"]
-                    for arg in sample.args
-                ],
-                "weight": sample.weight,
-                "times": [],
-                "check": NOT_CHECKED,
-                "reason": None,
-            }
-            self.result["measurements"].append(row)
-            unchecked = self.options.no_check
-            if not unchecked and self.reference.missing:
-                unchecked = f"no reference: {self.reference.missing}. {SUPPLY_HINT}"
-            peers = [
-                c for s, c in zip(samples, costs, strict=True) if s.case == sample.case
-            ]
-            over = None
-            if cost > max(
-                budget, min(peers)
-            ):  # each case's smallest sample always runs
-                over = f"about {cost:.0f} s of CPU time is over --cpu-budget {budget:g}"
-            if invalid := sample.facts.get("no_inputs"):
-                row["reason"] = f"not run, no valid inputs: {invalid}. {SUPPLY_HINT}"
-            elif over and on_cpu:
-                row["reason"] = f"not run: {over}"
-            else:
-                try:
-                    self.measure(lib, device, sample, row, unchecked or over)
-                except Exception as error:
-                    row["reason"] = self.excuse(error)
-        rows = self.result["measurements"]
-        if not any(row["times"] or row["check"] == MISMATCHED for row in rows):
-            raise UntestableError(rows[0]["reason"] if rows else "SAMPLES is empty.")
-
-    def cpu_seconds(self, sample: Sample, on_cpu: bool) -> float:
-        """A rough cost from fixed rates, so that every machine picks the same samples."""
-        rounds, work = self.options.rounds + 1, sample.fact("work")
-        elements = sum(math.prod(arg["shape"] or []) for arg in sample.args)
-        seconds = rounds * (work * 5e-10 + elements * 3e-8)
-        if on_cpu:
-            emulated = any("float16" in arg["dtype"] for arg in sample.args)
-            seconds += (rounds + 4) * work * (2e-8 if emulated else 2e-9)
-        return float(seconds)
-
-    def excuse(self, error: Exception) -> str:
-        """Why a sample can't run here. An error that is the kernel's fault is raised again."""
-        text = str(error)
-        if (
-            isinstance(error, MemoryError)
-            or "out of memory" in text
-            or "OUT_OF_MEMORY" in text
-        ):
-            return "not run to the end: too large for this machine's memory"
-        if "NO_BINARY_FOR_GPU" in text or "no kernel image" in text:
-            raise UntestableError(
-                f"Code built for {self.environment['arch']} doesn't load on "
-                f"{self.environment['device']}. Leave out --target to build for this card."
-            ) from None
-        if "Cannot find function" in text and "global registry" in text:
-            raise UntestableError(
-                f"The kernel calls a library that isn't here: {text}"
-            ) from None
-        raise error
-
-    def measure(
-        self, lib: Any, device: Any, sample: Sample, row: Record, unchecked: str | None
-    ) -> None:
-        at = f" at {spell(sample.variables)}" if sample.variables else ""
-        judge = Judge(sample, self.reference, self.options)
-        self.step(None, f"making inputs{at}")
-        if not unchecked:
-            for number in range(
-                self.options.rounds + 1
-            ):  # round 0 has exact arithmetic
-                values = make_inputs(sample, [self.options.seed, number], number == 0)
-                with self.turn(f"running the kernel{at}", timing=False):
-                    outputs = run_once(lib, sample, to_device(values, device), device)
-                self.step("check", f"computing the reference{at}")
-                judge.add_round(values, outputs, number == 0)
-                if MISMATCHED in judge.said:
-                    break
-            row["check"], unchecked = judge.verdict()
-            if row["check"] == NOT_CHECKED:
-                unchecked = f"{unchecked}. {SUPPLY_HINT}"
-        else:
-            values = make_inputs(sample, [self.options.seed, 1], False)
-        row["reason"] = unchecked
-        if row["check"] == MISMATCHED:
-            return  # a wrong kernel's time is worth nothing
-        with self.turn(f"timing the kernel{at}", timing=True):
-            row.update(self.time(lib, to_device(values, device), device))
-        row.update(rates(sample, row["median"], self.environment["device"]))
-
-    def time(self, lib: Any, tensors: list[Any], device: Any) -> Record:
-        return time_kernel(lib, tensors, device, self.options)
-
-    @contextlib.contextmanager
-    def turn(self, doing: str, timing: bool) -> Iterator[None]:
-        """A use of the device. A suite that shares one adds its lock here."""
-        self.step("run", doing)
-        yield
-
-
-# ---- Runs a trial in a child process, so that a crash or a hang is a result too.
-
-RESULT_FORMAT = 1
-
-
-def new_result(script: Constants, schedule: str) -> Record:
-    names = ("MODEL_NAME", "RELAX_FUNC_NAME", "PRIM_FUNC_NAME", "FUNC_HASH")
-    keys = ("model", "relax_func", "prim_func", "func_hash")
-    return {
-        "format": RESULT_FORMAT,
-        **{key: script[name] for key, name in zip(keys, names, strict=True)},
-        "status": "passed",
-        "stage": None,
-        "error": None,
-        "environment": {"named_target": script["TARGET"]},
-        "builds": [{"schedule": schedule, "applied": None, "compiled": False}],
-        "measurements": [],
-    }
-
-
-def frames_of(error: BaseException) -> list[str]:
-    return [
-        f"{Path(frame.filename).name}:{frame.name}"
-        for frame in traceback.extract_tb(error.__traceback__)
-    ][-30:]
-
-
-def error_text(error: BaseException) -> str:
-    text = re.sub(r"(?s)\n(\S+\(\d+\): warning|Remark: ).*?\n(?=\n)", "", str(error))
-    return re.sub(r"\n\n+", "\n", f"{type(error).__name__}: {text}").strip(": \n\0")
-
-
-def work(
-    trial_class: type[Trial],
-    script: Constants,
-    options: argparse.Namespace,
-    result: Record,
-    pipe: Any,
-    scratch: str,
-) -> None:
-    """The child's whole life."""
-    with contextlib.suppress(OSError, AttributeError, TypeError):
-        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # on Linux, die with the parent
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    log = os.open(Path(scratch, "log"), os.O_WRONLY | os.O_APPEND)
-    os.dup2(log, 1)
-    os.dup2(log, 2)
+def attempt(job: Any, trial: Trial, scratch: str) -> Record:
     try:
-        trial_class(
-            script, options, result, lambda doing: pipe.send((result, doing))
-        ).run(scratch)
-    except UsageError as error:
-        result.update(status="usage", error=str(error))
-    except UntestableError as error:
-        result.update(status="skipped", error=str(error))
+        trial.step(None, "importing TVM")
+        load_tvm(scratch, trial.environment)
+        for function in [*BEFORE_JOB.values(), job]:
+            function(trial)
+        trial.result.update(ending="finished", stage=None)
+    except (UsageError, UntestableError) as cause:
+        ending = "usage" if isinstance(cause, UsageError) else "untestable"
+        trial.result.update(ending=ending, status="skipped", error=str(cause))
     except Exception as error:
-        result.update(
-            status="failed", error=error_text(error), traceback=frames_of(error)
-        )
-    pipe.send((result, None))
-    sys.stdout.flush()
+        if trial.options.in_process:
+            traceback.print_exc()
+        trial.result.update(describe_error(error), ending="exception", status="failed")
+    return trial.result
+
+
+def describe_error(error: BaseException) -> Record:
+    """Its text without a compiler's warnings, and its last frames as file:function."""
+    text = re.sub(r"(?s)\n(\S+\(\d+\): warning|Remark: ).*?\n(?=\n)", "", str(error))
+    text = re.sub(r"\n\n+", "\n", f"{type(error).__name__}: {text}").strip(": \n\0")
+    frames = traceback.extract_tb(error.__traceback__)[-30:]
+    places = [f"{Path(frame.filename).name}:{frame.name}" for frame in frames]
+    return {"error": text, "traceback": places}
+
+
+def child_main(job: Any, trial: Trial, scratch: str, pipe: Any) -> None:
+    with contextlib.suppress(OSError, AttributeError, TypeError):  # only Linux can
+        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # die with the parent
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.dup2(os.open(Path(scratch, "log"), os.O_WRONLY | os.O_APPEND), 2)
+    sys.breakpointhook = lambda *_, **__: print("breakpoint() needs --in-process")
+    trial.report = pipe.send
+    pipe.send(attempt(job, trial, scratch))
     os._exit(0)  # after a device fault, CUDA's clean-up can hang
 
 
-def supervise(
-    script: Constants,
-    options: argparse.Namespace,
-    schedule: str,
-    trial_class: type[Trial] = Trial,
-) -> Record:
-    result, doing = new_result(script, schedule), "starting"
-    context: Any = multiprocessing.get_context(
-        "fork" if hasattr(os, "fork") else "spawn"
-    )
+def attempt_in_child(job: Any, trial: Trial, scratch: str) -> Record:
+    context: Any = multiprocessing.get_context("fork" if hasattr(os, "fork") else None)
     reader, writer = context.Pipe(duplex=False)
-    with tempfile.TemporaryDirectory() as scratch:
-        log = Path(scratch, "log")
-        log.touch()
-        child = context.Process(
-            target=work, args=(trial_class, script, options, result, writer, scratch)
-        )
-        child.start()
-        writer.close()
-        try:
-            # Waiting for a shared device, or for TVM to load, is not the kernel hanging.
-            while wait(reader, doing, options.timeout if result["stage"] else None):
-                result, now = reader.recv()
-                if now is None:
-                    break
-                doing = now
-
+    child = context.Process(target=child_main, args=(job, trial, scratch, writer))
+    child.start()
+    writer.close()
+    result, timeout = trial.result, trial.options.timeout
+    try:
+        while "ending" not in result:
+            if not reader.poll(min(timeout, 2)):
+                print(f"{result['while']}...", file=sys.stderr, flush=True)
+            # With no stage, it waits for TVM to load or for a device: that is no hang.
+            if reader.poll(result["stage"] and max(timeout - 2, 0)):
+                result = reader.recv()
             else:
-                result.update(
-                    status="failed",
-                    error=f"hang: no progress for {options.timeout:g} s (--timeout)",
-                )
-        except EOFError:
-            child.join()
-            code = child.exitcode
-            cause = signal.Signals(-code).name if code < 0 else f"exit code {code}"
-            # SIGKILL comes from outside, as when the machine runs out of memory.
-            status = "skipped" if cause == "SIGKILL" else "failed"
-            result.update(status=status, error=f"the process died with {cause}")
-        finally:
-            child.kill()
-            child.join()
-            if sys.stderr.isatty():
-                print("\r\x1b[K", end="", file=sys.stderr)
-        result["log"] = log.read_text(errors="replace")[-4000:]
-    if result["status"] == "usage":
-        raise UsageError(result["error"])
-    for row in (row for row in result["measurements"] if row["check"] == "mismatched"):
-        # Whatever became of later samples.
-        where = f" at {spell(row['variables'])}" if row["variables"] else ""
-        return result | {
-            "status": "failed",
-            "stage": "check",
-            "error": f"wrong result{where} on {row['reason']}",
-        }
-    if result["status"] == "failed":
-        if result["stage"] == "check":
-            options = copy.copy(options)  # the reference broke, not the kernel
-            options.no_check = (
-                f"the CPU reference failed: {result['error'].splitlines()[0]}"
-            )
-            return supervise(script, options, schedule, trial_class)
-        result["while"] = doing
-        if reason := broken_install(result["environment"]):
-            result.update(status="skipped", error=reason, log="")
-        elif result["stage"] is None:  # the kernel was not yet in play
-            result["status"] = "skipped"
+                error = f"hang: no progress for {timeout:g} s (--timeout)"
+                result.update(ending="hang", status="failed", error=error)
+    except EOFError:
+        child.join()
+        name = signal.Signals(-child.exitcode).name if child.exitcode < 0 else None
+        result.update(ending="signal" if name else "exit", signal=name)
+        result["error"] = f"the process died with {name or f'code {child.exitcode}'}"
+        result["status"] = "skipped" if name == "SIGKILL" else "failed"  # out of memory
+    finally:
+        child.kill()
+        child.join()
     return result
 
 
-def wait(reader: Any, doing: str, timeout: float | None) -> bool:
-    """Whether the child reports in time. Says what takes long: on a terminal, every step."""
-    if sys.stderr.isatty():
-        print(f"\r\x1b[K{doing}...", end="", file=sys.stderr, flush=True)
-    elif timeout and timeout > 2 and not reader.poll(2):
-        print(f"{doing}...", file=sys.stderr, flush=True)
-        timeout -= 2
-    return bool(reader.poll(timeout))
+def pass_watcher(trial: Trial) -> Any:
+    """An instrument that reports each pass, so that even a crash has a culprit."""
+    steps: list[Any] = [("generating code",)]
+
+    class Watcher:
+        def run_before_pass(self, mod: Any, info: Any) -> None:
+            steps.append((f"running the pass {info.name}", ("pass", str(info.name))))
+            trial.step(trial.result["stage"], *steps[-1])
+
+        def run_after_pass(self, mod: Any, info: Any) -> None:
+            dump_ir(trial, mod, info.name)
+            steps.pop()
+            trial.step(trial.result["stage"], *steps[-1])
+
+    return tvm.instrument.pass_instrument(Watcher)()
 
 
-def merge_results(results: list[Record]) -> Record:
-    """One result for several schedules, with the worst one's status."""
-    for result in results:
-        result["builds"][0].update(
-            {key: result[key] for key in ("status", "stage", "error")}
-        )
-    worst = min(
-        results, key=lambda r: ["failed", "passed", "skipped"].index(r["status"])
-    )
-    return worst | {
-        key: [item for result in results for item in result[key]]
-        for key in ("builds", "measurements")
-    }
+def dump_ir(trial: Trial, mod: Any, after: str) -> None:
+    if trial.options.dump_ir:
+        trial.dumps += 1
+        name = f"{trial.build['schedule']}-{trial.dumps:03}-{after}.py"
+        path = Path(trial.options.dump_ir, re.sub(r"[^\w.-]", "_", name))
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(mod.script(show_meta=True), "utf-8")
+        except OSError as error:
+            raise UsageError(f"--dump-ir: {error}. Choose another folder.")
 
 
-# ---- The script's command line.
-
-EXIT_CODES = {"passed": 0, "failed": 1, "skipped": 125}
-
-
-def at_least(least: float, kind: type = float) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not least <= (value := kind(text)) < math.inf:
-            raise argparse.ArgumentTypeError(f"{text}: give a number from {least:g} up")
-        return value  # type: ignore[no-any-return]
-
-    return number
+# ---- 5. The command line
+OTHER_SCHEDULES = ["transpose", "low-batch-gemv", "rmsnorm", "default-gpu", "none"]
 
 
-def add_trial_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--target", help="a TVM tag, llvm or JSON; default: the card here, else TARGET")
-    add("--var", type=variable_values, action="append", default=[], metavar="n=1,32")
-    add(
-        "--schedule", action="append", default=[], metavar="NAME", help="one or several"
-    )
-    add("--build-only", action="store_true", help="compile and stop")
-    add("--no-check", action="store_const", const="--no-check", help="only time it")
-    add("--seed", type=at_least(0, int), default=0)
-    add("--rounds", type=at_least(1, int), default=1, help="sets of random inputs")
-    add("--rtol", type=at_least(0), help="replace the relative tolerance")
-    add("--atol", type=at_least(0), help="replace the absolute tolerance")
-    add("--cold", action="store_true", help="flush the cache before each timed run")
-    add("--max-time", type=at_least(0), default=1, help="seconds to time each sample")
-    add(
-        "--cpu-budget", type=at_least(0), default=20, help="CPU seconds for each sample"
-    )
-    add(
-        "--timeout",
-        type=at_least(0.1),
-        default=300,
-        help="seconds until a step has hung",
-    )
-
-
-def run_trials(
-    script: Constants, options: argparse.Namespace, trial_class: type[Trial] = Trial
-) -> Record:
-    """Test the kernel under each schedule asked for."""
-    extras = ("__file__", "NumpyReference", "supply_inputs")
-    script = {
-        k: v for k, v in script.items() if k.isupper() or k in extras
-    }  # picklable
-    names = ",".join(options.schedule or [script["SCHEDULE"]]).split(",")
-    known = [*BUILT_IN_SCHEDULES, *script.get("SCHEDULES", {})]
-    for name in (name for name in names if name not in known):
-        raise UsageError(f"unknown schedule {name!r}: choose from {', '.join(known)}")
+def main(script: Record) -> int:
+    options = parse_options()
+    if hasattr(sys.stdout, "reconfigure"):  # so that a print outlives a crash
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+    if (json_file := options.json) == "-":  # all else then goes to standard error
+        json_file = os.dup(1)
+        os.dup2(2, 1)
     try:
-        list(plan_samples(script, dict(options.var)))
-    except (LookupError, NameError, SyntaxError, TypeError, ValueError) as error:
-        raise UsageError(
-            f"the script's settings don't agree ({error!r}): undo the edit, or regenerate"
-        ) from None
-    results = []
-    for name in dict.fromkeys(names):
-        own = copy.copy(options)
-        if sizes := script.get("TUNED_AT", {}).get(name):  # a trace holds for one shape
-            own.var = [(variable, [size]) for variable, size in sizes.items()]
-        results.append(supervise(script, own, name, trial_class))
-    return merge_results(results)
-
-
-def main(script: Constants, argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        description="Build, check and time one TVM kernel."
-    )
-    add_trial_options(parser)
-    parser.add_argument(
-        "--show-cuda", action="store_true", help="print the CUDA source"
-    )
-    parser.add_argument("--json", metavar="FILE", help="write the result; - is stdout")
-    parser.add_argument(
-        "--report", action="store_true", help="print a bug report in Markdown"
-    )
-    parser.add_argument(
-        "--baseline", metavar="RESULT.json", help="fail if slower than this"
-    )
-    parser.add_argument("--max-slowdown", type=percentage, default=0.1, metavar="10%")
-    options = parser.parse_args(argv)
-    out = sys.stderr if options.json == "-" else sys.stdout
-    try:
-        run = functools.partial(run_trials, script, options)
-        names = [script["RELAX_FUNC_NAME"], script["PRIM_FUNC_NAME"]]
-        result = (
-            against_baseline(options.baseline, options.max_slowdown, names, run)
-            if options.baseline
-            else run()
-        )
-        print(result["log"], end="", file=sys.stderr)
-        for build in result["builds"] if options.show_cuda else []:
-            print(build.get("cuda_source", "// no CUDA source was generated"), file=out)
-        text = (
-            bug_report(script, result, list(argv or sys.argv[1:]))
-            if options.report
-            else summarise(result)
-        )
-        encoding = out.encoding or "utf-8"
-        print(text.encode(encoding, "backslashreplace").decode(encoding), file=out)
-        if options.json == "-":
-            print(json.dumps(result, indent=1))
-        elif options.json:
-            Path(options.json).write_text(json.dumps(result, indent=1) + "\n")
+        runner = run_against_baseline if options.baseline else run_schedules
+        if (result := runner(script, options))["ending"] == "usage":
+            raise UsageError(result["error"])
+        if options.show_cuda:
+            for build in result["builds"]:
+                print(build.get("cuda_source", "// no CUDA source was generated"))
+        print(bug_report(script, result) if options.report else summarise(result))
+        if json_file:
+            with open(json_file, "w") as file:
+                print(json.dumps(result, indent=1), file=file)
     except (UsageError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
-    return EXIT_CODES[result["status"]]
+    return {"passed": 0, "failed": 1, "skipped": 125}[result["status"]]
 
 
+def parse_options() -> Any:
+    parser = argparse.ArgumentParser(description="Build, check and time a TVM kernel.")
+    add, number = parser.add_argument, at_least(0)
+    add("--target", help="a TVM tag, llvm or JSON; default: the card here, else TARGET")
+    repeated: Record = {"action": "append", "default": []}
+    add("--var", dest="variables", type=variable_values, metavar="n=1,32", **repeated)
+    add("--schedule", dest="schedules", metavar="NAME,NAME", **repeated)
+    add("--build-only", action="store_true", help="compile and stop")
+    add("--no-check", action="store_true", help="only time it")
+    add("--seed", type=at_least(0, int), default=0)
+    add("--rounds", type=at_least(1, int), default=1, help="sets of random inputs")
+    add("--rtol", type=number, help="replace the relative tolerance")
+    add("--atol", type=number, help="replace the absolute tolerance")
+    add("--cold", action="store_true", help="flush the cache before each timed run")
+    add("--max-time", type=number, default=1, help="seconds to time each sample")
+    add("--cpu-budget", type=number, default=20, help="CPU seconds for each sample")
+    add("--timeout", type=at_least(0.1), default=300, help="seconds until it has hung")
+    add("--in-process", action="store_true", help="no child process: for pdb and gdb")
+    add("--dump-ir", metavar="DIR", help="write the module after each pass")
+    add("--show-cuda", action="store_true", help="print the CUDA source")
+    add("--json", metavar="FILE", help="write the result; - is standard output")
+    add("--report", action="store_true", help="print a bug report in Markdown")
+    add("--baseline", metavar="RESULT.json", help="fail if slower than this")
+    add("--max-slowdown", type=percentage, default=0.1, metavar="10%")
+    return parser.parse_args()
+
+
+def at_least(least: float, kind: Any = float) -> Any:
+    def number(text: str) -> Any:
+        if not least <= kind(text) < 2**63:
+            raise argparse.ArgumentTypeError(f"{text}: give a number from {least:g} up")
+        return kind(text)
+
+    return number
+
+
+def percentage(text: str) -> Any:
+    if 0 < (value := at_least(0)(text.removesuffix("%"))) < 1 and "%" not in text:
+        raise argparse.ArgumentTypeError(f"{text}: give a percentage, such as 10%")
+    return value / 100
+
+
+def variable_values(text: str) -> tuple[str, list[int]]:
+    name, _, sizes = text.partition("=")
+    return name.strip(), [at_least(1, int)(size) for size in sizes.split(",")]
+
+
+def require_schedule(name: str, stored: Any) -> None:
+    if name not in (known := ["dlight", *DLIGHT, *OTHER_SCHEDULES, *stored]):
+        raise UsageError(f"no schedule {name!r}: choose from {', '.join(known)}")
+
+
+def run_schedules(script: Record, options: Any, job: Any = run_job) -> Record:
+    """One result for all the schedules asked for, with the worst one's status."""
+    script = {k: v for k, v in script.items() if k.isupper() or k == "__file__"}
+    try:
+        names = ",".join(options.schedules or [script["SCHEDULE"]]).split(",")
+        for name in names:
+            require_schedule(name, script.get("SCHEDULES", {}))
+        trials = [Trial(script, options, name) for name in dict.fromkeys(names)]
+    except (LookupError, NameError, SyntaxError, TypeError, ValueError) as error:
+        raise UsageError(f"the constants disagree ({error!r}): run reprogen upgrade")
+    results = [supervise(job, trial) for trial in trials]
+    rank = {"failed": 0, "passed": 1, "skipped": 2}
+    worst = min(results, key=lambda r: (r["ending"] != "usage", rank[r["status"]]))
+    for key in ("builds", "measurements", "warnings"):
+        worst[key] = [item for result in results for item in result[key]]
+    for function in AFTER_RUN:
+        function(script, worst)
+    return worst
+
+
+def run_against_baseline(script: Record, options: Any) -> Record:
+    """Noise only ever adds time, so a slowdown has to show in three runs of three."""
+    path, names = options.baseline, ("relax_func", "prim_func")
+    try:
+        stored = json.loads(Path(path).read_bytes())
+        every = {tuple(map(r.get, names)): r for r in stored.get("results", [stored])}
+        old = medians(every[script["RELAX_FUNC_NAME"], script["PRIM_FUNC_NAME"]])
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise UsageError(f"{path} has no result of this kernel: write one with --json")
+    best: dict[str, float] = {}
+    for _ in range(3):
+        if (result := run_schedules(script, options))["status"] != "passed":
+            return result
+        for key, median in medians(result).items():
+            if old.get(key):
+                best[key] = min(median / old[key] - 1, best.get(key, float("inf")))
+        if not best:
+            error = f"{path} has no time for these samples on this device."
+            return result | {"status": "skipped", "error": error}
+        result["slowdown"], where = max((value, key) for key, value in best.items())
+        if result["slowdown"] <= options.max_slowdown:
+            return result
+    error = f"{result['slowdown']:.0%} slower than {path} for {where}"
+    return result | {"status": "failed", "stage": "run", "error": error}
+
+
+def medians(result: Record) -> dict[str, float]:
+    label = "{schedule} {variables} {shapes} on {device}"
+    rows = [row | result["environment"] for row in result["measurements"]]
+    return {label.format(**row): row["median"] for row in rows if row["times"]}
+
+
+# ---- 6. The result as text, and as a bug report
+def summarise(result: Record) -> str:
+    about, builds = result["environment"], result["builds"]
+    names = filter(None, [result["model"], result["relax_func"], result["prim_func"]])
+    lines = [f"kernel    {' / '.join(names)} ({result['func_hash']})"]
+    if target := about.get("target"):
+        if target != about["named_target"]:
+            target += f", in place of {about['named_target']}"
+        tools = about.get("compiler") and f", {about['compiler']} for {about['arch']}"
+        caveat = ": not GPU times" if about["target_kind"] == "llvm" else ""
+        lines.append(f"target    {target} (TVM {about['tvm']}{tools or ''})")
+        lines.append(f"device    {about['device'] or 'none'}{caveat}")
+    for build in builds:
+        lines.append(f"schedule  {build['schedule']} -> {build['applied'] or '-'}")
+        if len(builds) > 1 and build["error"]:
+            lines[-1] += f"; {build['status']}: {build['error']}"
+    lines += [f"warning   {text}" for text in dict.fromkeys(result["warnings"])]
+    if "expected" in result:
+        lines.append("expected  {outcome}; {recorded}".format(**result["expected"]))
+    if result["measurements"]:
+        lines += ["", *measurement_table(result)]
+    return "\n".join([*lines, "", conclusion(result)])
+
+
+def measurement_table(result: Record) -> list[str]:
+    rows, many = result["measurements"], len(result["builds"]) > 1
+    columns = ["variables", "shapes", "median", "spread", "GB/s", "GFLOP/s", "weight"]
+    columns += ["weight x time", "check", *(["schedule", "speed-up"] if many else [])]
+    table, notes, first = [columns], dict[str, int](), dict[str, float]()
+    for row in rows:
+        cells = row | {"variables": format_sizes(row["variables"])}
+        cells["shapes"] = " ".join(str(s).replace(", ", "x") for s in row["shapes"])
+        if row["reason"]:
+            cells["check"] += f" [{notes.setdefault(row['reason'], len(notes) + 1)}]"
+        if median := row.get("median"):
+            cells.update(median=format_time(median), spread=f"{row['spread']:.1%}")
+            cells["weight x time"] = format_time(median * row["weight"])
+            base = first.setdefault(f"{row['case']} {row['variables']}", median)
+            cells["speed-up"] = f"{base / median:.2f}x"
+            for column, key in (("GB/s", "gb_per_s"), ("GFLOP/s", "gflop_per_s")):
+                cells[column] = row[key] and f"{row[key]:.2f}"
+                if row[key] and row[f"peak_{key}"]:
+                    cells[column] += f" ({row[key] / row[f'peak_{key}']:.0%} of peak)"
+        table.append([str(cells.get(column) or "-") for column in columns])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
+    return lines + [f"[{number}] {text}" for text, number in notes.items()]
+
+
+def format_time(seconds: float) -> str:
+    return f"{seconds * 1e3:.3f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.4g} us"
+
+
+def conclusion(result: Record) -> str:
+    rows, error = result["measurements"], result["error"]
+    if result["status"] == "failed":
+        doing = f", {result['while']}" if "while" in result else ""
+        return f"FAILED at stage {result['stage']}{doing}: {error}"
+    if result["status"] == "skipped" and any(b["compiled"] for b in result["builds"]):
+        return f"SKIPPED (compiled, but not run, checked or timed). {error}"
+    if result["status"] == "skipped":
+        return f"SKIPPED (not compiled or run). {error}"
+    ran = f"{sum(bool(row['times']) for row in rows)} of {len(rows)} samples ran"
+    if matched := sum(row["check"] == "matched" for row in rows):
+        return f"PASSED: {ran}, {matched} matched the reference"
+    return f"RAN, NOT CHECKED: {ran}" if rows else "COMPILED: not run, checked or timed"
+
+
+def bug_report(script: Record, result: Record) -> str:
+    """Markdown for TVM's bug template."""
+    words = ["python", Path(script["__file__"]).name, *sys.argv[1:]]
+    command = anonymous(shlex.join(word for word in words if word != "--report"))
+    about = [f"- {key}: {value}" for key, value in result["environment"].items()]
+    parts = [
+        "### Expected behavior\n\nThe kernel builds, runs and matches its reference.",
+        f"### Actual behavior\n\n{fenced(anonymous(summarise(result)))}",
+        "### Environment\n\n" + anonymous("\n".join(about)),
+        "### Steps to reproduce\n\nRun the attached script. It needs TVM and NumPy.",
+        f"{fenced(command, 'sh')}\n\n{fenced(script['KERNEL'], 'python')}",
+    ]
+    return "\n\n".join([*parts, "### Triage\n\n- needs-triage"])
+
+
+def fenced(text: str, language: str = "") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.strip()}\n{fence}"
+
+
+def anonymous(text: str) -> str:
+    """Without folders, the user's name or the machine's."""
+    folders = r"""(?<![\w/.>)\]])(?:[A-Z]:|~)?(?:[/\\][^\s/\\"':]+)+[/\\]"""
+    text, names = re.sub(folders, ".../", text), {platform.node(): "<host>"}
+    with contextlib.suppress(KeyError, OSError, ImportError):  # a user with no name
+        names[getpass.getuser()] = "<user>"
+    for name in filter(None, names):  # "root" is also the outermost block
+        word = rf"(?<![\w-]){re.escape(name)}(?![\w-])(?! block|\"\))"
+        text = re.sub(word, names[name], text)
+    return text
+
+
+# ---- End of the harness
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 9a38cff5ea7b94ef
+# While this digest fits the file, reprogen may replace or remove it: 688452fc509038d8

@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING, Any
 from .errors import ReprogenError
 
 if TYPE_CHECKING:
-    from .api.dlight_bench import DlightBench
-    from .api.dlight_benchmark import (
-        benchmark,
-        benchmark_prim_func,
-        benchmark_relax_func,
-    )
-    from .api.dlight_extract import (
+    from .analysis.samplers import grid_sampler, list_sampler, random_sampler
+    from .capturing import capture
+    from .compat.dlight_bench import DlightBench
+    from .compat.extraction_functions import (
         extract_all_func_info_from_relax,
         extract_from_relax,
         extract_func_info_from_prim_func,
         extract_prim_func,
     )
-    from .api.public import generate, list_pairs
-    from .kernel.samplers import grid_sampler, list_sampler, random_sampler
-    from .triage.capture import capture
+    from .compat.timing_functions import (
+        benchmark,
+        benchmark_prim_func,
+        benchmark_relax_func,
+    )
+    from .generation.public import generate, list_pairs
 
 __all__ = [
     "DlightBench",
@@ -44,23 +44,29 @@ __all__ = [
     "list_sampler",
     "random_sampler",
 ]
-_HOMES = [
-    "kernel.samplers",
-    "api.public",
-    "api.dlight_extract",
-    "api.dlight_benchmark",
-    "api.dlight_bench",
-    "triage.capture",
-]
+_MODULE_OF = {
+    "DlightBench": "compat.dlight_bench",
+    "benchmark": "compat.timing_functions",
+    "benchmark_prim_func": "compat.timing_functions",
+    "benchmark_relax_func": "compat.timing_functions",
+    "capture": "capturing",
+    "extract_all_func_info_from_relax": "compat.extraction_functions",
+    "extract_from_relax": "compat.extraction_functions",
+    "extract_func_info_from_prim_func": "compat.extraction_functions",
+    "extract_prim_func": "compat.extraction_functions",
+    "generate": "generation.public",
+    "grid_sampler": "analysis.samplers",
+    "list_pairs": "generation.public",
+    "list_sampler": "analysis.samplers",
+    "random_sampler": "analysis.samplers",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Load the API on first use, so that commands that need none of it start quickly."""
-    for home in _HOMES if name in __all__ else ():
-        module = importlib.import_module(f".{home}", __name__)
-        if hasattr(module, name):
-            return getattr(module, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_MODULE_OF[name]}", __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -12,7 +12,8 @@ from unittest import mock
 
 import cloudpickle
 
-from reprogen.suite.pool import Pool
+from reprogen.engine.pool import Pool
+from reprogen.script.layout import HARNESS_END
 
 ROOT = Path(__file__).parents[1]
 QUICK = ["--max-time", "0.01"]
@@ -103,6 +104,11 @@ def edit(path, old, new):
     assert old in text
     path.write_text(text.replace(old, new))
     return path
+
+
+def add_to_harness(path, code):
+    """`code` runs after all of the harness is defined, and before its main."""
+    return edit(path, f"\n{HARNESS_END}\n", f"\n{code}\n{HARNESS_END}\n")
 
 
 def replacing_schedule(kernel):

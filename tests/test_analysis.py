@@ -7,13 +7,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reprogen import ReprogenError, grid_sampler, list_sampler, random_sampler
-from reprogen.api.assemble import Settings, assemble
+from reprogen.analysis.samplers import Sampling
+from reprogen.analysis.sizes import fit, propose
 from reprogen.extract.cases import make_pair
-from reprogen.harness.spec import broken_limits, evaluate
-from reprogen.kernel.samplers import draw
-from reprogen.kernel.samples import fit, propose
+from reprogen.generation.assemble import assemble
+from reprogen.generation.settings import Settings
+from reprogen.model.analysis import Fill, Role
+from reprogen.model.formulas import broken_limits, evaluate
 
 from . import kernels
+
+
+def draw(sampler, count, variables):
+    return Sampling(sampler, count).draw(variables)
 
 
 def analysed(kernel):
@@ -33,7 +39,7 @@ def test_index_range_is_exactly_the_valid_one(factor, offset, divisor, slope, ex
         kernels.elementwise(
             f"table[{index}]", size=4, table=("float32", extent), k="int32"
         )
-    ).analysis["cases"]
+    ).analysis.cases
     valid = [
         k
         for k in range(3000)
@@ -41,15 +47,15 @@ def test_index_range_is_exactly_the_valid_one(factor, offset, divisor, slope, ex
             0 <= (k * factor + v * slope + offset) // divisor < extent for v in range(4)
         )
     ]
-    assert "no_inputs" not in case
-    assert case["fill"]["k"] == ("in", valid[0], valid[-1])
+    assert not case.no_inputs
+    assert case.fill[1] == Fill("k", Role.IN, (valid[0], valid[-1]))
 
 
 @given(st.integers(1, 3), st.integers(0, 9), st.integers(40, 3000))
 def test_limits_are_exactly_what_keeps_reads_in_bounds(stride, offset, extent):
     reproducer = analysed(kernels.dynamic(f"x[v * {stride} + {offset}]", x=str(extent)))
     most = (extent - 1 - offset) // stride + 1
-    limits = reproducer.analysis["limits"]
+    limits = reproducer.analysis.limits
     assert not broken_limits(limits, {"n": most}) and broken_limits(
         limits, {"n": most + 1}
     )
@@ -69,14 +75,16 @@ def test_scattered_indices_do_not_repeat():
     kernel = kernels.elementwise("x[v]", x="float32", k="int32").replace(
         "y[v]", "y[k[v]]"
     )
-    assert analysed(kernel).analysis["cases"][0]["fill"]["k"] == ("distinct", 0, 63)
+    assert analysed(kernel).analysis.cases[0].fill[1] == Fill(
+        "k", Role.DISTINCT, (0, 63)
+    )
 
 
 def test_a_lookup_moves_only_the_rows_that_it_reads():
     [case] = analysed(
         kernels.elementwise("table[k[v]]", table=("float32", 10**6), k="int32")
-    ).analysis["cases"]
-    assert evaluate(case["bytes"], {}) == 3 * 64 * 4
+    ).analysis.cases
+    assert evaluate(case.bytes, {}) == 3 * 64 * 4
 
 
 @given(st.integers(1, 5000), st.integers(0, 5000))

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import reprogen
-from reprogen.diff.speed import compare
+from reprogen.compare.verdicts import Sides, judge
+from reprogen.model.result_json import result_from_json
 
 from . import kernels
 from .support import git, replacing_schedule
@@ -34,7 +35,7 @@ def result(times, name="k", device="card", status="passed"):
         "shapes": [],
         "weight": 1,
         "check": "matched",
-        "times": list(times),
+        "times": [float(time) for time in times],
         "median": float(np.median(times)),
     }
     return {
@@ -60,28 +61,28 @@ def simulated(factors, noise, seed):
         [drift * np.exp(rng.normal(0, noise, 40)) * f for f in (1, factor)]
         for factor in factors
     ]
-    return compare(
-        [(f"{i}", result(a), f"{i}", result(b)) for i, (a, b) in enumerate(times)],
-        0.05,
-        paired=True,
-    )
+    kernels = [
+        Sides(f"{i}", f"{i}", *(result_from_json(result(each)) for each in both))
+        for i, both in enumerate(times)
+    ]
+    return judge(kernels, 0.05, in_turns=True)
 
 
 def test_verdicts_and_the_weighted_model():
     comparison = simulated([1, 1.1, 0.5, 1.02], 0.01, 0)
-    assert [kernel["verdict"] for kernel in comparison["kernels"]] == [
+    assert [kernel.verdict for kernel in comparison.kernels] == [
         "same",
         "slower",
         "faster",
         "same",
     ]
-    low, high = comparison["model"]["interval"]
-    assert low < 3.62 / 4 < high and comparison["regressed"]
-    assert simulated([1.02], 0.3, 0)["kernels"][0]["verdict"] == "too noisy to tell"
+    low, high = comparison.model.interval
+    assert low < 3.62 / 4 < high and comparison.regressed
+    assert simulated([1.02], 0.3, 0).kernels[0].verdict == "too noisy to tell"
 
 
 def test_many_noisy_kernels_raise_few_false_alarms():
-    assert sum(simulated([1] * 50, 0.3, seed)["regressed"] for seed in range(20)) <= 2
+    assert sum(simulated([1] * 50, 0.3, seed).regressed for seed in range(20)) <= 2
 
 
 def test_result_files_and_their_outputs(cli, save, tmp_path):

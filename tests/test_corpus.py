@@ -9,6 +9,7 @@ import tvm
 import tvm_ffi
 
 import reprogen
+from reprogen.engine.cache import digest
 from reprogen.extract.lower import lower
 from reprogen.script.read import read_file
 from reprogen.sources import load
@@ -34,9 +35,8 @@ def first_time(tmp_path_factory):
 
     def check(path, purpose):
         reproducer = read_file(path)
-        mark = (
-            shared / f"{purpose}-{reproducer.func_hash}-{len(str(reproducer.samples))}"
-        )
+        arguments = [case.args for case in reproducer.pair.cases], reproducer.samples
+        mark = shared / digest(purpose, reproducer.func_hash, arguments)
         new = not mark.exists()
         mark.touch()
         return new
@@ -112,8 +112,9 @@ def test_case(name, tmp_path, cpu, no_gpu):
                 c.replace("= float32(", "= ").replace("), ", ", ")
                 for c in wanted["cases"]
             ]
+        on_cpu = cpu(path)
         for outcome, said in (
-            (cpu(path), wanted["llvm"]),
+            (on_cpu, wanted["llvm"]),
             (no_gpu(path, "--build-only"), wanted["cuda"]),
         ):
             stage = {
@@ -129,7 +130,8 @@ def test_case(name, tmp_path, cpu, no_gpu):
                 said == "ok"
                 or said.split(": ")[-1].removeprefix("builds with ") in outcome.text
             )
-            assert outcome.code or outcome.checks <= {"matched"}
+        if wanted["llvm"] == "ok":
+            assert on_cpu.checks == {"matched"}, on_cpu.text
 
 
 def test_unparsable_model_and_onnx_without_its_shape(cli):

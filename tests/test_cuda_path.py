@@ -2,12 +2,13 @@
 
 import runpy
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 import reprogen
-from reprogen.harness.spec import Sample
-from reprogen.harness.timing import rates
+from reprogen.harness.machine import add_statistics
+from reprogen.harness.trial import Argument, Sample
 from reprogen.sources.llama import Config, decoder_layer
 
 from . import kernels
@@ -197,15 +198,20 @@ def test_cold_timing_flushes_before_each_run(simple, gpu, tmp_path):
 
 
 def test_share_of_the_peak():
-    sample = Sample(
-        0, 1, {"n": 2}, [{"dtype": "float16"}], {"bytes": "n * 112000", "flops": 10**6}
-    )
-    known = rates(sample, 1e-6, "NVIDIA GeForce RTX 3070")
+    half = Argument("x", "float16", [4], None, "in")
+    sample = Sample(0, {}, {"bytes": 224000, "flops": 10**6}, [half], "", {})
+
+    def rates(device):
+        row = {"times": [1e-6]}
+        add_statistics(SimpleNamespace(environment={"device": device}), sample, row)
+        return row
+
+    known = rates("NVIDIA GeForce RTX 3070")
     assert known["gb_per_s"] / known["peak_gb_per_s"] == pytest.approx(0.5)
     assert (known["gflop_per_s"], known["peak_gflop_per_s"]) == pytest.approx(
         (1000, 81300)
     )
-    assert rates(sample, 1e-6, "another card")["peak_gb_per_s"] is None
+    assert rates("another card")["peak_gb_per_s"] is None
 
 
 def test_three_schedules_example(tmp_path, gpu, monkeypatch):

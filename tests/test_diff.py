@@ -1,7 +1,6 @@
-"""`reprogen diff`, `textconv` and `upgrade`."""
+"""`reprogen diff` and `textconv`."""
 
 import json
-import shutil
 import subprocess
 import sys
 
@@ -11,13 +10,11 @@ from hypothesis import strategies as st
 
 import reprogen
 from reprogen.diff.matching import Identity, match
-from reprogen.script.read import read_file
 
 from . import kernels
-from .support import ROOT, edit, git
+from .support import add_to_harness, edit, git
 
 LAYERS = {"k1": "T.exp(x[v])", "k2": "T.sin(x[v])", "k3": "x[v] + T.float32(1)"}
-FROZEN = sorted((ROOT / "tests/formats").iterdir())
 
 
 @pytest.fixture
@@ -97,11 +94,7 @@ def test_names_spelling_and_harness_are_no_change(changes, cli, tmp_path):
         'T.Cast("int32", w[v]) >> 1',
         'T.shift_right(T.Cast("int32", w[v]), 1)',
     )
-    edit(
-        tmp_path / "new/kernel.py",
-        "RESULT_FORMAT = 1",
-        "RESULT_FORMAT = 1  # a new harness",
-    )
+    add_to_harness(tmp_path / "new/kernel.py", "A_NEW_HARNESS = True")
     assert cli("diff", "old", "new")[0] == 0
 
 
@@ -185,7 +178,7 @@ def test_generated_code_that_moved(cli, script):
 def test_matching_uses_each_kernel_once_and_finds_all_equal_content(old, new):
     sides = [
         {
-            f"k{i}": Identity("main", str(content), str(content))
+            f"k{i}": Identity("main", *[str(content)] * 3)
             for i, content in enumerate(side)
         }
         for side in (old, new)
@@ -199,38 +192,3 @@ def test_matching_uses_each_kernel_once_and_finds_all_equal_content(old, new):
     assert equal == sum(
         min(old.count(content), new.count(content)) for content in set(old)
     )
-
-
-@pytest.mark.parametrize("frozen", FROZEN, ids=lambda path: path.name)
-def test_every_format_version_still_opens(frozen, cli, cpu, tmp_path):
-    path = tmp_path / "kernel.py"
-    shutil.copy(frozen / "script.txt", path)
-    before = read_file(path)
-    assert cli("compare", frozen / "result.json", frozen / "result.json")[0] == 0
-    assert cli("run", path, "--target", "llvm", "--max-time", 0)[0] == 0
-    assert cli("upgrade", path)[0] == 0
-    assert read_file(path) == before and cpu(path).checks == {"matched"}
-    harness = (
-        (ROOT / "generated/decode_matmul.py")
-        .read_text()
-        .partition("# ---- ")[2]
-        .rpartition("# While")[0]
-    )
-    assert harness.partition("def plan_samples")[2][:800] in path.read_text()
-
-
-def test_upgrade_keeps_edits(script, cli, cpu):
-    path = script(kernels.dynamic())
-    edit(path, "x[v] * T.float32(2.0)", "T.log(x[v])")
-    edit(path, '{"n": 131}, {"n": 512}, {"n": 2048}]', '{"n": 77}]  # my sizes')
-    edit(path, "RESULT_FORMAT = 1", "RESULT_FORMAT = 0")
-    edited = path.read_text()
-    assert cli("upgrade", path.parent)[0] == 0
-    outcome = cpu(path)
-    assert [
-        (row["variables"], row["check"], row["reason"]) for row in outcome.rows
-    ] == [({"n": n}, "matched", None) for n in (1, 77)]
-    assert outcome.result["format"] == 1 and "# my sizes" in path.read_text()
-    assert path.with_suffix(".py.orig").read_text() == edited
-    assert "0 upgraded" in cli("upgrade", path)[1]
-    assert cli("generate", "model.py", "-o", path.parent)[0] == 2

@@ -1,6 +1,6 @@
 """DlightBench, and the timing functions of TVM's own benchmark module."""
 
-import functools
+import dataclasses
 import runpy
 import sys
 
@@ -11,7 +11,7 @@ from tvm.s_tir.meta_schedule.runner import EvaluatorConfig
 
 import reprogen
 from reprogen import DlightBench
-from reprogen.api import bench, dlight_bench
+from reprogen.compat import dlight_bench, measuring
 from reprogen.sources import llama
 
 from . import kernels
@@ -130,11 +130,8 @@ def test_the_example_program_on_a_narrower_model(
     monkeypatch.setattr(llama, "LLAMA_7B", llama.Config(128, 2, 256, vocabulary=256))
     monkeypatch.setattr(dlight_bench, "_built_in", dlight_bench._built_in.__wrapped__)
     monkeypatch.setattr(sys, "argv", ["example", target])
-    monkeypatch.setattr(
-        bench,
-        "trial_options",
-        functools.partial(bench.trial_options, max_time=0, cpu_budget=0.5),
-    )
+    quick = dataclasses.replace(measuring.OPTIONS, max_time=0, cpu_budget=0.5)
+    monkeypatch.setattr(measuring, "OPTIONS", quick)
     monkeypatch.setenv("STANDIN_LAZY", "1")
     runpy.run_path(str(ROOT / "docs/examples/dlight_bench.py"))
     out = capsys.readouterr().out

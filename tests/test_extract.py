@@ -129,7 +129,7 @@ def test_in_place_kernels_get_fresh_inputs(script, cpu):
         members=[kernels.elementwise("y[v] + x[v]")],
     )
     path = script(text)
-    assert read_file(path).analysis["cases"][0]["fill"]["y"][0] == "inout"
+    assert read_file(path).analysis.cases[0].fill[1].role == "inout"
     assert cpu(path, "--rounds", 3).checks == {"matched"}
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reprogen import files
-from reprogen.model import Pair
+from reprogen.model.reproducer import Pair
 from reprogen.script.names import script_names
 
 from . import kernels

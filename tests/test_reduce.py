@@ -1,24 +1,28 @@
 """`reprogen reduce`, blame, `export --format minimal` and `--report`."""
 
-import ast
+import contextlib
 import getpass
 import platform
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import tvm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tvm import te, topi
 
-from reprogen.api.assemble import Settings, assemble
 from reprogen.extract.cases import make_pair
-from reprogen.harness.bug_report import anonymous
+from reprogen.generation.assemble import assemble
+from reprogen.generation.settings import Settings
+from reprogen.harness.summary import anonymous
+from reprogen.reduce.isolating import single_call
+from reprogen.reduce.passes import KERNEL_PASSES
+from reprogen.reduce.soundness import is_sound
 from reprogen.script.read import read_file
-from reprogen.triage.failure import cause_of
-from reprogen.triage.passes import KERNEL_PASSES
-from reprogen.triage.rewrite import is_sound, only
+from reprogen.tir.digest import normalised
 
 from . import kernels
 
@@ -59,7 +63,7 @@ def test_compile_error(script, cli, no_gpu):
     assert (
         "hnearbyint" in report
         and "### Steps to reproduce" in report
-        and "nvrtc 13" in report
+        and "compiler: nvrtc" in report
     )
     assert (
         not {platform.node(), getpass.getuser()} & set(report.split())
@@ -181,39 +185,11 @@ def test_soundness_agrees_with_trying_every_index(size, extent, cut, offset):
         size=size,
         x=("float32", extent),
     )
-    reproducer = only(
+    reproducer = single_call(
         assemble(make_pair("m", "kernel", kernel, None), "k.py", Settings())[0], 0, {}
     )
     assert is_sound(reproducer) == all(
         0 <= v - offset < extent for v in range(cut, size)
-    )
-
-
-@pytest.mark.parametrize(
-    ("a", "b", "same"),
-    [
-        (
-            "InternalError: bad node at 0x7f12, extent 48",
-            "InternalError: bad node at 0x55aa, extent 2",
-            True,
-        ),
-        (
-            'E: NVRTC failed\nk.cu(9): error: identifier "a" is undefined',
-            'E: NVRTC failed\nk.cu(70): error: identifier "b" is undefined',
-            False,
-        ),
-        (
-            "E: in the primitive 'bind'.\nError message: too long",
-            "E: in the primitive 'bind'.\nError message: not affine",
-            False,
-        ),
-        ("the process died with SIGFPE", "the process died with SIGSEGV", False),
-    ],
-)
-def test_when_errors_are_the_same(a, b, same):
-    assert (cause_of(a, []) == cause_of(b, [])) == same
-    assert cause_of("AssertionError", ["a.py:f"]) != cause_of(
-        "AssertionError", ["a.py:g"]
     )
 
 
@@ -225,7 +201,22 @@ def test_when_errors_are_the_same(a, b, same):
         lambda: long_kernel(te.erf),
     ],
 )
-def test_every_pass_gives_python_that_parses(make, script):
+def test_every_pass_gives_smaller_kernels_that_tvm_mostly_parses(make, script):
+    """One that TVM refuses only costs a try: it fails at another stage."""
+
+    def size(text):
+        words = re.findall(r"\w+", normalised(text).replace("T .int64", ""))
+        loads_and_calls = words.count("Subscript") + words.count("BinOp")
+        return loads_and_calls, sum(int(word) for word in words if word.isdecimal())
+
+    def parses(text):
+        with contextlib.suppress(Exception):
+            return tvm.script.from_source(text) is not None
+        return False
+
     kernel = read_file(script(make())).pair.kernel
     candidates = [text for each in KERNEL_PASSES for text in each(kernel)]
-    assert len(candidates) > 10 and all(ast.parse(text).body for text in candidates)
+    changed = [text for text in candidates if normalised(text) != normalised(kernel)]
+    assert len(changed) > 10
+    assert [text for text in changed if size(text) > size(kernel)] == []
+    assert sum(map(parses, changed)) > 0.9 * len(changed)

@@ -14,7 +14,7 @@ import tvm
 from tvm.s_tir.meta_schedule.runner import RPCConfig
 
 import reprogen
-from reprogen.suite.remote import Tracker
+from reprogen.engine.tracker import Tracker
 
 from . import kernels
 from .support import QUICK

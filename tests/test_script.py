@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from . import kernels
-from .support import ROOT, edit, run_cold
+from .support import ROOT, add_to_harness, edit, run_cold
 
 
 def test_cold_start_beside_files_that_shadow_libraries(tmp_path):
@@ -37,7 +37,8 @@ def test_cold_start_beside_files_that_shadow_libraries(tmp_path):
 
 
 def test_runs_where_processes_cannot_fork(script):
-    path = edit(script(kernels.dynamic()), 'hasattr(os, "fork")', "False")
+    no_fork = 'del os.fork\nmultiprocessing.set_start_method("spawn", force=True)'
+    path = add_to_harness(script(kernels.dynamic()), no_fork)
     assert run_cold(path, "--target", "llvm").checks == {"matched"}
 
 

@@ -14,11 +14,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reprogen.kernel.digest import func_hash
-from reprogen.model import Arg, Case, Pair, Reproducer
-from reprogen.script.bundle import bundle
+from reprogen.model.analysis import Analysis, CaseAnalysis, Fill, Role, Thinning
+from reprogen.model.failure import Cause, Failure
+from reprogen.model.reproducer import (
+    Arg,
+    Case,
+    Pair,
+    Reproducer,
+    StoredInputs,
+    TvmVersions,
+)
+from reprogen.model.result import Stage
+from reprogen.model.target import Target
+from reprogen.script.bundle import EXTRA_SECTIONS, SECTIONS, bundle
+from reprogen.script.layout import FORMAT
 from reprogen.script.read import read
 from reprogen.script.render import Renderer
+from reprogen.tir.digest import func_hash
 
 from . import kernels
 from .support import ROOT, edit
@@ -46,23 +58,29 @@ PAIRS = st.builds(
     st.just(()),
 )
 RENDERER = Renderer()
+FILLS = Fill("x", Role.IN, (-1, "n - 1")), Fill("y", Role.OUT)
+CASE = CaseAnalysis(
+    ("n",), FILLS, 0.5, "n", 1, 2, 3, "why", "n", Thinning("x", 0, 8), True
+)
+FULL = Reproducer(
+    pair=Pair("m", "f", "k", "kernel", ()),
+    func_hash="0" * 16,
+    samples=({"n": 1},),
+    analysis=Analysis("k", ("n >= 1",), None, (CASE,), 3, 4, "why", ("T.rare",)),
+    tuned_at={"s": {"n": 4}},
+    pass_context={"opt_level": 3},
+    inputs=StoredInputs(npz=("AAAA", "BB==")),
+    recorded_tvm=TvmVersions("0.26.0", "0.1.14.post1"),
+    expected_failure=Failure(Stage.BUILD, Cause(("a", "b"), "a 1 b")),
+)
 
 
 @given(
     PAIRS, TEXT, st.dictionaries(TEXT, TEXT, max_size=2), st.none() | TEXT.filter(bool)
 )
 def test_reading_undoes_rendering(pair, target, schedules, reference):
-    reproducer = Reproducer(
-        pair,
-        "0" * 16,
-        ({"n": 1},),
-        {"cases": [("in", -1)]},
-        target,
-        "dlight",
-        schedules,
-        {"s": {"n": 4}},
-        {"opt_level": 3},
-        reference,
+    reproducer = dataclasses.replace(
+        FULL, pair=pair, target=Target(target), schedules=schedules, reference=reference
     )
     assert read(RENDERER.render(reproducer), "s.py") == reproducer
 
@@ -105,7 +123,7 @@ def twice(x):
 
 def test_harness_names_are_unique_and_its_imports_allowed():
     tree = ast.parse(
-        "\n".join(module.code for module in bundle("supplied", "command").modules)
+        "\n".join(module.code for module in bundle(*SECTIONS, *EXTRA_SECTIONS).modules)
     )
     targets = [
         n
@@ -154,7 +172,7 @@ class Touch:
 
 def test_listing_executes_nothing(script, cli, tmp_path):
     path, witness = script(kernels.elementwise("x[v]")), str(tmp_path / "witness")
-    edit(path, "FORMAT = 1", f"FORMAT = 1\nX = open({witness!r}, 'w')")
+    edit(path, "WEIGHT = 1", f"WEIGHT = 1\nX = open({witness!r}, 'w')")
     hostile = path.with_name("hostile.py")
     hostile.write_text(path.read_text())
     edit(hostile, r'b"((I64\ntVfloat32\nt."', repr(pickle.dumps(Touch(witness), 0)))
@@ -168,7 +186,7 @@ def test_listing_executes_nothing(script, cli, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("FORMAT = 1", "FORMAT = 99", "Upgrade reprogen"),
+        (f"FORMAT = {FORMAT}", "FORMAT = 99", "Upgrade reprogen"),
         ("SAMPLES =", "S =", "SAMPLES"),
     ],
 )

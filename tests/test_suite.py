@@ -1,6 +1,7 @@
 """`reprogen run`."""
 
 import csv
+import dataclasses
 import json
 import os
 import shutil
@@ -14,12 +15,14 @@ import psutil
 import pytest
 
 import reprogen
-from reprogen.suite.job import script_arguments, trial_options
-from reprogen.suite.page import as_html
-from reprogen.suite.ranking import rank, suite_result
+from reprogen.model.options import RunOptions
+from reprogen.model.ranking import Suite, rank
+from reprogen.model.result import Stage, Status
+from reprogen.model.result_json import result_from_json
+from reprogen.report.suite_page import as_html
 
 from . import kernels
-from .support import QUICK, edit, replacing_schedule
+from .support import QUICK, add_to_harness, edit, replacing_schedule
 
 NASTY = "=cmd|<script>document.title='owned'</script>\x07"
 
@@ -99,29 +102,30 @@ def test_an_edited_script_runs_as_it_is(folder, cli):
         "WEIGHT = 1",
         "raise SystemExit('my edit')\nWEIGHT = 1",
     )
-    edit(folder / "main_dear.py", "RESULT_FORMAT = 1", "RESULT_FORMAT = 1.5")
+    add_to_harness(folder / "main_dear.py", 'MODEL_NAME = "as edited"')
     cheap, dear = json.loads(
         cli("run", folder, "--target", "llvm", *QUICK, "--json", "-")[1]
     )["results"]
-    assert (cheap["status"], dear["status"], dear["format"]) == (
+    assert (cheap["status"], dear["status"], dear["model"]) == (
         "failed",
         "passed",
-        1.5,
+        "as edited",
     ) and "my edit" in cheap["error"]
 
 
 def test_options_reach_an_edited_script():
-    options = trial_options(
-        var=[("n", [1, 2])],
-        schedule=["a,b"],
-        no_check="--no-check",
+    options = RunOptions(
+        variables={"n": [1, 2]},
+        schedules=("a", "b"),
+        no_check=True,
         cold=True,
         rtol=0.0,
         seed=1,
     )
-    assert script_arguments(options) == [
+    assert options.as_flags() == [
+        "--schedule=a",
+        "--schedule=b",
         "--var=n=1,2",
-        "--schedule=a,b",
         "--no-check",
         "--seed=1",
         "--rtol=0.0",
@@ -254,8 +258,10 @@ def result(script, times, weight=1):
         "trace": "sch.bind()",
         "cuda_source": "a << b; // </pre>",
     }
-    return {
+    data = {
         "script": script,
+        "prim_func": "k",
+        "func_hash": "0",
         "model": NASTY,
         "relax_func": "main",
         "status": "passed",
@@ -266,6 +272,7 @@ def result(script, times, weight=1):
         "measurements": rows,
         "kernel": "def kernel",
     }
+    return result_from_json(data)
 
 
 MADE_UP = [
@@ -278,8 +285,8 @@ MADE_UP = [
 
 def test_shares_are_taken_at_sizes_that_the_kernels_have_in_common():
     [group] = rank(MADE_UP)
-    assert (group["variables"], group["missing"]) == ({"n": 8}, ["d.py"])
-    assert {k["script"]: round(k["share"], 6) for k in group["kernels"]} == {
+    assert (group.variables, group.missing) == ({"n": 8}, ("d.py",))
+    assert {k.script: round(k.share, 6) for k in group.kernels} == {
         "b.py": 0.5,
         "c.py": 0.3,
         "a.py": 0.2,
@@ -292,9 +299,11 @@ def test_page_in_a_browser(tmp_path):
     browser = shutil.which("chromium") or shutil.which("google-chrome")
     if not browser and not os.environ.get("CI"):
         pytest.skip("needs chromium on the PATH")
-    failed = MADE_UP[3] | {"status": "failed", "stage": "build", "error": NASTY}
+    failed = dataclasses.replace(
+        MADE_UP[3], status=Status.FAILED, stage=Stage.BUILD, error=NASTY
+    )
     path = tmp_path / "report.html"
-    path.write_text(as_html(suite_result([*MADE_UP[:3], failed])), "utf-8")
+    path.write_text(as_html(Suite((*MADE_UP[:3], failed))), "utf-8")
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(
             executable_path=browser, args=["--disable-quic"]

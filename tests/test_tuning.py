@@ -11,7 +11,7 @@ from tvm.s_tir import meta_schedule as ms
 
 import reprogen
 from reprogen.script.read import read_file
-from reprogen.tuning.search import split_budget
+from reprogen.tune.budget import split_budget
 
 from . import kernels
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tvm import te
 
 import reprogen
-from reprogen.harness.verdict import relative_errors
+from reprogen.harness.job import errors_of
 from reprogen.script.read import read_file
 
 from . import kernels
@@ -231,18 +231,15 @@ def test_seed_decides_the_inputs(miscompiled):
 def test_a_correctly_rounded_result_has_no_error(values, scale):
     want = np.array(values, "float32")
     with np.errstate(over="ignore"):
-        assert not relative_errors(want.astype("float16"), want, scale).any()
+        assert not errors_of(want.astype("float16"), want, scale).any()
 
 
 def test_false_values_that_were_never_written(miscompiled):
-    assert (
-        miscompiled(
-            elementwise("v < 9", out="bool"),
-            "y[v] = v < 9",
-            "if v < 9:\n                y[v] = T.bool(True)",
-        ).code
-        == 1
-    )
+    assert miscompiled(
+        elementwise("v < 9", out="bool"),
+        "y[v] = v < 9",
+        "if v < 9:\n                y[v] = T.bool(True)",
+    ).verdict == (1, "failed", "check")
 
 
 def test_an_all_zero_output_is_compared_beside_another(miscompiled):

@@ -48,12 +48,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.configure(
             verbs.add_parser(name, help=module.__doc__, description=module.__doc__)
         )
-    options = parser.parse_args(argv)
+    given = parser.parse_args(argv)
     warnings.formatwarning = lambda message, *_, **__: f"reprogen: warning: {message}\n"
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return int(_VERBS[options.verb].run(options))
+        return int(_VERBS[given.verb].run(given))
     except ReprogenError as error:
         print(f"reprogen: error: {error}", file=sys.stderr)
         return 2

@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(options: argparse.Namespace) -> int:
-    from ..triage.capture import capture_command
+def run(given: argparse.Namespace) -> int:
+    from ..capturing import capture_command
 
-    return capture_command(options.command, options.output, options.model_name)
+    return capture_command(given.command, given.output, given.model_name)

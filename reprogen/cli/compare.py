@@ -3,94 +3,53 @@
 from __future__ import annotations
 
 import argparse
-import shutil
-from pathlib import Path
 
 from ..errors import ReprogenError
-from ..harness.baseline import percentage
-from ..harness.command import add_trial_options
-from .common import (
-    add_outputs,
-    printable,
-    progress,
-    report_stream,
-    write_json,
-    write_output,
-)
+from . import options, output
+from .values import percentage
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     for side in ("old", "new"):
-        parser.add_argument(
-            side, metavar=side.upper(), help="a result file, a folder or a script"
-        )
-        parser.add_argument(
+        add(side, metavar=side.upper(), help="a result file, a folder or a script")
+        add(
             f"--{side}-python",
             metavar="PYTHON",
             help=f"the Python whose TVM builds {side.upper()}",
         )
-    parser.add_argument(
+    add(
         "--threshold",
         type=percentage,
         default=0.05,
         metavar="5%",
         help="a smaller change counts as none",
     )
-    add_trial_options(parser)
-    add_outputs(parser, "json", "markdown", "html")
+    options.add_run_options(parser)
+    options.add_outputs(parser, "json", "markdown", "html")
 
 
-def run(options: argparse.Namespace) -> int:
-    from ..diff.builds import match_results
-    from ..diff.measuring import measure_in_turns
-    from ..diff.page import comparison_html
-    from ..diff.sides import load_side
-    from ..diff.speed import compare
-    from ..diff.text import comparison_lines, comparison_markdown
-    from ..suite.job import trial_options
+def run(given: argparse.Namespace) -> int:
+    from ..compare import compare
+    from ..report.comparison_page import comparison_html
+    from ..report.comparison_text import comparison_lines, comparison_markdown
+    from ..report.json_files import comparison_json
 
-    old, new = load_side(options.old), load_side(options.new)
-    pythons = options.old_python, options.new_python
-    if old.holds_results or new.holds_results:
-        if any(pythons):
-            raise ReprogenError(
-                f"{options.old}: a result file is already measured. Leave out --old-python and --new-python."
-            )
-        before, after = old.results(), new.results()
-        measured = [
-            (a, before.get(a or ""), b, after.get(b or ""))
-            for a, b in match_results(before, after, True)
-        ]
-    else:
-        for python in (
-            python for python in pythons if python and not shutil.which(python)
-        ):
-            raise ReprogenError(
-                f"{python}: no such program. Give the path of an environment's python."
-            )
-        if len(",".join(options.schedule).split(",")) > 1:
-            raise ReprogenError(
-                "compare takes one --schedule. To compare schedules, use `reprogen run`."
-            )
-        shared = trial_options(
-            **{k: v for k, v in vars(options).items() if k in trial_options()}
+    pythons, run_options = (given.old_python, given.new_python), options.run_options(
+        given
+    )
+    with output.progress() as say:
+        found = compare(
+            given.old, given.new, given.threshold, run_options, pythons, say
         )
-        with progress() as say:
-            measured = measure_in_turns(
-                (Path(options.old), Path(options.new)), pythons, shared, say
-            )
-    comparison = compare(measured, options.threshold, paired=not old.holds_results)
-    out = report_stream(options.json, options.markdown, options.html)
-    print("\n".join(map(printable, comparison_lines(comparison))), file=out)
-    write_json(options.json, comparison)
-    for destination, convert in (
-        (options.markdown, comparison_markdown),
-        (options.html, comparison_html),
-    ):
-        if destination:
-            write_output(destination, convert(comparison))
-    if set(comparison["summary"]) <= {"not compared", "added", "removed"}:
+    out = output.report_stream(given.json, given.markdown, given.html)
+    output.print_lines(comparison_lines(found), out)
+    output.write_json(given.json, lambda: comparison_json(found))
+    output.write_output(given.markdown, lambda: comparison_markdown(found))
+    output.write_output(given.html, lambda: comparison_html(found))
+    if not found.compared_anything:
         raise ReprogenError(
-            f"{options.old} and {options.new}: no kernel was timed on both sides. See the reasons above."
+            f"{given.old} and {given.new}: no kernel was timed on both sides. "
+            "See the reasons above."
         )
-    return int(comparison["regressed"])
+    return 1 if found.regressed else 0

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ..errors import ReprogenError
-from .common import add_outputs, printable, report_stream, write_json, write_output
+from . import options, output
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,32 +14,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
             metavar=side.upper(),
             help="a folder, a script or a result of run --build-only; on disk or as REV:PATH",
         )
-    add_outputs(parser, "json", "markdown")
+    options.add_outputs(parser, "json", "markdown")
 
 
-def run(options: argparse.Namespace) -> int:
-    from ..diff.builds import diff_builds
-    from ..diff.kernels import diff_scripts
-    from ..diff.sides import load_side
-    from ..diff.text import diff_lines, diff_markdown
+def run(given: argparse.Namespace) -> int:
+    from ..diff import diff
+    from ..report.diff_text import diff_lines, diff_markdown
+    from ..report.json_files import diff_json
 
-    old, new = load_side(options.old), load_side(options.new)
-    if old.holds_results != new.holds_results:
-        raise ReprogenError(
-            f"{options.old} and {options.new}: only one is a result file. Give two, or scripts."
-        )
-    diff = (diff_builds if old.holds_results else diff_scripts)(old, new)
-    if not diff["total"] and not diff["unreadable"]:
-        raise ReprogenError(
-            f"{options.old} and {options.new} hold no script. Check the paths."
-        )
-    print(
-        "\n".join(map(printable, diff_lines(diff))),
-        file=report_stream(options.json, options.markdown),
+    found = diff(given.old, given.new)
+    output.print_lines(
+        diff_lines(found), output.report_stream(given.json, given.markdown)
     )
-    write_json(options.json, diff)
-    if options.markdown:
-        write_output(options.markdown, diff_markdown(diff))
-    return int(
-        bool(diff["kernels"]) or any(each["changed"] for each in diff["unreadable"])
-    )
+    output.write_json(given.json, lambda: diff_json(found))
+    output.write_output(given.markdown, lambda: diff_markdown(found))
+    return 1 if found.differs else 0

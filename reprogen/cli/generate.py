@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..harness.command import at_least
-from ..harness.spec import variable_values
-from ..model import DEFAULT_TARGET
-from .common import add_input_shape, add_sampler, chosen_sampler, printable, progress
+from ..model.target import DEFAULT_TARGET
+from . import options, output
+from .values import at_least, named_function
+
+if TYPE_CHECKING:
+    from ..generation.inventory import Inventory
+    from ..script.folder import Plan
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,19 +40,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="GLOB",
         help="only scripts of such names",
     )
-    add(
-        "--var",
-        type=variable_values,
-        action="append",
-        default=[],
-        metavar="n=1,32,128",
-        help="the values of a dynamic variable",
-    )
-    add_sampler(parser)
-    add_input_shape(parser)
+    options.add_variables(parser, "the sizes of a dynamic variable")
+    options.add_sampler(parser)
+    options.add_input_shape(parser)
     add(
         "--store-schedule",
-        type=_named,
+        type=named_function,
         action="append",
         default=[],
         metavar="NAME=FILE.py:FUNCTION",
@@ -102,6 +100,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="templates that replace the built-in ones",
     )
     add(
+        "--shared-harness",
+        action="store_true",
+        help="one _harness.py, and short scripts that import it",
+    )
+    add(
         "--check",
         action="store_true",
         help="write nothing; exit 1 if DIR is not up to date",
@@ -109,69 +112,64 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--force", action="store_true", help="overwrite edited scripts and other files")
 
 
-def _named(text: str) -> tuple[str, str]:
-    name, equals, function = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"{text!r}: give NAME=FILE.py:FUNCTION")
-    return name, function
+def run(given: argparse.Namespace) -> int:
+    from ..report.formatting import count_of
 
-
-def run(options: argparse.Namespace) -> int:
-    from ..api.generation import database_inventory, plan_scripts, take_inventory
-    from ..api.public import make_settings, open_databases
-    from ..tuning.workloads import Databases
-
-    with progress() as say:
+    with output.progress() as say:
         say("importing TVM")
-        settings = make_settings(
-            options.target,
-            dict(options.var),
-            options.inputs,
-            options.reference,
-            dict(options.store_schedule),
-            options.schedule,
-            chosen_sampler(options),
-            Databases(
-                open_databases(options.database, options.equality),
-                options.ordered,
-                options.top_k,
-            ),
+        inventory, paths, plan = _plan(given, say)
+    if not given.check:
+        plan.apply(given.force)
+    output.print_lines(f"no script for {omission}" for omission in inventory.omissions)
+    outdated = given.check and bool(plan.write or plan.remove)
+    if outdated:
+        output.print_lines(
+            f"{'differs' if p.exists() else 'missing'}: {p}" for p in plan.write
         )
-        alone = options.sources[0] if len(options.sources) == 1 else None
-        inventory = database_inventory(
-            alone, settings, options.failed, options.model_name
-        ) or take_inventory(
-            options.sources or [None],
-            dict(options.input_shape),
-            options.model_name,
-            say,
-        )
-        paths, plan = plan_scripts(
-            inventory, options.output, settings, options.only, options.template_dir, say
-        )
-    if options.check:
-        for path in plan.write:
-            print(f"{'differs' if path.exists() else 'missing'}: {path}")
-        for path in plan.remove:
-            print(f"stale: {path}")
-    else:
-        plan.apply(options.force)
-    for omission in inventory.omissions:
-        print(f"no script for {printable(omission)}")
-    count = f"{len(paths)} script{'s' * (len(paths) != 1)} in {options.output}"
-    outdated = options.check and bool(plan.write or plan.remove)
-    if options.check:
-        print(
-            f"{count}: "
-            + (
-                "out of date. Run this again without --check."
-                if outdated
-                else "up to date"
-            )
-        )
+        output.print_lines(f"stale: {path}" for path in plan.remove)
+        state = "out of date. Run this again without --check."
+    elif given.check:
+        state = "up to date"
     else:
         written = sum(path in plan.write for path in paths)
-        print(
-            f"{count}: {written} written, {len(paths) - written} unchanged, {len(plan.remove)} stale removed"
+        state = f"{written} written, {len(paths) - written} unchanged, {len(plan.remove)} stale removed"
+    print(f"{count_of(len(paths), 'script')} in {given.output}: {state}")
+    return 1 if outdated or any(each.failed for each in inventory.omissions) else 0
+
+
+def _plan(
+    given: argparse.Namespace, say: Callable[[str], None]
+) -> tuple[Inventory, list[Path], Plan]:
+    from ..generation.inventory import database_inventory, take_inventory
+    from ..generation.planning import plan_scripts
+    from ..generation.settings import make_settings
+    from ..metaschedule.lookup import Databases, open_databases
+
+    databases = open_databases(given.database, given.equality)
+    settings = make_settings(
+        target=given.target,
+        variables=dict(given.var),
+        inputs=given.inputs,
+        reference=given.reference,
+        schedules=dict(given.store_schedule),
+        schedule=given.schedule,
+        sampling=options.chosen_sampling(given),
+        databases=Databases(databases, given.ordered, given.top_k),
+    )
+    alone = given.sources[0] if len(given.sources) == 1 else None
+    inventory = database_inventory(alone, settings, given.failed, given.model_name)
+    if inventory is None:
+        shapes = dict(given.input_shape)
+        inventory = take_inventory(
+            given.sources or [None], shapes, given.model_name, say
         )
-    return int(outdated or any(omission.failed for omission in inventory.omissions))
+    paths, plan = plan_scripts(
+        inventory,
+        given.output,
+        settings,
+        only=given.only,
+        template_dir=given.template_dir,
+        shared_harness=given.shared_harness,
+        progress=say,
+    )
+    return inventory, paths, plan

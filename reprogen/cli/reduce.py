@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import argparse
 import math
-import signal
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import ReprogenError
-from ..files import write_atomically
-from ..harness.command import at_least
-from .common import add_variant, printable, progress, require_new
+from ..model.options import RunOptions
+from . import options, output
+from .values import at_least
 
 if TYPE_CHECKING:
-    from ..triage.reduction import Reduction
+    from ..model.reproducer import Reproducer
+    from ..reduce import Reduction
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,57 +27,59 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="default: SCRIPT as NAME.reduced.py",
     )
-    add_variant(parser)
+    options.add_choices(parser)
     add(
         "--test",
         metavar="COMMAND",
         help="a shell command that exits 0 while {} still shows the failure",
     )
     add("--time-limit", type=at_least(0), default=math.inf, metavar="SECONDS")
-    add(
-        "--timeout",
-        type=at_least(0.1),
-        default=60,
-        help="seconds until a candidate has hung",
-    )
+    options.add_timeout(parser, 60)
     add("-j", "--jobs", type=at_least(1, int), metavar="N", help="candidates at once")
     add("--force", action="store_true", help="overwrite FILE")
 
 
-def run(options: argparse.Namespace) -> int:
-    from ..script.layout import unsealed
+def run(given: argparse.Namespace) -> int:
+    from ..engine.rules import with_choices
+    from ..reduce import Limits, reduce_script
     from ..script.read import read_file
-    from ..script.render import Renderer
-    from ..triage.reducer import kernel_lines
-    from ..triage.reduction import describe_reduction, reduce_script
 
-    original, renderer = read_file(options.script), Renderer()
-    output = options.output or options.script.with_suffix(".reduced.py")
-    require_new(output, options)
+    original, chosen = read_file(given.script), options.run_options(given)
+    destination = given.output or given.script.with_suffix(".reduced.py")
+    output.require_new(destination, given.script, given.force)
     if (
-        "file" in (original.inputs or {})
-        and output.resolve().parent != options.script.resolve().parent
+        original.inputs_file
+        and destination.resolve().parent != given.script.resolve().parent
     ):
         raise ReprogenError(
-            f"{output}: the script's input values lie beside it. Write to the same folder."
+            f"{destination}: the script's input values lie beside it. Write to the same folder."
         )
-    written = None
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with progress() as say:
-
-        def keep(state: Reduction) -> None:
-            nonlocal written
-            say(f"{kernel_lines(state.best)} lines after {state.tried} candidates")
-            if state.best is not written:
-                write_atomically(
-                    output, unsealed(renderer.render(written := state.best))
-                )
-
-        say("confirming the failure")
-        state = reduce_script(options.script, original, options, keep)
-    print(
-        "\n".join(
-            map(printable, [*describe_reduction(original, state), f"written  {output}"])
+    output.treat_sigterm_as_ctrl_c()
+    with output.progress() as say:
+        reduction = reduce_script(
+            given.script,
+            with_choices(original, chosen, given.script),
+            destination,
+            RunOptions(target=chosen.target, timeout=chosen.timeout),
+            given.test,
+            Limits(given.time_limit, given.jobs),
+            say,
         )
-    )
+    output.print_lines([*_lines(original, reduction), f"written  {destination}"])
     return 0
+
+
+def _lines(original: Reproducer, reduction: Reduction) -> list[str]:
+    from ..reduce.search import kernel_lines
+
+    [case], [sample] = reduction.best.pair.cases, reduction.best.samples
+    sizes = "".join(f", {name}={size}" for name, size in sample.items())
+    effort = f"{reduction.tried} candidates"
+    if not reduction.finished:
+        effort += "; stopped early, so there may be more to gain"
+    lines = [
+        f"failure  {reduction.failure}",
+        f"kernel   {kernel_lines(original)} lines -> {kernel_lines(reduction.best)} ({effort})",
+        f"shapes   {case}{sizes}",
+    ]
+    return [*lines, f"blame    {reduction.blame}"] if reduction.blame else lines

@@ -14,14 +14,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("script", type=Path, metavar="SCRIPT")
 
 
-def run(options: argparse.Namespace) -> int:
-    from ..diff.kernels import textconv
+def run(given: argparse.Namespace) -> int:
+    from ..diff.fields import textconv
     from ..script.read import read_file
 
-    require_file(options.script)
+    require_file(given.script)
     try:
-        content = textconv(read_file(options.script)).encode()
+        content = textconv(read_file(given.script)).encode()
     except ReprogenError:  # git passes every file that the pattern matches
-        content = options.script.read_bytes()
+        content = given.script.read_bytes()
     sys.stdout.buffer.write(content)
     return 0

@@ -2,99 +2,79 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator
+from dataclasses import asdict
 
-from ..harness.spec import Record
-from .kernels import DIFF_FORMAT, change_record, short_diff
-from .matching import Identity, match
+from ..model.changes import Diff, KernelChange
+from ..model.result import Build, Result
+from .fields import Changes, short_diff
+from .matching import match_results
 from .sides import Side
 
-
-def match_results(
-    old: Mapping[str, Record], new: Mapping[str, Record], single: bool = False
-) -> list[tuple[str | None, str | None]]:
-    if single and len(old) == len(new) == 1:
-        return [(next(iter(old)), next(iter(new)))]
-    return match(
-        *(
-            {name: _identity(name, result) for name, result in side.items()}
-            for side in (old, new)
-        )
-    )
+Fact = tuple[str, str, object, object]
+"""A kind of change, a label, and the old and the new value."""
 
 
-def _identity(name: str, result: Record) -> Identity:
-    shapes = [row["shapes"] for row in result["measurements"][:1]]
-    return Identity(
-        result["relax_func"], result["func_hash"] or name, str(shapes or name)
-    )
-
-
-def diff_builds(old: Side, new: Side) -> Record:
+def diff_builds(old: Side, new: Side) -> Diff:
     before, after = old.results(), new.results()
-    pairs, kernels = match_results(before, after, single=True), []
-    for a, b in pairs:
-        changes = (
-            _changes(before[a], after[b])
-            if a and b
-            else {"removed" if a else "added": []}
-        )
-        if a and b and a != b:
-            changes = {"renamed": [], **changes}
+    matches, kernels = match_results(before, after), []
+    for a, b in matches:
+        if not a or not b:
+            changes: Changes = {"removed" if a else "added": []}
+        elif a != b:
+            changes = {"renamed": [], **_changes(before[a], after[b])}
+        else:
+            changes = _changes(before[a], after[b])
         if changes:
-            kernels.append(change_record(a, b, changes))
-    return {
-        "format": DIFF_FORMAT,
-        "total": len(pairs),
-        "kernels": kernels,
-        "unreadable": [],
-    }
+            kernels.append(KernelChange(a, b, changes))
+    return Diff(len(matches), tuple(kernels))
 
 
-def _changes(old: Record, new: Record) -> dict[str, list[str]]:
-    changes: dict[str, list[str]] = {}
-
-    def note(kind: str, what: str, a: object, b: object) -> None:
-        if a != b:
-            changes.setdefault(kind, []).append(f"{what}{a} -> {b}")
-
-    note("body", "hash ", old["func_hash"], new["func_hash"])
-    note("target", "", *(result["environment"].get("arch") for result in (old, new)))
-    note(
-        "status",
-        "",
-        *(" at ".join(filter(None, [r["status"], r["stage"]])) for r in (old, new)),
-    )
-    note(
-        "schedule",
-        "",
-        *(
-            ", ".join(str(build["applied"]) for build in r["builds"])
-            for r in (old, new)
-        ),
-    )
-    for a, b in zip(old["builds"], new["builds"], strict=False):
-        if "kernels" in a and "kernels" in b:
-            note("launch", "kernels ", list(a["kernels"]), list(b["kernels"]))
-            for name in (name for name in a["kernels"] if name in b["kernels"]):
-                x, y = a["kernels"][name], b["kernels"][name]
-                for key in (key for key in x if key in y):
-                    spelled = (
-                        " x ".join(v) if isinstance(v, list) else v
-                        for v in (x[key], y[key])
-                    )
-                    note(
-                        "launch" if key in ("grid", "block") else "resources",
-                        f"{name} {key} ",
-                        *spelled,
-                    )
-        sources = [_kernels_only(build.get("cuda_source", "")) for build in (a, b)]
-        if all(sources) and a["cuda_source"] != b["cuda_source"]:
-            lines = short_diff(*sources) or short_diff(
-                a["cuda_source"], b["cuda_source"]
+def _changes(old: Result, new: Result) -> Changes:
+    facts: list[Fact] = [
+        ("body", "hash ", old.func_hash, new.func_hash),
+        ("target", "", old.environment.arch, new.environment.arch),
+        ("status", "", _status(old), _status(new)),
+        ("schedule", "", _applied(old), _applied(new)),
+    ]
+    builds = list(zip(old.builds, new.builds, strict=False))
+    for a, b in builds:
+        facts += _launch_facts(a, b)
+    changes: Changes = {}
+    for kind, label, before, after in facts:
+        if before != after:
+            changes.setdefault(kind, []).append(f"{label}{before} -> {after}")
+    for a, b in builds:
+        if a.cuda_source and b.cuda_source and a.cuda_source != b.cuda_source:
+            lines = short_diff(
+                _kernels_only(a.cuda_source), _kernels_only(b.cuda_source)
             )
+            lines = lines or short_diff(a.cuda_source, b.cuda_source)
             changes.setdefault("cuda source", []).extend(lines)
     return changes
+
+
+def _status(result: Result) -> str:
+    return f"{result.status} at {result.stage}" if result.stage else str(result.status)
+
+
+def _applied(result: Result) -> str:
+    return ", ".join(str(build.applied) for build in result.builds)
+
+
+def _launch_facts(old: Build, new: Build) -> Iterator[Fact]:
+    if old.kernels is None or new.kernels is None:
+        return
+    yield "launch", "kernels ", list(old.kernels), list(new.kernels)
+    for name in (name for name in old.kernels if name in new.kernels):
+        before, after = asdict(old.kernels[name]), asdict(new.kernels[name])
+        for key, a in before.items():
+            if a is None or (b := after[key]) is None:
+                continue
+            if key in ("grid", "block"):
+                yield "launch", f"{name} {key} ", " x ".join(a), " x ".join(b)
+            else:
+                yield "resources", f"{name} {key} ", a, b
 
 
 def _kernels_only(source: str) -> str:

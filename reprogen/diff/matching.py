@@ -4,47 +4,98 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+
+from ..model.reproducer import Reproducer
+from ..model.result import Result
+from ..tir.digest import func_hash, outline_hash
+from .naming import calls_by_signature
+
+Match = tuple[str | None, str | None]
+"""An old name and a new one. None stands opposite a kernel that was added or removed."""
 
 
 @dataclass(frozen=True)
 class Identity:
     caller: str | None
     content: str
+    outline: str
+    """Its content, numbers aside."""
     signature: str
 
 
-def match(
-    old: Mapping[str, Identity], new: Mapping[str, Identity]
-) -> list[tuple[str | None, str | None]]:
-    """Pairs of names; None stands opposite a kernel that was added or removed."""
-    old, new = dict(old), dict(new)
-    pairs: list[tuple[str | None, str | None]] = []
-    for step in range(7):
-        groups: dict[Hashable, tuple[list[str], list[str]]] = defaultdict(
-            lambda: ([], [])
+def identity_of(subject: Reproducer | Result | None, name: str) -> Identity:
+    """What isn't known of a kernel is stood in for by its script's name."""
+    if isinstance(subject, Reproducer):
+        caller, kernel = subject.pair.relax_func, subject.pair.kernel
+        content, signature = func_hash(kernel), str(sorted(calls_by_signature(subject)))
+    elif isinstance(subject, Result):
+        caller, kernel, content = (
+            subject.relax_func,
+            subject.kernel or "",
+            subject.func_hash or name,
         )
-        for index, side in enumerate((old, new)):
-            for name in sorted(side):
-                groups[_keys(name, side[name])[step]][index].append(name)
-        for before, after in groups.values():
-            for a, b in zip(before, after, strict=False):
-                pairs.append((a, b))
-                del old[a], new[b]
-    pairs += [(name, None) for name in old] + [(None, name) for name in new]
-    return sorted(pairs, key=lambda pair: (pair[1] or pair[0], pair[1] is not None))
+        signature = (
+            str(subject.measurements[0].shapes) if subject.measurements else name
+        )
+    else:
+        return Identity(None, name, name, name)
+    return Identity(
+        caller, content, outline_hash(kernel) if kernel else name, signature
+    )
 
 
-def _keys(name: str, kernel: Identity) -> list[Hashable]:
-    """From the surest sign of being the same kernel to the weakest."""
-    unnumbered = re.sub(r"\d", "", name)
-    return [
-        (name, kernel),
-        kernel,
-        (name, kernel.content),
-        (kernel.caller, kernel.content),
-        (unnumbered, kernel.signature),  # changed, and perhaps renumbered as well
-        name,
-        kernel.content,
-    ]
+def identities(
+    subjects: Mapping[str, Reproducer | Result | None],
+) -> dict[str, Identity]:
+    found = {}
+    for name, subject in subjects.items():
+        try:
+            found[name] = identity_of(subject, name)
+        except SyntaxError:  # its result says so
+            found[name] = identity_of(None, name)
+    return found
+
+
+def _unnumbered(name: str) -> str:
+    return re.sub(r"\d", "", name)
+
+
+# From the surest sign of being the same kernel to the weakest.
+_SIGNS: list[Callable[[str, Identity], Hashable]] = [
+    lambda name, kernel: (name, kernel),
+    lambda name, kernel: kernel,
+    lambda name, kernel: (name, kernel.content),
+    lambda name, kernel: (kernel.caller, kernel.content),
+    # Changed, or resized, and perhaps renumbered as well.
+    lambda name, kernel: (name, kernel.outline, kernel.signature),
+    lambda name, kernel: (_unnumbered(name), kernel.outline, kernel.signature),
+    lambda name, kernel: (name, kernel.outline),
+    lambda name, kernel: (_unnumbered(name), kernel.signature),
+    lambda name, kernel: (_unnumbered(name), kernel.outline),
+    lambda name, kernel: name,
+    lambda name, kernel: kernel.content,
+]
+
+
+def match(old: Mapping[str, Identity], new: Mapping[str, Identity]) -> list[Match]:
+    old, new = dict(old), dict(new)
+    matches: list[Match] = []
+    for sign in _SIGNS:
+        waiting: dict[Hashable, list[str]] = defaultdict(list)
+        for name in sorted(old):
+            waiting[sign(name, old[name])].append(name)
+        for name in sorted(new):
+            if candidates := waiting[sign(name, new[name])]:
+                matches.append((candidates[0], name))
+                del old[candidates.pop(0)], new[name]
+    matches += [(name, None) for name in old] + [(None, name) for name in new]
+    return sorted(matches, key=lambda each: (each[1] or each[0], each[1] is not None))
+
+
+def match_results(old: Mapping[str, Result], new: Mapping[str, Result]) -> list[Match]:
+    """Two lone results are of one kernel, whatever they hold."""
+    if len(old) == len(new) == 1:
+        return [(next(iter(old)), next(iter(new)))]
+    return match(identities(old), identities(new))

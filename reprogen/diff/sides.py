@@ -6,14 +6,14 @@ import io
 import json
 import os
 import subprocess
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from ..errors import ReprogenError
+from ..errors import ReprogenError, headline
 from ..files import decode, read_text
-from ..harness.spec import Record
-from ..harness.supervisor import RESULT_FORMAT
-from ..script.read import scripts_in
+from ..model.result import RESULT_FORMAT, Result
+from ..model.result_json import result_from_json
+from ..script.finding import may_be_script, scripts_in
 
 
 @dataclass
@@ -30,35 +30,38 @@ class Side:
             text.lstrip().startswith("{") for text in self.texts.values()
         )
 
-    def results(self) -> dict[str, Record]:
+    def results(self) -> dict[str, Result]:
         """By script name, from the JSON of a script or of `run`."""
         try:
             [stored] = map(json.loads, self.texts.values())
-            results = stored.get("results", [stored])
-            if max(each["format"] for each in [stored, *results]) > RESULT_FORMAT:
-                raise ReprogenError(
-                    f"{self.label}: its format is newer than this reprogen's. Upgrade reprogen."
-                )
-            named = {}
-            for result in results:
-                if not all(
-                    key in result
-                    for key in ("status", "builds", "measurements", "environment")
-                ):
-                    raise KeyError("status")
-                label = (
-                    "_".join(filter(None, [result["relax_func"], result["prim_func"]]))
-                    + ".py"
-                )
-                name = os.path.basename(result.get("script", label))
-                named[result["script"] if name in named else name] = result
-            return named
-        except ReprogenError:
-            raise
-        except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
+            entries = stored.get("results", [stored])
+            newer = max(each["format"] for each in [stored, *entries]) > RESULT_FORMAT
+            results = [] if newer else [result_from_json(each) for each in entries]
+        except (
+            AttributeError,
+            KeyError,
+            TypeError,
+            ValueError,
+            RecursionError,
+        ) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
             raise ReprogenError(
-                f"{self.label}: not a whole result file. Write one with --json."
+                f"{self.label}: not a whole result file ({headline(cause)}). "
+                "Write one with --json."
             ) from None
+        if newer:
+            raise ReprogenError(
+                f"{self.label}: its format is newer than this reprogen's. Upgrade reprogen."
+            )
+        named: dict[str, Result] = {}
+        for result in results:
+            label = (
+                "_".join(filter(None, [result.relax_func, result.prim_func])) + ".py"
+            )
+            name = os.path.basename(result.script) or label
+            name = result.script if name in named else name
+            named[name] = replace(result, script=name)
+        return named
 
 
 def load_side(label: str) -> Side:
@@ -114,7 +117,7 @@ def _from_git(label: str) -> Side:
         blobs = {
             file: digest
             for _, kind, digest, file in entries
-            if kind == "blob" and file.endswith(".py")
+            if kind == "blob" and may_be_script(file)
         }
     stream = io.BytesIO(
         _git(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import describe
-from ..model import Omission, Pair
+from ..model.reproducer import Omission, Pair
 from .calls import CallSites, find_calls
 from .cases import make_pair
 from .lower import lower

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..model import Omission
+from ..model.reproducer import Omission
 from .adapter import dims_of, kind, leaves, operator, output_type, type_of, walk
 from .sizes import Sizes
 

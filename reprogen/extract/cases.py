@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..kernel.analysis import case_variables
-from ..kernel.linear import formula, tidy
-from ..kernel.syntax import Function, entry_of, read_function, substitute
-from ..model import Arg, Case, Dim, Pair
+from ..model.reproducer import Arg, Case, Pair
+from ..tir.arguments import Passed, complete_arguments
+from ..tir.formulas import variables_in
+from ..tir.syntax import read_kernel
 from .adapter import dims_of, kind
 from .calls import CallSites, Operand
-from .sizes import Sizes, identifier
-
-UNKNOWN_FLOAT = 0.5
-
-Passed = Sequence[Dim | None] | Dim | float | None
-"""A tensor's sizes or a scalar's value, with None for what the call site doesn't say."""
+from .sizes import Sizes
 
 
 def make_pair(
     model_name: str, name: str, kernel: str, caller: CallSites | None
 ) -> Pair:
-    function = read_function(entry_of(ast.parse(kernel)))
+    function = read_kernel(kernel)
     if caller is None:
         return signature_pair(
             model_name, None, name, kernel, [None] * len(function.params), {}, 0
@@ -37,7 +31,9 @@ def make_pair(
     complete: dict[str, tuple[Arg, ...]] = {}
     for operands, passed in zip(caller.calls[name], calls, strict=True):
         if (key := repr(passed)) not in complete:
-            complete[key] = _complete(function, passed, variables, caller.sizes.dtypes)
+            complete[key] = complete_arguments(
+                function, passed, variables, caller.sizes.dtypes
+            )
         args = complete[key]
         outputs = tuple(
             index for index, operand in enumerate(operands) if operand.output
@@ -75,15 +71,14 @@ def signature_pair(
     """A pair with no call site to read. The kernel's signature says what `passed` doesn't."""
     variables = dict(known)
     case = Case(
-        _complete(read_function(entry_of(ast.parse(kernel))), passed, variables, {}),
+        complete_arguments(read_kernel(kernel), passed, variables, {}),
         calls,
     )
     return Pair(model_name, relax_func, name, kernel, (case,), _used([case], variables))
 
 
 def _used(cases: Sequence[Case], variables: dict[str, str]) -> dict[str, str]:
-    used = {name for case in cases for name in case_variables(case, list(variables))}
-    return {name: dtype for name, dtype in variables.items() if name in used}
+    return {name: variables[name] for name in variables_in(cases, variables)}
 
 
 def _passed(operand: Operand, sizes: Sizes) -> Passed:
@@ -96,71 +91,3 @@ def _passed(operand: Operand, sizes: Sizes) -> Passed:
     if kind(scalar) == "FloatImm":
         return float(scalar.value)
     return sizes.dim(scalar) if kind(operand.ty) in ("PrimType", "NoneType") else None
-
-
-def _complete(
-    function: Function,
-    passed: Sequence[Passed],
-    variables: dict[str, str],
-    foreign: dict[str, str],
-) -> tuple[Arg, ...]:
-    """Fill the gaps in `passed` from the signature, adding its variables to `variables`.
-
-    Names in `foreign` are the caller's, and mean something else than the kernel's.
-    """
-    if len(passed) != len(function.params):
-        raise ValueError(
-            f"the call passes {len(passed)} arguments for {len(function.params)} parameters"
-        )
-    bound: dict[str, Dim] = {}
-    for param, given in zip(function.params, passed, strict=True):
-        if param.shape is None and isinstance(given, int | str):
-            bound.setdefault(param.name, given)
-        elif param.shape is not None and isinstance(given, list | tuple):
-            if len(given) != len(param.shape):
-                raise ValueError(
-                    f"{param.name} has {len(param.shape)} dimensions, not {len(given)}"
-                )
-            for dim, size in zip(param.shape, given, strict=True):
-                if isinstance(dim, ast.Name) and size is not None:
-                    bound.setdefault(dim.id, size)
-    dtypes = function.sizes | {p.name: p.dtype for p in function.params}
-
-    def size_of(name: str) -> Dim:
-        if name not in bound:
-            variable = identifier(name)
-            while variable in foreign:
-                variable += "_"
-            variables.setdefault(variable, dtypes.get(name, "int64"))
-            bound[name] = variable
-        return bound[name]
-
-    def own(dim: ast.expr) -> Dim:
-        if (text := formula(substitute(dim, size_of))) is None:
-            raise ValueError(f"the size {ast.unparse(dim)} is not plain arithmetic")
-        return tidy(text)
-
-    args = []
-    for param, given in zip(function.params, passed, strict=True):
-        if param.shape is not None:
-            sizes = (
-                given if isinstance(given, list | tuple) else [None] * len(param.shape)
-            )
-            shape = (
-                own(dim) if size is None else size
-                for dim, size in zip(param.shape, sizes, strict=True)
-            )
-            args.append(Arg(param.dtype, tuple(shape)))
-        elif isinstance(given, int | float | str):
-            args.append(Arg(param.dtype, None, given))
-        elif "int" in param.dtype:
-            args.append(Arg(param.dtype, None, size_of(param.name)))
-        else:
-            args.append(
-                Arg(
-                    param.dtype,
-                    None,
-                    {"bool": 1, "handle": None}.get(param.dtype, UNKNOWN_FLOAT),
-                )
-            )
-    return tuple(args)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..errors import describe
-from ..model import Omission
+from ..model.reproducer import Omission
 from .adapter import operator, walk
 from .calls import find_calls
 

@@ -6,8 +6,8 @@ import json
 import re
 from typing import Any
 
-from ..kernel.portable import portable
-from .sizes import identifier
+from ..tir.portable import portable
+from ..tir.syntax import identifier
 
 
 class Printer:

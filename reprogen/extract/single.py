@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import ReprogenError
-from ..kernel.syntax import entry_of, read_function
-from ..model import Pair
+from ..model.reproducer import Pair
+from ..tir.arguments import Passed
+from ..tir.syntax import read_kernel
 from .adapter import dims_of, kind
-from .cases import Passed, signature_pair
+from .cases import signature_pair
 from .printing import Printer
 from .sizes import Sizes
 
@@ -32,7 +32,7 @@ def prim_func_pair(
         )
     printer = Printer(tvm.IRModule({name: func}))
     kernel = printer.kernel(name)
-    params = read_function(entry_of(ast.parse(kernel))).params
+    params = read_kernel(kernel).params
     sizes = Sizes()
     passed = [read_argument(arg, sizes) for arg in func_args or []]
     if not passed or len(passed) == sum(param.shape is not None for param in params):

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import keyword
-import re
 from typing import Any
 
-from ..kernel.linear import formula, tidy
-from ..kernel.syntax import expression, names_in
-from ..model import Dim
+from ..model.formulas import Dim
+from ..tir.formulas import formula, tidy
+from ..tir.syntax import expression, identifier, names_in
 from .adapter import dims_of, dtype_of, kind, leaves, name_of, type_of
 
 _FORMS = {
@@ -31,20 +29,6 @@ _FORMS = {
     "Or": "({} or {})",
 }
 _VARIABLES = ("Var", "SizeVar", "DataflowVar")
-
-
-def identifier(name: str) -> str:
-    """`name` as a Python name that hides nothing that a kernel or a formula uses."""
-    name = re.sub(r"[^A-Za-z0-9_]", "_", name)
-    reserved = keyword.iskeyword(name) or name in (
-        "min",
-        "max",
-        "range",
-        "T",
-        "I",
-        "Module",
-    )
-    return f"v_{name}" if reserved or not name.isidentifier() else name
 
 
 class Sizes:

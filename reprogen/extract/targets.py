@@ -5,50 +5,43 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from ..engine.rules import make_target
 from ..errors import ReprogenError
-from ..harness.machine import make_target
-from ..harness.spec import UsageError
-from ..model import DEFAULT_TARGET
+from ..model.target import DEFAULT_TARGET, Target
 from .install import require_tvm
 
 
-def target_name(target: Any) -> str:
-    """A tag or JSON, from those, a dict, a Target, or None for the current or default one."""
+def target_name(target: Any) -> Target:
+    """From a tag, JSON, a dict, TVM's Target, or None for the current or default one."""
     require_tvm()
     import tvm
 
-    target = tvm.target.Target.current(allow_none=True) if target is None else target
+    if target is None:
+        target = tvm.target.Target.current(allow_none=True)
     if target is None:
         return DEFAULT_TARGET
     if isinstance(target, tvm.target.Target):
-        tags = [
-            DEFAULT_TARGET,
-            *sorted(
-                tag
-                for tag in map(str, tvm.target.list_tags())
-                if tag.startswith("nvidia/")
-            ),
-        ]
-        same = target.kind.name == "cuda" and [
-            t for t in tags if str(tvm.target.Target(t)) == str(target)
-        ]
-        # Many cards have the same attributes, and a Target doesn't keep its tag.
-        target = (
-            same[0]
-            if same and (same[0] == DEFAULT_TARGET or len(same) == 1)
-            else json.loads(str(target))
-        )
-    name = (
-        target
-        if isinstance(target, str)
-        else json.dumps(target, sort_keys=True, default=str)
-    )
-    try:
-        kind = make_target(name).kind.name
-    except UsageError as error:
-        raise ReprogenError(str(error)) from None
+        target = _tag_of(target) or json.loads(str(target))
+    if not isinstance(target, str):
+        target = json.dumps(target, sort_keys=True, default=str)
+    kind = make_target(target).kind.name
     if kind not in ("cuda", "llvm"):
         raise ReprogenError(
-            f"The target {name} is of kind {kind}. Choose a cuda or llvm target."
+            f"The target {target} is of kind {kind}. Choose a cuda or llvm target."
         )
-    return name
+    return Target(target)
+
+
+def _tag_of(target: Any) -> str | None:
+    """A Target doesn't keep its tag, and many cards have the same attributes."""
+    import tvm
+
+    if target.kind.name != "cuda":
+        return None
+    tags = [
+        tag for tag in map(str, tvm.target.list_tags()) if tag.startswith("nvidia/")
+    ]
+    same = [tag for tag in tags if str(tvm.target.Target(tag)) == str(target)]
+    if DEFAULT_TARGET in same:
+        return DEFAULT_TARGET
+    return same[0] if len(same) == 1 else None

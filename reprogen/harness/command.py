@@ -1,132 +1,147 @@
-"""The script's command line."""
+"""The command line"""
 
 from __future__ import annotations
 
 import argparse
-import copy
-import functools
 import json
-import math
+import os
 import sys
-from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
-from .baseline import against_baseline, percentage
-from .bug_report import bug_report
-from .build import BUILT_IN_SCHEDULES
-from .spec import Constants, Record, UsageError, plan_samples, variable_values
-from .summary import summarise
-from .supervisor import merge_results, supervise
-from .trial import Trial
+from .job import DLIGHT, run_job
+from .process import supervise
+from .summary import bug_report, summarise
+from .trial import AFTER_RUN, Record, Trial, UsageError
 
-EXIT_CODES = {"passed": 0, "failed": 1, "skipped": 125}
+OTHER_SCHEDULES = ["transpose", "low-batch-gemv", "rmsnorm", "default-gpu", "none"]
 
 
-def at_least(least: float, kind: type = float) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not least <= (value := kind(text)) < math.inf:
-            raise argparse.ArgumentTypeError(f"{text}: give a number from {least:g} up")
-        return value  # type: ignore[no-any-return]
-
-    return number
-
-
-def add_trial_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--target", help="a TVM tag, llvm or JSON; default: the card here, else TARGET")
-    add("--var", type=variable_values, action="append", default=[], metavar="n=1,32")
-    add(
-        "--schedule", action="append", default=[], metavar="NAME", help="one or several"
-    )
-    add("--build-only", action="store_true", help="compile and stop")
-    add("--no-check", action="store_const", const="--no-check", help="only time it")
-    add("--seed", type=at_least(0, int), default=0)
-    add("--rounds", type=at_least(1, int), default=1, help="sets of random inputs")
-    add("--rtol", type=at_least(0), help="replace the relative tolerance")
-    add("--atol", type=at_least(0), help="replace the absolute tolerance")
-    add("--cold", action="store_true", help="flush the cache before each timed run")
-    add("--max-time", type=at_least(0), default=1, help="seconds to time each sample")
-    add(
-        "--cpu-budget", type=at_least(0), default=20, help="CPU seconds for each sample"
-    )
-    add(
-        "--timeout",
-        type=at_least(0.1),
-        default=300,
-        help="seconds until a step has hung",
-    )
-
-
-def run_trials(
-    script: Constants, options: argparse.Namespace, trial_class: type[Trial] = Trial
-) -> Record:
-    """Test the kernel under each schedule asked for."""
-    extras = ("__file__", "NumpyReference", "supply_inputs")
-    script = {
-        k: v for k, v in script.items() if k.isupper() or k in extras
-    }  # picklable
-    names = ",".join(options.schedule or [script["SCHEDULE"]]).split(",")
-    known = [*BUILT_IN_SCHEDULES, *script.get("SCHEDULES", {})]
-    for name in (name for name in names if name not in known):
-        raise UsageError(f"unknown schedule {name!r}: choose from {', '.join(known)}")
+def main(script: Record) -> int:
+    options = parse_options()
+    if hasattr(sys.stdout, "reconfigure"):  # so that a print outlives a crash
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+    if (json_file := options.json) == "-":  # all else then goes to standard error
+        json_file = os.dup(1)
+        os.dup2(2, 1)
     try:
-        list(plan_samples(script, dict(options.var)))
-    except (LookupError, NameError, SyntaxError, TypeError, ValueError) as error:
-        raise UsageError(
-            f"the script's settings don't agree ({error!r}): undo the edit, or regenerate"
-        ) from None
-    results = []
-    for name in dict.fromkeys(names):
-        own = copy.copy(options)
-        if sizes := script.get("TUNED_AT", {}).get(name):  # a trace holds for one shape
-            own.var = [(variable, [size]) for variable, size in sizes.items()]
-        results.append(supervise(script, own, name, trial_class))
-    return merge_results(results)
-
-
-def main(script: Constants, argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        description="Build, check and time one TVM kernel."
-    )
-    add_trial_options(parser)
-    parser.add_argument(
-        "--show-cuda", action="store_true", help="print the CUDA source"
-    )
-    parser.add_argument("--json", metavar="FILE", help="write the result; - is stdout")
-    parser.add_argument(
-        "--report", action="store_true", help="print a bug report in Markdown"
-    )
-    parser.add_argument(
-        "--baseline", metavar="RESULT.json", help="fail if slower than this"
-    )
-    parser.add_argument("--max-slowdown", type=percentage, default=0.1, metavar="10%")
-    options = parser.parse_args(argv)
-    out = sys.stderr if options.json == "-" else sys.stdout
-    try:
-        run = functools.partial(run_trials, script, options)
-        names = [script["RELAX_FUNC_NAME"], script["PRIM_FUNC_NAME"]]
-        result = (
-            against_baseline(options.baseline, options.max_slowdown, names, run)
-            if options.baseline
-            else run()
-        )
-        print(result["log"], end="", file=sys.stderr)
-        for build in result["builds"] if options.show_cuda else []:
-            print(build.get("cuda_source", "// no CUDA source was generated"), file=out)
-        text = (
-            bug_report(script, result, list(argv or sys.argv[1:]))
-            if options.report
-            else summarise(result)
-        )
-        encoding = out.encoding or "utf-8"
-        print(text.encode(encoding, "backslashreplace").decode(encoding), file=out)
-        if options.json == "-":
-            print(json.dumps(result, indent=1))
-        elif options.json:
-            Path(options.json).write_text(json.dumps(result, indent=1) + "\n")
+        runner = run_against_baseline if options.baseline else run_schedules
+        if (result := runner(script, options))["ending"] == "usage":
+            raise UsageError(result["error"])
+        if options.show_cuda:
+            for build in result["builds"]:
+                print(build.get("cuda_source", "// no CUDA source was generated"))
+        print(bug_report(script, result) if options.report else summarise(result))
+        if json_file:
+            with open(json_file, "w") as file:
+                print(json.dumps(result, indent=1), file=file)
     except (UsageError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
-    return EXIT_CODES[result["status"]]
+    return {"passed": 0, "failed": 1, "skipped": 125}[result["status"]]
+
+
+def parse_options() -> Any:
+    parser = argparse.ArgumentParser(description="Build, check and time a TVM kernel.")
+    add, number = parser.add_argument, at_least(0)
+    add("--target", help="a TVM tag, llvm or JSON; default: the card here, else TARGET")
+    repeated: Record = {"action": "append", "default": []}
+    add("--var", dest="variables", type=variable_values, metavar="n=1,32", **repeated)
+    add("--schedule", dest="schedules", metavar="NAME,NAME", **repeated)
+    add("--build-only", action="store_true", help="compile and stop")
+    add("--no-check", action="store_true", help="only time it")
+    add("--seed", type=at_least(0, int), default=0)
+    add("--rounds", type=at_least(1, int), default=1, help="sets of random inputs")
+    add("--rtol", type=number, help="replace the relative tolerance")
+    add("--atol", type=number, help="replace the absolute tolerance")
+    add("--cold", action="store_true", help="flush the cache before each timed run")
+    add("--max-time", type=number, default=1, help="seconds to time each sample")
+    add("--cpu-budget", type=number, default=20, help="CPU seconds for each sample")
+    add("--timeout", type=at_least(0.1), default=300, help="seconds until it has hung")
+    add("--in-process", action="store_true", help="no child process: for pdb and gdb")
+    add("--dump-ir", metavar="DIR", help="write the module after each pass")
+    add("--show-cuda", action="store_true", help="print the CUDA source")
+    add("--json", metavar="FILE", help="write the result; - is standard output")
+    add("--report", action="store_true", help="print a bug report in Markdown")
+    add("--baseline", metavar="RESULT.json", help="fail if slower than this")
+    add("--max-slowdown", type=percentage, default=0.1, metavar="10%")
+    return parser.parse_args()
+
+
+def at_least(least: float, kind: Any = float) -> Any:
+    def number(text: str) -> Any:
+        if not least <= kind(text) < 2**63:
+            raise argparse.ArgumentTypeError(f"{text}: give a number from {least:g} up")
+        return kind(text)
+
+    return number
+
+
+def percentage(text: str) -> Any:
+    if 0 < (value := at_least(0)(text.removesuffix("%"))) < 1 and "%" not in text:
+        raise argparse.ArgumentTypeError(f"{text}: give a percentage, such as 10%")
+    return value / 100
+
+
+def variable_values(text: str) -> tuple[str, list[int]]:
+    name, _, sizes = text.partition("=")
+    return name.strip(), [at_least(1, int)(size) for size in sizes.split(",")]
+
+
+def require_schedule(name: str, stored: Any) -> None:
+    if name not in (known := ["dlight", *DLIGHT, *OTHER_SCHEDULES, *stored]):
+        raise UsageError(f"no schedule {name!r}: choose from {', '.join(known)}")
+
+
+def run_schedules(script: Record, options: Any, job: Any = run_job) -> Record:
+    """One result for all the schedules asked for, with the worst one's status."""
+    script = {k: v for k, v in script.items() if k.isupper() or k == "__file__"}
+    try:
+        names = ",".join(options.schedules or [script["SCHEDULE"]]).split(",")
+        for name in names:
+            require_schedule(name, script.get("SCHEDULES", {}))
+        trials = [Trial(script, options, name) for name in dict.fromkeys(names)]
+    except (LookupError, NameError, SyntaxError, TypeError, ValueError) as error:
+        raise UsageError(f"the constants disagree ({error!r}): run reprogen upgrade")
+    results = [supervise(job, trial) for trial in trials]
+    rank = {"failed": 0, "passed": 1, "skipped": 2}
+    worst = min(results, key=lambda r: (r["ending"] != "usage", rank[r["status"]]))
+    for key in ("builds", "measurements", "warnings"):
+        worst[key] = [item for result in results for item in result[key]]
+    for function in AFTER_RUN:
+        function(script, worst)
+    return worst
+
+
+def run_against_baseline(script: Record, options: Any) -> Record:
+    """Noise only ever adds time, so a slowdown has to show in three runs of three."""
+    path, names = options.baseline, ("relax_func", "prim_func")
+    try:
+        stored = json.loads(Path(path).read_bytes())
+        every = {tuple(map(r.get, names)): r for r in stored.get("results", [stored])}
+        old = medians(every[script["RELAX_FUNC_NAME"], script["PRIM_FUNC_NAME"]])
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise UsageError(f"{path} has no result of this kernel: write one with --json")
+    best: dict[str, float] = {}
+    for _ in range(3):
+        if (result := run_schedules(script, options))["status"] != "passed":
+            return result
+        for key, median in medians(result).items():
+            if old.get(key):
+                best[key] = min(median / old[key] - 1, best.get(key, float("inf")))
+        if not best:
+            error = f"{path} has no time for these samples on this device."
+            return result | {"status": "skipped", "error": error}
+        result["slowdown"], where = max((value, key) for key, value in best.items())
+        if result["slowdown"] <= options.max_slowdown:
+            return result
+    error = f"{result['slowdown']:.0%} slower than {path} for {where}"
+    return result | {"status": "failed", "stage": "run", "error": error}
+
+
+def medians(result: Record) -> dict[str, float]:
+    label = "{schedule} {variables} {shapes} on {device}"
+    rows = [row | result["environment"] for row in result["measurements"]]
+    return {label.format(**row): row["median"] for row in rows if row["times"]}

@@ -1,185 +1,256 @@
-"""What this machine has: TVM, a CUDA compiler, a GPU."""
+"""The machine: TVM, a CUDA compiler, a device, and when they are to blame"""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
-import importlib.util
 import inspect
 import json
+import math
 import os
 import platform
+import re
 import shlex
-import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .spec import Record, UntestableError, UsageError
+import numpy as np
+
+from .trial import (
+    EDITED,
+    SUPPLY_HINT,
+    Record,
+    Sample,
+    Trial,
+    UntestableError,
+    UsageError,
+    tvm,
+)
 
 TVM_PACKAGES = ["apache-tvm==0.27.0.post1", "apache-tvm-ffi==0.1.14.post1", "numpy"]
-CUDA_PACKAGES = ["cuda-bindings==13.*"] + [
-    f"nvidia-cuda-{part}==13.*" for part in ("cccl", "crt", "nvrtc", "runtime")
-]
+CUDA_PARTS = ("cccl", "crt", "nvrtc", "runtime")
+CUDA_PACKAGES = ["cuda-bindings==13.*", *(f"nvidia-cuda-{p}==13.*" for p in CUDA_PARTS)]
+PIP = f"Run this file with `uv run`, or first run:\n  {sys.executable} -m pip install"
+GET_CUDA = f"{PIP} {shlex.join(CUDA_PACKAGES)}"
+PEAKS = {  # nominal GB/s, then dense TFLOP/s in float32 and on float16 tensor cores
+    "Tesla T4": (320, 8.1, 65),
+    "NVIDIA L4": (300, 30.3, 121),
+    "NVIDIA GeForce RTX 3070": (448, 20.3, 81.3),
+    "NVIDIA GeForce RTX 3090": (936, 35.6, 142),
+    "NVIDIA GeForce RTX 4090": (1008, 82.6, 330),
+    "NVIDIA A100-SXM4-40GB": (1555, 19.5, 312),
+    "NVIDIA A100-SXM4-80GB": (2039, 19.5, 312),
+    "NVIDIA H100 80GB HBM3": (3350, 67, 989),
+    "NVIDIA H200": (4800, 67, 989),
+}
 
 
-def install_hint(packages: list[str]) -> str:
-    pip = [sys.executable, "-m", "pip", "install"]
-    if not importlib.util.find_spec("pip") and shutil.which("uv"):
-        pip = ["uv", "pip", "install", "--python", sys.executable]
-    return "To fix it, run:\n  " + shlex.join(pip + packages)
-
-
-def speed_up_parsing() -> None:
-    """TVMScript calls inspect.stack() for each function, which searches every module for each
-    frame that has no file. Spared that, the tensor-core intrinsics import in seconds.
-    """
-    for name in ("importlib._bootstrap", "importlib._bootstrap_external", "runpy"):
-        inspect.modulesbyfile[f"<frozen {name}>"] = name
-    inspect.modulesbyfile["<string>"] = "__main__"
-
-
-def load_tvm(scratch: str) -> Record:
-    """Import TVM, with CUDA from pip's packages if they are there. Describe the install."""
-    roots = [Path(entry, "nvidia", "cu13") for entry in sys.path]
-    root = next((r for r in roots if (r / "include/cuda_runtime.h").exists()), None)
-    if root:
-        # TVM finds neither pip's libcudart nor, outside a toolkit's layout, its headers.
-        for library in ("libcudart.so.13", str(root / "lib/libcudart.so.13")):
-            with contextlib.suppress(OSError):
+def load_tvm(scratch: str, about: Record) -> None:
+    """Import TVM, with pip's CUDA if it is there: TVM doesn't find that by itself."""
+    roots = [Path(entry, "nvidia/cu13").absolute() for entry in sys.path]
+    if root := next((r for r in roots if (r / "include/cccl").exists()), None):
+        for library in ("libcudart.so.13", f"{root}/lib/libcudart.so.13"):
+            with contextlib.suppress(OSError):  # require_device() tells if none loads
                 ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
                 break
-        toolkit = Path(scratch, "targets", f"{platform.machine()}-linux")
-        if (root / "include/cccl").exists() and not toolkit.exists():
-            toolkit.parent.mkdir()
-            toolkit.symlink_to(root.resolve())
-            os.environ.setdefault("CUDA_PATH", scratch)
+        if not os.path.isdir(os.environ.get("CUDA_PATH", "")):
+            Path(scratch, "targets").mkdir()
+            Path(scratch, f"targets/{platform.machine()}-linux").symlink_to(root)
+            os.environ["CUDA_PATH"] = scratch
     speed_up_parsing()
     try:
         import tvm.s_tir.dlight
         import tvm_ffi
     except Exception as error:
-        raise UntestableError(
-            f"TVM 0.25 or later can't be imported ({error}). "
-            + install_hint(TVM_PACKAGES + CUDA_PACKAGES)
-        ) from None
-    return {
-        "tvm": tvm.__version__,
-        "tvm_commit": getattr(sys.modules.get("tvm._version"), "commit_id", None),
-        "tvm_ffi": tvm_ffi.__version__,
-        "python": platform.python_version(),
-        "platform": f"{platform.system()} {platform.machine()}",
-    }
+        fix = f"{GET_CUDA} {shlex.join(TVM_PACKAGES)}"
+        raise UntestableError(f"TVM 0.25 or later can't be imported ({error}). {fix}")
+    commit = getattr(sys.modules.get("tvm._version"), "commit_id", None)
+    about.update(tvm=tvm.__version__, tvm_commit=commit, tvm_ffi=tvm_ffi.__version__)
+    about["python"] = platform.python_version()
+    about["platform"] = f"{platform.system()} {platform.machine()}"
 
 
-def broken_install(environment: Record) -> str | None:
-    """Why a failure here says nothing about the kernel, if TVM crashes without it too."""
-    tvm, ffi = environment.get("tvm", ""), environment.get("tvm_ffi")
-    good = "0.1.12" if tvm.startswith("0.25") else "0.1.14.post1"
+def speed_up_parsing() -> None:
+    """Spare TVMScript's inspect.stack() a search of all modules for each frame."""
+    for name in ("importlib._bootstrap", "importlib._bootstrap_external", "runpy"):
+        inspect.modulesbyfile[f"<frozen {name}>"] = name
+    inspect.modulesbyfile["<string>"] = "__main__"
+
+
+def broken_install(about: Record) -> str | None:
+    """Why a failure says nothing of the kernel, if TVM crashes without it too."""
+    good = "0.1.12" if about["tvm"].startswith("0.25") else "0.1.14.post1"
     probe = "import tvm; tvm.ir.save_json(tvm.te.placeholder((1,)))"
-    command = [sys.executable, "-c", probe]
-    if (
-        ffi == good
-        or not subprocess.run(command, capture_output=True, check=False).returncode
-    ):
-        return None
-    hint = install_hint([f"apache-tvm-ffi=={good}"])
-    return f"TVM {tvm} crashes with apache-tvm-ffi {ffi}, whatever the kernel. {hint}"
-
-
-def choose_compiler() -> Record:
-    """NVRTC if it is whole, else nvcc, unless TVM_CUDA_COMPILE_MODE has chosen."""
-    versions = {}
-    with contextlib.suppress(Exception):
-        from cuda.bindings import nvrtc
-        from tvm.support.nvcc import find_cuda_path
-
-        if any(Path(find_cuda_path()).glob("targets/*/include/cuda_runtime.h")):
-            versions["nvrtc"] = "{1}.{2}".format(*nvrtc.nvrtcVersion())
-    with contextlib.suppress(OSError, subprocess.CalledProcessError):
-        banner = subprocess.check_output(["nvcc", "--version"], text=True)
-        versions["nvcc"] = banner.partition("release ")[2].partition(",")[0]
-    if not versions:
-        return {"compiler": None}
-    mode = os.environ.setdefault("TVM_CUDA_COMPILE_MODE", next(iter(versions)))
-    return {"compiler": mode, "compiler_version": versions.get(mode, "")}
-
-
-def driver_version() -> int:
-    """The newest CUDA that the driver runs (13000 is 13.0), or 0 if there is no driver."""
-    version = ctypes.c_int(0)
-    with contextlib.suppress(OSError, AttributeError):
-        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    return version.value
-
-
-def why_no_gpu() -> str:
-    import tvm
-
-    driver = driver_version()
-    if 0 < driver < 13000:
-        return (
-            f"The NVIDIA driver supports CUDA {driver / 1000:.0f}.x and TVM's wheel needs "
-            "CUDA 13: install driver 580 or later, or a TVM built for CUDA 12."
-        )
-    if driver and not tvm.runtime.enabled("cuda"):
-        return f"TVM could not load the CUDA runtime. {install_hint(CUDA_PACKAGES)}"
-    return "No CUDA GPU was found. To run and check on the CPU, add --target llvm."
+    command, fix = [sys.executable, "-c", probe], f"{PIP} apache-tvm-ffi=={good}"
+    if about["tvm_ffi"] != good and subprocess.call(command, stderr=subprocess.DEVNULL):
+        return f"With this tvm-ffi, TVM crashes whatever the kernel. {fix}"
+    return None
 
 
 def make_target(name: str) -> Any:
-    import difflib
-
-    import tvm
-
     try:
         return tvm.target.Target(name)
     except Exception:
-        tags = ["llvm", "cuda", *map(str, tvm.target.list_tags())]
-        near = [tag for tag in tags if name.lower() in tag]
-        near = sorted(near, key=len) or difflib.get_close_matches(name, tags, 1, 0)
-        raise UsageError(
-            f"unknown target {name!r}: did you mean {near[0]}? Give a TVM target tag, "
-            """llvm, or JSON such as '{"kind": "cuda", "arch": "sm_89"}'"""
-        ) from None
+        example = """'{"kind": "cuda", "arch": "sm_89"}'"""
+        raise UsageError(f"unknown target {name!r}: give llvm, a TVM tag or {example}")
 
 
-def foreign_cpu(name: str) -> str | None:
-    """What an llvm target asks for that this CPU may lack."""
-    import tvm
+def choose_target(named: str, given: str | None, gpu: Any) -> str:
+    """What to build for: the target as given, else the card here, else as named."""
+    target = make_target(name := given or named)
+    if target.kind.name != "cuda" or given not in (None, "cuda"):
+        return name
+    if gpu is None:  # for plain "cuda", TVM would assume sm_50, which CUDA 13 rejects
+        usable = named != "cuda" and make_target(named).kind.name == "cuda"
+        return named if usable else "nvidia/geforce-rtx-3070"
+    card = {"kind": "cuda", "arch": "sm_" + gpu.compute_version.replace(".", "")}
+    if name != "cuda" and target.attrs["arch"].rstrip("af") == card["arch"]:
+        return name
+    limits = ("max_threads_per_block", "max_shared_memory_per_block")
+    return json.dumps(card | {limit: getattr(gpu, limit) for limit in limits})
 
-    wanted, codegen = make_target(name).attrs, tvm.target.codegen
-    here = {
-        "mcpu": codegen.llvm_get_system_cpu(),
-        "mtriple": make_target("llvm").attrs.get("mtriple"),
-    }
-    other = [
-        str(wanted[key]) for key in here if key in wanted and wanted[key] != here[key]
-    ]
-    return ", ".join([*other, *map(str, wanted.get("mattr", []))]) or None
+
+def find_device(trial: Trial, local: bool = True) -> tuple[Any, Any]:
+    """The target, and the device to run on if there is one."""
+    has_gpu = local and tvm.runtime.enabled("cuda") and tvm.cuda(0).exist
+    gpu, about = tvm.cuda(0) if has_gpu else None, trial.environment
+    name = choose_target(trial.script["TARGET"], trial.options.target, gpu)
+    target, driver = make_target(name), ctypes.c_int(0)
+    if (kind := str(target.kind.name)) not in ("cuda", "llvm"):
+        raise UntestableError(f"Scripts run on cuda and llvm targets, not on {kind}.")
+    about.update(target=name, target_kind=kind, arch=target.attrs.get("arch"))
+    if kind == "llvm":
+        about["device"] = f"CPU ({tvm.target.codegen.llvm_get_system_cpu()})"
+        return target, tvm.cpu()
+    with contextlib.suppress(OSError, AttributeError):  # there is no driver
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(driver))
+    about.update(device=gpu and str(gpu.device_name), driver=driver.value or None)
+    choose_compiler(about)
+    return target, gpu
 
 
-def choose_target(named: str, given: str | None, device: Any) -> tuple[Any, str]:
-    """The target to build for and its label: as given, else the card here, else as named."""
-    import tvm
+def choose_compiler(about: Record) -> None:
+    """NVRTC if it is whole, else nvcc, unless TVM_CUDA_COMPILE_MODE has chosen."""
+    versions, about["compiler"] = {}, None
+    try:
+        from cuda.bindings import nvrtc
 
-    label = given or named
-    target = make_target(label)
-    if target.kind.name != "cuda" or (given and given != "cuda"):
-        return target, label
+        os.listdir(f"{tvm.support.nvcc.find_cuda_path()}/targets")  # for its headers
+        versions["nvrtc"] = "{1}.{2}".format(*nvrtc.nvrtcVersion())
+    except Exception as error:
+        about["nvrtc_error"] = f"{type(error).__name__}: {error}"
+    if release := re.search(r"release ([\d.]+)", subprocess.getoutput("nvcc -V")):
+        versions["nvcc"] = release[1]
+    if versions:
+        mode = os.environ.setdefault("TVM_CUDA_COMPILE_MODE", next(iter(versions)))
+        about.update(compiler=mode, compiler_version=versions.get(mode, ""))
+
+
+@contextlib.contextmanager
+def cuda_compiler(trial: Trial) -> Iterator[Any]:
+    """Keeps the CUDA source. A compiler that rejects an empty kernel is to blame."""
+    tvm_compile = tvm.get_global_func(hook := "tvm_callback_cuda_compile")
+
+    def compile_cuda(source: str) -> Any:
+        trial.build["cuda_source"] = str(source)
+        trial.step("build", "compiling the CUDA source", ("compiler", "cuda"))
+        return tvm_compile(source)
+
+    tvm.register_global_func(hook, compile_cuda, override=True)
+    try:
+        yield compile_cuda
+    except Exception:
+        try:
+            if "cuda_source" in trial.build:
+                tvm_compile("#include <cuda_fp16.h>\n__global__ void empty() {}")
+        except Exception as error:
+            fix = f"For the CPU, add --target llvm. {GET_CUDA}"
+            if int((arch := trial.environment["arch"])[3:].rstrip("af")) < 75:
+                fix = f"{arch} is too old for CUDA 13: use a TVM built for CUDA 12."
+            cause = str(error).strip("\n\0").rpartition("\n")[2]
+            raise UntestableError(f"No CUDA compiler works here ({cause}). {fix}")
+        raise
+    finally:
+        tvm.register_global_func(hook, tvm_compile, override=True)
+
+
+def require_device(trial: Trial, device: Any) -> None:
+    about, driver = trial.environment, trial.environment.get("driver")
+    if device is None and driver and driver < 13000:
+        raise UntestableError("Install driver 580 or later, or a TVM for CUDA 12.")
+    if device is None and driver and not tvm.runtime.enabled("cuda"):
+        raise UntestableError(f"TVM could not load the CUDA runtime. {GET_CUDA}")
     if device is None:
-        if label == "cuda":  # TVM would assume sm_50, which CUDA 13 rejects
-            usable = named != "cuda" and make_target(named).kind.name == "cuda"
-            label = named if usable else "nvidia/geforce-rtx-3070"
-        return make_target(label), label
-    arch = "sm_" + device.compute_version.replace(".", "")
-    if label != "cuda" and str(target.attrs["arch"]).rstrip("af") == arch:
-        return target, label
-    card = {
-        "kind": "cuda",
-        "arch": arch,
-        "max_threads_per_block": device.max_threads_per_block,
-        "max_shared_memory_per_block": device.max_shared_memory_per_block,
-    }
-    return tvm.target.Target(card), json.dumps(card)
+        raise UntestableError("No CUDA GPU was found. For the CPU, add --target llvm.")
+    if about["target_kind"] == "llvm" and not trial.options.target:
+        here = dict(make_target("llvm").attrs)
+        here["mcpu"] = tvm.target.codegen.llvm_get_system_cpu()
+        for key, value in make_target(about["target"]).attrs.items():
+            if key in ("mcpu", "mtriple", "mattr") and value and value != here.get(key):
+                raise UntestableError(f"{value} is another CPU. Add --target llvm.")
+
+
+def cpu_seconds(sample: Sample, rounds: int, on_cpu: bool) -> Any:
+    """A rough cost from fixed rates, so that every machine picks the same samples."""
+    elements = sum(math.prod(arg.shape or []) for arg in sample.args)
+    rate = 2e-8 if any("float16" in arg.dtype for arg in sample.args) else 2e-9
+    running = (rounds + 5) * sample.facts["work"] * rate if on_cpu else 0
+    return running + (rounds + 1) * (sample.facts["work"] * 5e-10 + elements * 3e-8)
+
+
+def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record]]:
+    """Adds a row to the result for each sample, and yields those that can run here."""
+    trial.step(None, "looking for a device")
+    require_device(trial, device)
+    rows, budget = trial.result["measurements"], trial.options.cpu_budget
+    on_cpu = trial.environment["target_kind"] == "llvm"
+    costs = {s: cpu_seconds(s, trial.options.rounds, on_cpu) for s in trial.samples}
+    for sample, cost in costs.items():
+        rows.append(row := {"schedule": trial.build["schedule"], "case": sample.case})
+        row["variables"] = sample.sizes
+        row["shapes"] = [a.value if a.shape is None else a.shape for a in sample.args]
+        row["weight"] = trial.script["INPUT_ARGS"][sample.case]["calls"] or 1
+        row.update(times=[], check="not checked", reason=trial.why_unchecked)
+        over = cost > max(budget, min(costs[s] for s in costs if s.case == sample.case))
+        if over:
+            row["reason"] = f"about {cost:.0f} s of CPU time is over --cpu-budget"
+        if invalid := sample.facts.get("no_inputs"):
+            row["reason"] = f"not run, no valid inputs: {invalid}. {SUPPLY_HINT}"
+        elif not (over and on_cpu):
+            yield sample, row
+    if not any(row["times"] or row["check"] == "mismatched" for row in rows):
+        raise UntestableError(rows[0]["reason"] if rows else "SAMPLES is empty.")
+
+
+def excuse(trial: Trial, error: Exception) -> str:
+    """Why a sample can't run here. An error of the kernel's is raised again."""
+    refused = isinstance(error, TypeError | ValueError)  # as TVM refuses an argument
+    if trial.edited and refused and trial.result["stage"] == "run":
+        raise UsageError(f"{EDITED}. As it is: {error}")
+    if re.search("NO_BINARY_FOR_GPU|no kernel image", str(error)):
+        raise UntestableError("The code doesn't load on this card. Leave out --target.")
+    if re.search("(?s)Cannot find function.*global registry", str(error)):
+        raise UntestableError(f"The kernel calls a library that isn't here: {error}")
+    if isinstance(error, MemoryError) or re.search("(?i)out.of.memory", str(error)):
+        return "not run to the end: too large for this machine's memory"
+    raise error
+
+
+def spread(times: list[float]) -> float:
+    """The interquartile range, as a share of the median."""
+    low, median, high = np.percentile(times, [25, 50, 75]).tolist()
+    return float((high - low) / median) if median else 0.0
+
+
+def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
+    memory, single, half = PEAKS.get(trial.environment["device"], (None, 0, 0))
+    compute = half if any("float16" in arg.dtype for arg in sample.args) else single
+    row["median"] = median = float(np.median(row["times"]))
+    row.update(spread=spread(row["times"]), deviation=float(np.std(row["times"])))
+    for amount, rate in (("bytes", "gb_per_s"), ("flops", "gflop_per_s")):
+        row[amount] = sample.facts[amount]
+        row[rate] = row[amount] / median / 1e9 if row[amount] and median else None
+    row.update(peak_gb_per_s=memory, peak_gflop_per_s=compute * 1e3 or None)

@@ -1,146 +1,112 @@
-"""The result as text."""
+"""The result as text, and as a bug report"""
 
 from __future__ import annotations
 
-from .spec import Record, spell
+import contextlib
+import getpass
+import platform
+import re
+import shlex
+import sys
+from pathlib import Path
 
-
-def format_seconds(seconds: float) -> str:
-    unit, factor = (
-        ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
-    )
-    return f"{seconds * factor:.4g} {unit}"
-
-
-def format_rate(row: Record, key: str) -> str:
-    rate, peak = row.get(key), row.get("peak_" + key)
-    if not rate:
-        return "-"
-    text = f"{rate:.3g}" if rate < 100 else f"{rate:.0f}"
-    return f"{text} ({rate / peak:.0%} of peak)" if peak else text
-
-
-def align(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def measurement_table(result: Record) -> list[str]:
-    rows = [
-        [
-            "variables",
-            "shapes",
-            "median",
-            "spread",
-            "GB/s",
-            "GFLOP/s",
-            "weight",
-            "weight x time",
-            "check",
-            "schedule",
-            "speed-up",
-        ]
-    ]
-    notes: dict[str, int] = {}
-    first: Record = {}
-    for row in result["measurements"]:
-        median, variables = row.get("median"), spell(row["variables"]) or "-"
-        shapes = [
-            (
-                "x".join(map(str, shape)) or "()"
-                if isinstance(shape, list)
-                else f"={shape}"
-            )
-            for shape in row["shapes"]
-        ]
-        note = (
-            f" [{notes.setdefault(row['reason'], len(notes) + 1)}]"
-            if row["reason"]
-            else ""
-        )
-        cells = [
-            variables,
-            ", ".join(shapes),
-            "-",
-            "-",
-            "-",
-            "-",
-            str(row["weight"]),
-            "-",
-            row["check"] + note,
-            row["schedule"],
-            "-",
-        ]
-        if median:
-            cells[2:6] = (
-                format_seconds(median),
-                f"{row['spread']:.1%}",
-                format_rate(row, "gb_per_s"),
-                format_rate(row, "gflop_per_s"),
-            )
-            cells[7] = format_seconds(median * row["weight"])
-            if row["check"] != "mismatched":
-                cells[10] = (
-                    f"{first.setdefault(variables + str(row['case']), median) / median:.2f}x"
-                )
-        rows.append(cells)
-    columns = None if len(result["builds"]) > 1 else -2
-    return align([row[:columns] for row in rows]) + [
-        f"[{n}] {text}" for text, n in notes.items()
-    ]
-
-
-def conclusion(result: Record) -> str:
-    rows = result["measurements"]
-    compiled = any(build["compiled"] for build in result["builds"])
-    if result["status"] == "failed":
-        doing = f", {result['while']}" if result.get("while") else ""
-        return f"FAILED at stage {result['stage']}{doing}: {result['error']}"
-    if result["status"] == "skipped":
-        done = (
-            "compiled, but not run, checked or timed"
-            if compiled
-            else "not compiled or run"
-        )
-        return f"SKIPPED ({done}). {result['error']}"
-    if not rows:
-        return "COMPILED: not run, checked or timed (--build-only)"
-    matched = sum(row["check"] == "matched" for row in rows)
-    ran = f"{sum(bool(row['times']) for row in rows)} of {len(rows)} samples ran"
-    return (
-        f"PASSED: {ran}, {matched} matched the reference"
-        if matched
-        else f"RAN, NOT CHECKED: {ran}"
-    )
+from .trial import Record, format_sizes
 
 
 def summarise(result: Record) -> str:
-    about = result["environment"]
+    about, builds = result["environment"], result["builds"]
     names = filter(None, [result["model"], result["relax_func"], result["prim_func"]])
     lines = [f"kernel    {' / '.join(names)} ({result['func_hash']})"]
     if target := about.get("target"):
         if target != about["named_target"]:
             target += f", in place of {about['named_target']}"
-        compiler = (
-            f", {about['compiler']} for {about['arch']}"
-            if about.get("compiler")
-            else ""
-        )
-        device = about.get("device") or "none"
-        lines.append(f"target    {target} (TVM {about['tvm']}{compiler})")
-        lines.append(
-            f"device    {device}"
-            + (": not GPU times" if device.startswith("CPU") else "")
-        )
-    for build in result["builds"]:
-        alone = len(result["builds"]) == 1 or build["status"] == "passed"
-        outcome = (
-            "" if alone else f"; {build['status']}: {build['error'].splitlines()[0]}"
-        )
-        if build["applied"] or outcome:
-            lines.append(
-                f"schedule  {build['schedule']} -> {build['applied'] or 'not applied'}{outcome}"
-            )
+        tools = about.get("compiler") and f", {about['compiler']} for {about['arch']}"
+        caveat = ": not GPU times" if about["target_kind"] == "llvm" else ""
+        lines.append(f"target    {target} (TVM {about['tvm']}{tools or ''})")
+        lines.append(f"device    {about['device'] or 'none'}{caveat}")
+    for build in builds:
+        lines.append(f"schedule  {build['schedule']} -> {build['applied'] or '-'}")
+        if len(builds) > 1 and build["error"]:
+            lines[-1] += f"; {build['status']}: {build['error']}"
+    lines += [f"warning   {text}" for text in dict.fromkeys(result["warnings"])]
+    if "expected" in result:
+        lines.append("expected  {outcome}; {recorded}".format(**result["expected"]))
     if result["measurements"]:
         lines += ["", *measurement_table(result)]
     return "\n".join([*lines, "", conclusion(result)])
+
+
+def measurement_table(result: Record) -> list[str]:
+    rows, many = result["measurements"], len(result["builds"]) > 1
+    columns = ["variables", "shapes", "median", "spread", "GB/s", "GFLOP/s", "weight"]
+    columns += ["weight x time", "check", *(["schedule", "speed-up"] if many else [])]
+    table, notes, first = [columns], dict[str, int](), dict[str, float]()
+    for row in rows:
+        cells = row | {"variables": format_sizes(row["variables"])}
+        cells["shapes"] = " ".join(str(s).replace(", ", "x") for s in row["shapes"])
+        if row["reason"]:
+            cells["check"] += f" [{notes.setdefault(row['reason'], len(notes) + 1)}]"
+        if median := row.get("median"):
+            cells.update(median=format_time(median), spread=f"{row['spread']:.1%}")
+            cells["weight x time"] = format_time(median * row["weight"])
+            base = first.setdefault(f"{row['case']} {row['variables']}", median)
+            cells["speed-up"] = f"{base / median:.2f}x"
+            for column, key in (("GB/s", "gb_per_s"), ("GFLOP/s", "gflop_per_s")):
+                cells[column] = row[key] and f"{row[key]:.2f}"
+                if row[key] and row[f"peak_{key}"]:
+                    cells[column] += f" ({row[key] / row[f'peak_{key}']:.0%} of peak)"
+        table.append([str(cells.get(column) or "-") for column in columns])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
+    return lines + [f"[{number}] {text}" for text, number in notes.items()]
+
+
+def format_time(seconds: float) -> str:
+    return f"{seconds * 1e3:.3f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.4g} us"
+
+
+def conclusion(result: Record) -> str:
+    rows, error = result["measurements"], result["error"]
+    if result["status"] == "failed":
+        doing = f", {result['while']}" if "while" in result else ""
+        return f"FAILED at stage {result['stage']}{doing}: {error}"
+    if result["status"] == "skipped" and any(b["compiled"] for b in result["builds"]):
+        return f"SKIPPED (compiled, but not run, checked or timed). {error}"
+    if result["status"] == "skipped":
+        return f"SKIPPED (not compiled or run). {error}"
+    ran = f"{sum(bool(row['times']) for row in rows)} of {len(rows)} samples ran"
+    if matched := sum(row["check"] == "matched" for row in rows):
+        return f"PASSED: {ran}, {matched} matched the reference"
+    return f"RAN, NOT CHECKED: {ran}" if rows else "COMPILED: not run, checked or timed"
+
+
+def bug_report(script: Record, result: Record) -> str:
+    """Markdown for TVM's bug template."""
+    words = ["python", Path(script["__file__"]).name, *sys.argv[1:]]
+    command = anonymous(shlex.join(word for word in words if word != "--report"))
+    about = [f"- {key}: {value}" for key, value in result["environment"].items()]
+    parts = [
+        "### Expected behavior\n\nThe kernel builds, runs and matches its reference.",
+        f"### Actual behavior\n\n{fenced(anonymous(summarise(result)))}",
+        "### Environment\n\n" + anonymous("\n".join(about)),
+        "### Steps to reproduce\n\nRun the attached script. It needs TVM and NumPy.",
+        f"{fenced(command, 'sh')}\n\n{fenced(script['KERNEL'], 'python')}",
+    ]
+    return "\n\n".join([*parts, "### Triage\n\n- needs-triage"])
+
+
+def fenced(text: str, language: str = "") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.strip()}\n{fence}"
+
+
+def anonymous(text: str) -> str:
+    """Without folders, the user's name or the machine's."""
+    folders = r"""(?<![\w/.>)\]])(?:[A-Z]:|~)?(?:[/\\][^\s/\\"':]+)+[/\\]"""
+    text, names = re.sub(folders, ".../", text), {platform.node(): "<host>"}
+    with contextlib.suppress(KeyError, OSError, ImportError):  # a user with no name
+        names[getpass.getuser()] = "<user>"
+    for name in filter(None, names):  # "root" is also the outermost block
+        word = rf"(?<![\w-]){re.escape(name)}(?![\w-])(?! block|\"\))"
+        text = re.sub(word, names[name], text)
+    return text

@@ -1,73 +1,60 @@
-"""Input values and a NumPy reference that came from the user."""
+"""The input values and the NumPy reference that came from the user"""
 
 from __future__ import annotations
 
 import base64
+import copy
 import hashlib
 import io
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from .inputs import is_float
-from .reference import Reference
-from .spec import Constants, Record, Sample, UsageError
+from .job import widened
+from .trial import BEFORE_JOB, Record, Sample, Trial, UsageError
 
 
-def supply_inputs(script: Constants, samples: list[Sample]) -> None:
-    """Give arguments the values in INPUTS, where their shapes fit."""
-    stored = script["INPUTS"]
-    if "npz" in stored:
-        data = base64.b64decode("".join(stored["npz"]))
-    else:
-        path = Path(script["__file__"]).with_name(stored["file"])
+def supply_inputs(trial: Trial) -> None:
+    if not (stored := trial.script.get("INPUTS")):
+        return
+    data = base64.b64decode("".join(stored.get("npz", [])))
+    if "file" in stored:
+        path = Path(trial.script["__file__"]).with_name(stored["file"])
         data = path.read_bytes() if path.is_file() else b""
         if hashlib.sha256(data).hexdigest() != stored["sha256"]:
-            raise UsageError(
-                f"{path} is missing or altered: copy it along with the script"
-            )
+            raise UsageError(f"{path} is missing or altered: copy it with the script")
     arrays = dict(np.load(io.BytesIO(data)))
-    for sample in samples:
-        tensors = [arg for arg in sample.args if arg["name"] in arrays]
-        if any(list(arrays[a["name"]].shape) != a["shape"] for a in tensors):
-            raise UsageError("the stored inputs have one shape: leave out --var")
-        for arg in tensors:
-            arg["value"] = arrays[arg["name"]].view(arg["dtype"])
+    for sample in trial.samples:
+        for arg in (arg for arg in sample.args if arg.name in arrays):
+            if list(arrays[arg.name].shape) != arg.shape:
+                raise UsageError(f"the stored {arg.name} doesn't fit: leave out --var")
+            arg.value, sample.supplied = arrays[arg.name].view(arg.dtype), True
 
 
-class NumpyReference(Reference):
-    """The function in REFERENCE: it takes the inputs, floats as float64, and returns the outputs."""
+def numpy_reference(trial: Trial, inputs: Sample) -> Record:
+    """REFERENCE gets copies of the inputs, floats as float64, and returns the outputs."""
+    trial.step("check", "computing the reference", ("reference", "supplied"))
+    pairs = zip(inputs.args, inputs.values, strict=True)
+    given = [widened(copy.copy(v), "float64") for arg, v in pairs if arg.role != "out"]
+    outputs, scope = [a for a in inputs.args if "out" in a.role], Record(np=np)
+    try:
+        exec(compile(trial.script["REFERENCE"], "<REFERENCE>", "exec"), scope)
+        result = scope["reference"](*given)
+        arrays = result if isinstance(result, tuple | list) else [result]
+        shapes = [list(np.shape(array)) for array in arrays]
+        if shapes != (wanted := [arg.shape for arg in outputs]):
+            raise ValueError(f"it returned the shapes {shapes}, not {wanted}")
+    except Exception as error:
+        raise UsageError(f"fix the function in REFERENCE: {error!r}")
+    trial.step("check", "comparing the outputs")
+    return {
+        arg.name: np.asarray(array, "float64" if "float" in arg.dtype else arg.dtype)
+        for arg, array in zip(outputs, arrays, strict=True)
+    }
 
-    def __init__(self, script: Constants) -> None:
-        super().__init__(script)
-        self.missing = None
 
-    def expected(self, sample: Sample, values: list[Any]) -> dict[str, Any]:
-        pairs = zip(sample.args, values, strict=True)
-        inputs = [
-            (
-                np.array(v, "float64" if is_float(a["dtype"]) else None)
-                if a["shape"] is not None
-                else v
-            )
-            for a, v in pairs
-            if a["role"] != "out"
-        ]
-        outputs = [arg for arg in sample.args if arg["role"] in ("out", "inout")]
-        try:
-            scope: Record = {"np": np}
-            exec(compile(self.script["REFERENCE"], "<REFERENCE>", "exec"), scope)
-            result = scope["reference"](*inputs)
-            results = result if isinstance(result, tuple | list) else [result]
-            wanted = [tuple(arg["shape"]) for arg in outputs]
-            if (shapes := [np.shape(each) for each in results]) != wanted:
-                raise ValueError(f"it returned shapes {shapes}, not {wanted}")
-        except Exception as error:
-            raise UsageError(f"fix the function in REFERENCE: {error!r}") from error
-        return {
-            arg["name"]: np.asarray(
-                each, "float64" if is_float(arg["dtype"]) else arg["dtype"]
-            )
-            for arg, each in zip(outputs, results, strict=True)
-        }
+def use_numpy_reference(trial: Trial) -> None:
+    trial.own_reference = numpy_reference if "REFERENCE" in trial.script else None
+
+
+BEFORE_JOB.update(INPUTS=supply_inputs, REFERENCE=use_numpy_reference)

@@ -7,44 +7,100 @@ import functools
 from dataclasses import dataclass
 from importlib import resources
 
-# The template imports these itself.
-_PROVIDED = {"__future__", "numpy", "os", "sys"}
+from ..model.reproducer import Reproducer
+from .layout import HARNESS_END, HARNESS_START, SHARED_HARNESS, SHARED_IMPORT
+
+SECTIONS = ("job", "trial", "machine", "process", "command", "summary")
+"""What every script carries, in the order in which it is read."""
+EXTRA_SECTIONS = ("needs", "supplied", "expected")
+
+_IMPORTED_FIRST = {"__future__", "numpy", "os", "sys"}
+_HARNESS = """\
+{start}B904, BLE001, E402, RUF100, S102
+{contents}
+
+import os
+import sys
+
+# A file beside this one, such as another kernel's copy.py, must not hide a library.
+while sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
+    del sys.path[0]
+
+{imports}
+
+with contextlib.suppress(ImportError):  # reported along with TVM
+    import numpy as np
+
+{sections}
+
+
+{end}"""
+IMPORT_OF_SHARED = f"""\
+{HARNESS_START}E402, RUF100
+import os
+import sys
+
+sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)))
+try:
+    {SHARED_IMPORT}
+except ImportError as error:
+    print(f"error: {{error}}. Copy {SHARED_HARNESS} along with this file.", file=sys.stderr)
+    sys.exit(2)
+
+{HARNESS_END}"""
 
 
 @dataclass(frozen=True)
 class Module:
     title: str
     code: str
-    siblings: tuple[str, ...]
     imports: frozenset[tuple[str, str | None]]
+    """Each a module, and the name that is taken from it if one is."""
 
 
 @dataclass(frozen=True)
 class Bundle:
-    imports: str
     modules: tuple[Module, ...]
+
+    @functools.cached_property
+    def imports(self) -> str:
+        needed = {each for module in self.modules for each in module.imports}
+        lines = sorted(f"import {module}" for module, name in needed if name is None)
+        for source in sorted({module for module, name in needed if name}):
+            names = sorted(name for module, name in needed if module == source and name)
+            lines.append(f"from {source} import {', '.join(names)}")
+        return "\n".join(lines)
+
+    @functools.cached_property
+    def text(self) -> str:
+        """All of it, after a table of contents."""
+        titles = [f"{n}. {module.title}" for n, module in enumerate(self.modules, 1)]
+        sections = [
+            f"# ---- {title}\n{module.code}"
+            for title, module in zip(titles, self.modules, strict=True)
+        ]
+        return _HARNESS.format(
+            start=HARNESS_START,
+            contents="\n".join(f"#   {title}" for title in titles),
+            imports=self.imports,
+            sections="\n\n\n".join(sections),
+            end=HARNESS_END,
+        )
+
+
+def bundle_for(reproducer: Reproducer) -> Bundle:
+    """With those of the extra sections that this script has a use for."""
+    wanted = {
+        "needs": reproducer.analysis.needs,
+        "supplied": reproducer.reference or reproducer.inputs,
+        "expected": reproducer.expected_failure,
+    }
+    return bundle(*SECTIONS, *(name for name in EXTRA_SECTIONS if wanted[name]))
 
 
 @functools.cache
-def bundle(*roots: str) -> Bundle:
-    """The named modules and all that they import, each after what it needs."""
-    ordered: dict[str, Module] = {}
-
-    def add(name: str) -> None:
-        if name not in ordered:
-            module = _load(name)
-            for sibling in module.siblings:
-                add(sibling)
-            ordered[name] = module
-
-    for root in roots:
-        add(root)
-    imports = {each for module in ordered.values() for each in module.imports}
-    lines = sorted(f"import {module}" for module, name in imports if name is None)
-    for source in sorted({module for module, name in imports if name}):
-        names = sorted(name for module, name in imports if module == source and name)
-        lines.append(f"from {source} import {', '.join(names)}")
-    return Bundle("\n".join(lines), tuple(ordered.values()))
+def bundle(*names: str) -> Bundle:
+    return Bundle(tuple(map(_load, names)))
 
 
 @functools.cache
@@ -52,17 +108,12 @@ def _load(name: str) -> Module:
     text = (resources.files("reprogen.harness") / f"{name}.py").read_text("utf-8")
     tree = ast.parse(text)
     statements = [n for n in tree.body if isinstance(n, ast.Import | ast.ImportFrom)]
-    siblings: list[str] = []
     imports: set[tuple[str, str | None]] = set()
     for node in statements:
         if isinstance(node, ast.Import):
             imports.update((alias.name, None) for alias in node.names)
-        elif node.level:
-            siblings.append(str(node.module))
-        else:
+        elif not node.level:  # a sibling's names are in the same file
             imports.update((str(node.module), alias.name) for alias in node.names)
-    first, *more = (ast.get_docstring(tree) or name).splitlines()
-    title = "\n".join([first, *(f"# {line}".rstrip() for line in more)])
-    code = "\n".join(text.split("\n")[statements[-1].end_lineno :]).rstrip()
-    needed = frozenset(each for each in imports if each[0] not in _PROVIDED)
-    return Module(title, code.removeprefix("\n"), tuple(siblings), needed)
+    code = "\n".join(text.split("\n")[statements[-1].end_lineno :]).strip("\n")
+    needed = frozenset(each for each in imports if each[0] not in _IMPORTED_FIRST)
+    return Module(ast.get_docstring(tree) or name, code, needed)

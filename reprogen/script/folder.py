@@ -8,10 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import ReprogenError
-from ..files import read_text, write_atomically
-from ..model import Reproducer
-from .layout import is_unedited
-from .read import read, scripts_in
+from ..files import write_atomically
+from ..model.reproducer import Reproducer
+from .finding import scripts_in, text_if_readable
+from .layout import SHARED_HARNESS, is_unedited, shares_harness
+from .read import read
+
+Files = Mapping[str, str | bytes]
 
 
 @dataclass
@@ -44,7 +47,7 @@ class Plan:
 
 def plan_update(
     folder: Path,
-    files: Mapping[str, str | bytes],
+    files: Files,
     models: set[str],
     may_remove: Callable[[Path, Reproducer], bool],
 ) -> Plan:
@@ -55,51 +58,56 @@ def plan_update(
         )
     plan = Plan()
     ours: set[Path] = set()
-    reasons: dict[Path, str] = {}
-    current, needed = set(), set()
-    for path in scripts_in(folder):
+    not_ours: dict[Path, str] = {}
+    texts = {path: text_if_readable(path) for path in scripts_in(folder)}
+    for path, text in texts.items():
         try:
-            text = read_text(path)
-            if text == files.get(path.name):
-                current.add(path)
             old = read(text, path.name)
-        except ReprogenError:
+        except ReprogenError:  # it is named below, should it be in the way
             continue
-        if not is_unedited(text) and (file := (old.inputs or {}).get("file")):
-            needed.add(folder / file)  # a reduced script shares its original's values
-            reasons[folder / file] = f"{path.name} needs these values"
         if not is_unedited(text):
-            reasons[path] = "somebody has edited this script"
+            not_ours[path] = "somebody has edited this script"
+            if old.inputs_file:  # a reduced script shares its original's values
+                not_ours[folder / old.inputs_file] = f"{path.name} needs these values"
         elif old.pair.model_name not in models:
-            reasons[path] = f"this script is from the model {old.pair.model_name!r}"
+            not_ours[path] = f"this script is from the model {old.pair.model_name!r}"
         else:
-            stale = path.name not in files and may_remove(path, old)
-            for each in (path, *_data_file(path, old)):
-                ours.add(each)
-                if each.name not in files and (stale or path.name in files):
-                    plan.remove.append(each)
-    ours -= needed
-    plan.remove = [path for path in plan.remove if path not in needed]
+            own = [path, *_data_file(path, old)]
+            ours.update(own)
+            if path.name in files or may_remove(path, old):
+                plan.remove += [each for each in own if each.name not in files]
+    harness = folder / SHARED_HARNESS
+    if is_unedited(text_if_readable(harness)):
+        ours.add(harness)
+        staying = [p for p in texts if p.name not in files and p not in plan.remove]
+        in_use = any(shares_harness(texts[path]) for path in staying)
+        if SHARED_HARNESS not in files and not in_use:
+            plan.remove.append(harness)
+    else:
+        not_ours[harness] = "somebody has edited this file"
+    plan.remove = [path for path in plan.remove if path not in not_ours]
     for name, content in files.items():
         path = folder / name
-        if path in current or (
-            isinstance(content, bytes)
-            and path.is_file()
-            and path.read_bytes() == content
-        ):
+        if _holds(path, content):
             continue
         plan.write[path] = content
-        if path not in ours and (path.exists() or path.is_symlink()):
-            plan.blocked[path] = reasons.get(path, "reprogen did not write this file")
+        if (path in not_ours or path not in ours) and (
+            path.exists() or path.is_symlink()
+        ):
+            plan.blocked[path] = not_ours.get(path, "reprogen did not write this file")
     return plan
+
+
+def _holds(path: Path, content: str | bytes) -> bool:
+    if isinstance(content, str):
+        return text_if_readable(path) == content
+    return path.is_file() and path.read_bytes() == content
 
 
 def _data_file(script: Path, reproducer: Reproducer) -> list[Path]:
     """The input values beside a script, if they are as reprogen left them."""
-    path, stored = script.with_suffix(".inputs.npz"), reproducer.inputs or {}
-    intact = "sha256" in stored and path.is_file()
-    return (
-        [path]
-        if intact and hashlib.sha256(path.read_bytes()).hexdigest() == stored["sha256"]
-        else []
-    )
+    path, stored = script.with_suffix(".inputs.npz"), reproducer.inputs
+    if not stored or not path.is_file():
+        return []
+    intact = hashlib.sha256(path.read_bytes()).hexdigest() == stored.sha256
+    return [path] if intact else []

@@ -4,9 +4,24 @@ from __future__ import annotations
 
 import hashlib
 
-FORMAT = 1
+FORMAT = 2
 MARKER = "# ======== reprogen harness: nothing below depends on the kernel ========"
+# Between these two lines stands code of reprogen's alone, whatever the template is.
+HARNESS_START = "# ruff: noqa: "
+HARNESS_END = "# ---- End of the harness"
+SHARED_HARNESS = "_harness.py"
+SHARED_IMPORT = "from _harness import main"
 _SEAL = "# While this digest fits the file, reprogen may replace or remove it: "
+
+
+def split_at_marker(text: str) -> tuple[str, str]:
+    """The part that holds the constants, and the rest from the marker line on."""
+    upper, marker, lower = text.rpartition(f"\n{MARKER}\n")
+    return upper, marker + lower
+
+
+def shares_harness(text: str) -> bool:
+    return SHARED_IMPORT in split_at_marker(text)[1]
 
 
 def _seal_line(text: str) -> str:
@@ -24,4 +39,5 @@ def is_unedited(text: str) -> bool:
 
 def unsealed(text: str) -> str:
     """A script that is its user's: `generate` will neither replace nor remove it."""
-    return text.rpartition(_SEAL)[0] or text
+    body, found, rest = text.rpartition(_SEAL)
+    return body + rest.partition("\n")[2] if found else text

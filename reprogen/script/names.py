@@ -7,7 +7,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from ..model import Pair
+from ..model.reproducer import Pair
+from .layout import SHARED_HARNESS
 
 _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)
 _LONGEST = 120
@@ -25,6 +26,7 @@ def script_names(pairs: Sequence[Pair]) -> list[str]:
             or stem != pair.label
             or taken[stem.lower()] > 1
             or _WINDOWS_DEVICE.fullmatch(stem)
+            or f"{stem.lower()}.py" == SHARED_HARNESS
         ):
             key = ascii(_identity(pair)) + (
                 pair.kernel if twins[_identity(pair)] > 1 else ""

@@ -11,8 +11,14 @@ from typing import Any, NoReturn, TypeVar
 
 from ..errors import ReprogenError, describe
 from ..files import read_text
-from ..model import Arg, Case, Pair, Reproducer
-from .layout import FORMAT, MARKER
+from ..model.analysis import Analysis
+from ..model.failure import Failure
+from ..model.formulas import Sizes
+from ..model.reproducer import Arg, Case, Pair, Reproducer, StoredInputs, TvmVersions
+from ..model.target import Target
+from ..model.validation import validated
+from .constants import Constants
+from .layout import FORMAT, MARKER, split_at_marker
 
 _T = TypeVar("_T")
 
@@ -33,90 +39,112 @@ def read_file(path: Path) -> Reproducer:
     return read(read_text(path), str(path))
 
 
-def scripts_in(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("*.py") if path.is_file())
-
-
-def constants(text: str) -> dict[str, Any]:
-    """The literals assigned above the harness."""
-    found = {}
-    for node in ast.parse(text.rpartition(f"\n{MARKER}\n")[0]).body:
-        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-            with contextlib.suppress(ValueError):  # a user's own addition
-                found[node.targets[0].id] = ast.literal_eval(node.value)
-    return found
-
-
 def read(text: str, name: str) -> Reproducer:
     if f"\n{MARKER}\n" not in text:
         raise ReprogenError(
             f"{name}: not a reprogen script, or cut short. Generate it again."
         )
     try:
-        values = constants(text)
-        if values["FORMAT"] <= FORMAT:
-            return _reproducer(values)
+        constants = constants_in(split_at_marker(text)[0])
+        if constants["FORMAT"] <= FORMAT:
+            return _reproducer(constants)
     except Exception as error:  # a damaged pickle can raise nearly anything
-        cause = (
-            f"{error} is missing" if isinstance(error, KeyError) else describe(error)
-        )
+        missing = isinstance(error, KeyError)
+        cause = f"{error} is missing" if missing else describe(error)
         raise ReprogenError(
             f"{name}: the script is damaged ({cause}). Generate it again."
         ) from None
     raise ReprogenError(
-        f"{name}: script format {values['FORMAT']} is newer than this reprogen's "
+        f"{name}: script format {constants['FORMAT']} is newer than this reprogen's "
         f"({FORMAT}). Upgrade reprogen."
     )
 
 
-def _reproducer(values: dict[str, Any]) -> Reproducer:
-    relax_func, reference = values["RELAX_FUNC_NAME"], values.get("REFERENCE")
+def assignments_in(source: str) -> dict[str, ast.Assign]:
+    return {
+        node.targets[0].id: node
+        for node in ast.parse(source).body
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
+    }
+
+
+def constants_in(source: str) -> Constants:
+    found = {}
+    for name, node in assignments_in(source).items():
+        with contextlib.suppress(ValueError):  # no literal: a user's own addition
+            found[name] = ast.literal_eval(node.value)
+    return found
+
+
+def _reproducer(constants: Constants) -> Reproducer:
+    def get(name: str, kind: type[_T]) -> _T:
+        try:
+            return validated(_as_fields(name, constants[name]), kind)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+
+    def optional(name: str, kind: type[_T]) -> _T | None:
+        return None if constants.get(name) is None else get(name, kind)
+
+    called = constants["RELAX_FUNC_NAME"] is not None
     pair = Pair(
-        model_name=_typed(values["MODEL_NAME"], str),
-        relax_func=relax_func if relax_func is None else _typed(relax_func, str),
-        prim_func=_typed(values["PRIM_FUNC_NAME"], str),
-        kernel=_block(values["KERNEL"]),
-        cases=tuple(
-            Case(
-                tuple(map(_arg, case["args"])),
-                _typed(case["calls"], int),
-                tuple(case["outputs"]),
-            )
-            for case in values["INPUT_ARGS"]
-        ),
-        variables=dict(values["DYM_VAR_DICT"]),
-        bounds=tuple(values["BOUNDS"]),
+        model_name=get("MODEL_NAME", str),
+        relax_func=get("RELAX_FUNC_NAME", str) if called else None,
+        prim_func=get("PRIM_FUNC_NAME", str),
+        kernel=_block(get("KERNEL", str)),
+        cases=tuple(_case(case) for case in constants["INPUT_ARGS"]),
+        variables=get("DYM_VAR_DICT", dict[str, str]),
+        bounds=get("BOUNDS", tuple[str, ...]),
     )
+    schedules = optional("SCHEDULES", dict[str, str]) or {}
+    reference = optional("REFERENCE", str)
     return Reproducer(
         pair=pair,
-        func_hash=_typed(values["FUNC_HASH"], str),
-        samples=tuple(map(dict, values["SAMPLES"])),
-        analysis=dict(values["ANALYSIS"]),
-        target=_typed(values["TARGET"], str),
-        schedule=_typed(values["SCHEDULE"], str),
-        schedules={
-            key: _block(text) for key, text in values.get("SCHEDULES", {}).items()
-        },
+        func_hash=get("FUNC_HASH", str),
+        samples=get("SAMPLES", tuple[Sizes, ...]),
+        analysis=get("ANALYSIS", Analysis),
+        target=Target(get("TARGET", str)),
+        schedule=get("SCHEDULE", str),
+        schedules={name: _block(text) for name, text in schedules.items()},
+        tuned_at=optional("TUNED_AT", dict[str, Sizes]) or {},
+        pass_context=optional("PASS_CONTEXT", dict[str, Any]) or {},
         reference=reference and _block(reference),
-        inputs=values.get("INPUTS"),
-        tuned_at=dict(values.get("TUNED_AT", {})),
-        pass_context=dict(values.get("PASS_CONTEXT", {})),
+        inputs=optional("INPUTS", StoredInputs),
+        recorded_tvm=optional("RECORDED_TVM", TvmVersions),
+        expected_failure=optional("EXPECTED_FAILURE", Failure),
+    )
+
+
+def _as_fields(name: str, value: Any) -> Any:
+    """Two constants are spelled more briefly than their classes are laid out."""
+    if name == "EXPECTED_FAILURE":
+        cause = {"phrases": value["phrases"], "text": value["error"]}
+        return {"stage": value["stage"], "cause": cause}
+    if name != "ANALYSIS":
+        return value
+    cases = []
+    for case in value["cases"]:
+        fills = case["fill"].items()
+        fill = [{"name": n, "role": role, "ends": ends} for n, (role, *ends) in fills]
+        cases.append(case | {"fill": fill})
+    return value | {"cases": cases}
+
+
+def _case(case: dict[str, Any]) -> Case:
+    return Case(
+        tuple(_arg(data) for data in case["args"]),
+        validated(case["calls"], int),
+        validated(case["outputs"], tuple[int, ...]),
     )
 
 
 def _arg(data: bytes) -> Arg:
-    shape, dtype, *value = _PlainUnpickler(io.BytesIO(data)).load()
-    for item in (*(shape or ()), *value):
-        if not isinstance(item, int | float | str | None):
-            raise TypeError(f"a {type(item).__name__} is no size")
-    return Arg(_typed(dtype, str), shape if shape is None else tuple(shape), *value)
+    shape, dtype, *scalar = _PlainUnpickler(io.BytesIO(data)).load()
+    arg = validated({"dtype": dtype, "shape": shape}, Arg)
+    if scalar and not isinstance(scalar[0], int | float | str | None):
+        raise TypeError(f"a {type(scalar[0]).__name__} is no scalar")
+    return Arg(arg.dtype, arg.shape, *scalar)
 
 
-def _block(value: object) -> str:
-    return _typed(value, str).removeprefix("\n")
-
-
-def _typed(value: object, kind: type[_T]) -> _T:
-    if not isinstance(value, kind):
-        raise TypeError(f"expected {kind.__name__}, found {type(value).__name__}")
-    return value
+def _block(text: str) -> str:
+    return text.removeprefix("\n")

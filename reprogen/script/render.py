@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import io
 import json
-import pickle
 from pathlib import Path
 
 import black
 import jinja2
 
 from ..errors import ReprogenError, describe
-from ..harness.machine import CUDA_PACKAGES, TVM_PACKAGES
-from ..model import Arg, Reproducer
-from .bundle import bundle
+from ..model.reproducer import Arg, Reproducer
+from .bundle import EXTRA_SECTIONS, IMPORT_OF_SHARED, SECTIONS, bundle, bundle_for
+from .constants import constants_of, literal, pickle_of
 from .layout import FORMAT, MARKER, sealed
+from .requirements import requirements
 
 
 class Renderer:
@@ -35,45 +34,63 @@ class Renderer:
             trim_blocks=True,
             keep_trailing_newline=True,
         )
-        on_cuda = [f"{package}; sys_platform != 'darwin'" for package in CUDA_PACKAGES]
-        self.jinja.globals["requirements"] = [*TVM_PACKAGES, *on_cuda]
-        self.jinja.filters.update(py=repr, block=text_block, pickled=pickled)
+        self.jinja.filters.update(py=_py, block=text_block, pickled=_pickled)
+
+    def render(self, reproducer: Reproducer, shared_harness: bool = False) -> str:
+        lower = self.render_plain(
+            "harness.py.j2",
+            marker=MARKER,
+            bundle=bundle_for(reproducer),
+            harness=harness_text(reproducer, shared_harness),
+        )
+        return sealed(f"{self.upper_part(reproducer)}\n{lower}\n")
+
+    def upper_part(self, reproducer: Reproducer) -> str:
+        constants = constants_of(reproducer)
+        text = self.render_plain(
+            "script.py.j2",
+            constants=constants,
+            reproducer=reproducer,
+            pair=reproducer.pair,
+            requirements=requirements(reproducer.recorded_tvm),
+            # For users' copies of the template of format 1.
+            format=FORMAT,
+            weight=constants["WEIGHT"],
+        )
+        try:
+            return black.format_str(text, mode=black.Mode())
+        except black.parsing.InvalidInput as error:
+            raise self._blame_template(error) from None
+
+    def shared_harness(self) -> str:
+        harness = bundle(*SECTIONS, *EXTRA_SECTIONS).text
+        return sealed(self.render_plain("shared_harness.py.j2", harness=harness))
 
     def render_plain(self, template: str, **values: object) -> str:
-        """Another kind of file: one with no harness and no seal."""
-        return self.jinja.get_template(template).render(**values)
-
-    def render(self, reproducer: Reproducer) -> str:
-        supplied = ["supplied"] if reproducer.reference or reproducer.inputs else []
+        """Any template, as it is: with no formatting and no seal."""
         try:
-            top = self.jinja.get_template("script.py.j2").render(
-                format=FORMAT,
-                reproducer=reproducer,
-                pair=reproducer.pair,
-                weight=reproducer.pair.calls or 1,
-            )
-            harness = self.jinja.get_template("harness.py.j2").render(
-                marker=MARKER, bundle=bundle(*supplied, "command")
-            )
-            top = black.format_str(top, mode=black.Mode())
-        except (jinja2.TemplateError, black.parsing.InvalidInput) as error:
-            if not self.template_dir:
-                raise
-            raise ReprogenError(
-                f"{self.template_dir}: fix the template: {describe(error)}"
-            ) from None
-        return sealed(f"{top}\n{harness}\n")
+            return self.jinja.get_template(template).render(**values)
+        except jinja2.TemplateError as error:
+            raise self._blame_template(error) from None
+
+    def _blame_template(self, error: Exception) -> Exception:
+        if not self.template_dir:
+            return error
+        return ReprogenError(
+            f"{self.template_dir}: fix the template: {describe(error)}"
+        )
 
 
-def pickled(arg: Arg) -> str:
-    """A bytes literal. Without the memo, equal values give equal bytes."""
-    stream = io.BytesIO()
-    pickler = pickle.Pickler(stream, protocol=0)
-    pickler.fast = True
-    pickler.dump(
-        (None, arg.dtype, arg.value) if arg.shape is None else (arg.shape, arg.dtype)
-    )
-    return "b" + json.dumps(stream.getvalue().decode("ascii"))
+def harness_text(reproducer: Reproducer, shared: bool) -> str:
+    return IMPORT_OF_SHARED if shared else bundle_for(reproducer).text
+
+
+def _py(value: object) -> str:
+    return repr(literal(value))
+
+
+def _pickled(arg: Arg) -> str:
+    return "b" + json.dumps(pickle_of(arg).decode("ascii"))
 
 
 def text_block(text: str) -> str:
@@ -82,11 +99,8 @@ def text_block(text: str) -> str:
     plain = all(line.isprintable() and not line.endswith(" ") for line in lines)
     if plain and '"""' not in text and text.endswith("\n"):
         return f'r"""\n{text}"""'
-    escaped = (
-        line.encode("unicode_escape").decode().replace('"', '\\"') for line in lines
-    )
-    return (
-        '"""\n'
-        + "\n".join(e[:-1] + "\\x20" if e.endswith(" ") else e for e in escaped)
-        + '"""'
-    )
+    escaped = []
+    for line in lines:
+        line = line.encode("unicode_escape").decode().replace('"', '\\"')
+        escaped.append(line[:-1] + "\\x20" if line.endswith(" ") else line)
+    return '"""\n' + "\n".join(escaped) + '"""'

@@ -21,6 +21,7 @@ import numpy as np
 
 from ..errors import ReprogenError, describe
 from ..files import read_text, require_file
+from ..model.reproducer import StoredInputs
 
 EMBED_LIMIT = 64 << 10
 
@@ -39,7 +40,7 @@ def load_arrays(path: Path) -> dict[str, Any]:
 
 def pack_arrays(
     arrays: Mapping[str, Any], script_name: str
-) -> tuple[dict[str, Any], dict[str, bytes]]:
+) -> tuple[StoredInputs, dict[str, bytes]]:
     """The INPUTS constant, and the file that goes beside the script if they are large."""
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as archive:
@@ -48,15 +49,30 @@ def pack_arrays(
             entry.create_system = 3
             with archive.open(entry, "w", force_zip64=True) as member:
                 array = np.asarray(arrays[name], order="C")
-                plain = (
-                    array.dtype.isbuiltin == 1
-                )  # .npy has no name for bfloat16 or float8
-                np.save(member, array if plain else array.view(f"u{array.itemsize}"))
+                if array.dtype.isbuiltin != 1:  # .npy can't name bfloat16 or float8
+                    array = array.view(f"u{array.itemsize}")
+                np.save(member, array)
     data = stream.getvalue()
     if len(data) <= EMBED_LIMIT:
-        return {"npz": textwrap.wrap(base64.b64encode(data).decode(), 76)}, {}
+        lines = textwrap.wrap(base64.b64encode(data).decode(), 76)
+        return StoredInputs(npz=tuple(lines)), {}
     file = script_name.removesuffix(".py") + ".inputs.npz"
-    return {"file": file, "sha256": hashlib.sha256(data).hexdigest()}, {file: data}
+    stored = StoredInputs(file=file, sha256=hashlib.sha256(data).hexdigest())
+    return stored, {file: data}
+
+
+def supplied_names(inputs: StoredInputs, script: Path) -> list[str]:
+    """The arguments that a script has values for."""
+    try:
+        embedded = io.BytesIO(base64.b64decode("".join(inputs.npz or ())))
+        source = script.with_name(inputs.file) if inputs.file else embedded
+        with zipfile.ZipFile(source) as archive:
+            return [name.removesuffix(".npy") for name in archive.namelist()]
+    except (OSError, ValueError, zipfile.BadZipFile) as error:
+        raise ReprogenError(
+            f"{script}: its input values can't be read ({describe(error)}). "
+            f"Restore {inputs.file or 'INPUTS'}."
+        ) from None
 
 
 def function_source(function: Callable[..., Any] | str, role: str) -> str:
@@ -81,9 +97,8 @@ def schedule_source(schedule: Any) -> str:
     if not hasattr(trace, "as_python"):
         return function_source(schedule, "schedule")
     steps = [str(step) for step in trace.as_python()] or ["pass"]
-    body = re.sub(
-        r', func_name="[^"]*"', "", "\n".join(steps)
-    )  # a script calls it main
+    # A script calls the function main, whatever it was called.
+    body = re.sub(r', func_name="[^"]*"', "", "\n".join(steps))
     return f"def schedule(sch):\n{textwrap.indent(body, '    ')}\n"
 
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import pickle
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import ReprogenError
+from ..errors import ReprogenError, describe
 from ..files import MAX_TEXT_BYTES, decode, read_text
 from .frontends import load_json, load_onnx, load_torch
 from .objects import as_modules
@@ -75,9 +75,13 @@ def _load_text(model: str, text: str, path: Path | None, name: str | None) -> Mo
     modules = as_modules(objects, label)
     if len(recorded) < 5 or len(modules) > 1:
         return Model(model, modules)
-    args = None
-    with contextlib.suppress(Exception):  # from another TVM: the signature has to do
+    try:
         args = pickle.loads(recorded["INPUT_ARGS"])
+    except Exception as error:  # it holds objects of another TVM
+        args, cause = None, f"its INPUT_ARGS don't load ({describe(error)})"
+        warnings.warn(
+            f"{label}: {cause}, so the kernel's signature is used", stacklevel=2
+        )
     names = str(recorded["RELAX_FUNC_NAME"]), str(recorded["PRIM_FUNC_NAME"])
     return Model(
         str(recorded["MODEL_NAME"]),

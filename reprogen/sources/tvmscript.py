@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ..engine.rules import speed_up_parsing
 from ..errors import ReprogenError, describe
-from ..harness.machine import speed_up_parsing
-from ..kernel.syntax import dotted
+from ..tir.syntax import dotted
 from .dialect import modernise
 from .objects import is_ir
 

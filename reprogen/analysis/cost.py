@@ -1,0 +1,114 @@
+"""How much a kernel computes and moves, as formulas in the dynamic variables."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..model.formulas import Dim
+from ..tir.formulas import tidy
+from ..tir.syntax import SCALAR_TYPE, callee, dotted
+from .flow import Effect, Flow, loads_in
+from .intervals import Run
+from .linear import extreme, linear
+
+_FREE = {"Cast", "reinterpret", "Select", "if_then_else"}
+_CHEAP = {"min", "max", "abs", "fabs"}
+_LIBM_CALL = 10  # in multiply-adds
+
+Product = tuple[int, tuple[str, ...]]
+
+
+def product(flow: Flow, extents: Iterable[ast.expr]) -> Product:
+    """A constant and symbolic factors. An extent that depends on data counts as 1."""
+    constant, factors = 1, []
+    for extent in extents:
+        most = extreme(linear(extent), flow, True)
+        if most and not most.terms:
+            constant *= most.constant
+        elif most and not most.loads:
+            factors.append(f"({most})")
+    return constant, tuple(sorted(factors))
+
+
+def total(products: Iterable[tuple[int, Product]]) -> Dim:
+    """The sum of weighted products."""
+    sums: Counter[tuple[str, ...]] = Counter()
+    for weight, (constant, factors) in products:
+        sums[factors] += weight * constant
+    parts = [
+        " * ".join([*f, str(c)] if c != 1 or not f else f)
+        for f, c in sorted(sums.items())
+        if c
+    ]
+    return tidy(" + ".join(parts) or "0")
+
+
+@dataclass(frozen=True)
+class Costs:
+    work: Dim
+    flops: Dim
+    bytes: Dim
+
+
+def costs(flow: Flow, run: Run) -> Costs:
+    work, flops = [], []
+    for effect in flow.effects:
+        cheap, calls = _operations(effect.value, run)
+        times = _iterations(flow, effect)
+        if not effect.context.init:
+            work.append((1 + _LIBM_CALL * calls, times))
+        flops.append((cheap + calls, times))
+    if flow.opaque:
+        work += [(1, product(flow, p.shape or [])) for p in flow.tensors.values()]
+    return Costs(total(work), 0 if flow.opaque else total(flops), _bytes(flow))
+
+
+def _iterations(flow: Flow, effect: Effect) -> Product:
+    return product(flow, (loop.extent for loop in effect.context.loops))
+
+
+def _operations(node: ast.AST, run: Run) -> tuple[int, int]:
+    """Floating-point operations: plain ones, and library calls."""
+    if isinstance(node, ast.Subscript):
+        return 0, 0
+    name = callee(node)
+    counts = [_operations(child, run) for child in ast.iter_child_nodes(node)]
+    if isinstance(node, ast.BinOp | ast.Call) and run.value(node).is_float:
+        if name not in _FREE and not SCALAR_TYPE.fullmatch(name):
+            counts.append((0, 1) if name and name not in _CHEAP else (1, 0))
+    return sum(c[0] for c in counts), sum(c[1] for c in counts)
+
+
+def _bytes(flow: Flow) -> Dim:
+    """Each argument once, or as much of it as is touched: a lookup reads a few rows."""
+    touched: dict[str, list[tuple[int, Product]]] = {name: [] for name in flow.tensors}
+    for effect in flow.effects:
+        for node in filter(None, (effect.target, effect.value)):
+            for load in loads_in(node):
+                touched.get(dotted(load.value), []).append(
+                    (1, _iterations(flow, effect))
+                )
+    whole, partial = [], []
+    for name, param in flow.tensors.items():
+        width, size = _width(param.dtype), product(flow, param.shape or [])
+        covered = any(
+            times[0] >= size[0] and not Counter(size[1]) - Counter(times[1])
+            for _, times in touched[name]
+        )
+        if covered or name in flow.opaque:
+            whole.append((width, size))
+        elif touched[name]:
+            partial.append(
+                f"min({total([(1, size)])}, {total(touched[name])}) * {width}"
+            )
+    return tidy(" + ".join([str(total(whole)), *partial]))
+
+
+def _width(dtype: str) -> int:
+    """In bytes."""
+    match = re.fullmatch(r"(?:u?int|b?float)(\d+)", dtype)
+    return max(int(match[1]) // 8, 1) if match else 1

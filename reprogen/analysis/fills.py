@@ -1,0 +1,260 @@
+"""What to put in each argument: a range is guessed, then proved on intervals."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ..model.analysis import Role
+from ..model.formulas import Dim, broken_limits, evaluate
+from ..model.reproducer import Case
+from ..tir.formulas import tidy
+from ..tir.syntax import dotted
+from .bounds import proved_inside
+from .flow import Access, Flow, loads_in
+from .intervals import Run, Value
+from .linear import Linear, extreme, index_and_extent, linear
+
+Range = tuple[Dim | float, Dim | float]
+
+_NUMPY_TYPE = re.compile(
+    r"u?int(8|16|32|64)|float(16|32|64)|bfloat16|bool|float8_\w+(?<!x\d)"
+)
+_FLOAT_RANGES: list[Range] = [
+    (0.25, 1),
+    (-0.5, 0.5),
+    (-0.0625, 0.0625),
+    (1, 2),
+    (0.125, 0.5),
+]
+_INT_RANGES: list[Range] = [(1, 7), (0, 1)]
+
+
+@dataclass
+class Fills:
+    roles: dict[str, Role]
+    ranges: dict[str, Range]
+    indices: set[str] = field(default_factory=set)
+    limits: list[tuple[str, str]] = field(default_factory=list)
+    """Pairs of formulas, the first no greater than the second."""
+    no_inputs: str | None = None
+    no_reference: str | None = None
+
+    def run(self, flow: Flow, sizes: Mapping[str, int], **changed: Range) -> Run:
+        inputs = {}
+        for name, ends in (self.ranges | changed).items():
+            low, high = (evaluate(end, sizes) for end in ends)
+            is_float = "float" in flow.buffers[name].dtype
+            inputs[name] = Value(
+                low, high, is_float, frozenset([name]), exact=low < 0 or not is_float
+            )
+        return Run(flow, sizes, inputs)
+
+
+def guess_fills(flow: Flow, case: Case, sizes: Mapping[str, int]) -> Fills:
+    """Roles, and first ranges. `sizes` may be any values of the variables."""
+    roles = _roles(flow, case)
+    ranges = {
+        n: _usual_range(p.dtype)
+        for n, p in flow.tensors.items()
+        if roles[n] is not Role.OUT
+    }
+    fills = Fills(roles, ranges)
+    for param in flow.params:
+        if not _NUMPY_TYPE.fullmatch(param.dtype):
+            kind = (
+                "a raw pointer" if param.dtype == "handle" else f"of type {param.dtype}"
+            )
+            fills.no_inputs = f"{param.name} is {kind}, which NumPy can't hold"
+            return fills
+    run = fills.run(flow, sizes)
+    lows: dict[str, list[str]] = {}
+    highs: dict[str, list[str]] = {}
+    for access in flow.accesses:
+        value = run.value(access.index)
+        for name in sorted(value.sources):
+            if "int" not in flow.buffers[name].dtype:
+                continue
+            fills.indices.add(name)
+            if guess := _index_range(flow, run, access, name):
+                lows.setdefault(name, []).append(guess[0])
+                highs.setdefault(name, []).append(guess[1])
+            if access.store and access.context.parallel and roles[name] is Role.IN:
+                roles[name] = Role.DISTINCT  # threads that write one place would race
+    for name in highs:
+        most = _type_range(flow.buffers[name].dtype)[1]
+        tops = [*highs[name], str(most)] if most < 2**31 - 1 else highs[name]
+        ranges[name] = _pick("max", lows[name]), _pick("min", tops)
+        fills.limits.append((str(ranges[name][0]), str(ranges[name][1])))
+    for name in (name for name, role in roles.items() if role is Role.DISTINCT):
+        fills.limits.append(_room(flow, fills, name))
+    for name in sorted(run.packed - fills.indices):
+        if "int" in flow.buffers[name].dtype:
+            ranges[name] = _type_range(flow.buffers[name].dtype)
+    return fills
+
+
+def settle_fills(
+    flow: Flow, fills: Fills, samples: Sequence[Mapping[str, int]], given: set[str]
+) -> Run:
+    """Move ranges out of harm's way, and prove every index. `given` have real values."""
+    largest = max(samples, key=lambda sizes: math.prod(sizes.values()))
+    run = fills.run(flow, largest)
+    # Moving other ranges won't mend an index tensor, and then nothing runs anyway.
+    hopeless = _unproved(flow, fills, [largest], run) & fills.indices - given
+    while (
+        run.hazards and not hopeless and (better := _safer(flow, fills, largest, run))
+    ):
+        fills.ranges.update(better[0])
+        run = better[1]
+    unproved = (hopeless or _unproved(flow, fills, samples, run)) - given
+    if unproved and not fills.no_inputs:
+        names = ", ".join(sorted(unproved))
+        fills.no_inputs = f"random values of {names} could index out of range"
+    for name in (name for name, role in fills.roles.items() if role is Role.DISTINCT):
+        if any(
+            broken_limits([" <= ".join(_room(flow, fills, name))], s) for s in samples
+        ):
+            fills.roles[name] = Role.IN
+            if name not in given:
+                fills.no_reference = f"random values of {name} make writes collide"
+    return run
+
+
+def _unproved(
+    flow: Flow, fills: Fills, samples: Sequence[Mapping[str, int]], run: Run
+) -> set[str]:
+    """The inputs behind each index that may leave its buffer."""
+    unproved = {
+        name
+        for name in flow.opaque & set(fills.ranges)
+        if flow.buffers[name].dtype in ("int32", "int64")
+    }
+    computed = [access for access in flow.accesses if run.value(access.index).sources]
+    if not computed:
+        return unproved
+    for sizes in samples:
+        proof = fills.run(flow, sizes)
+        for access in computed:
+            index = proof.value(access.index)
+            # Coordinates computed from floats come with the kernel's own test.
+            tested = not index.sources & fills.indices and any(
+                proof.value(guard).sources & index.sources for guard in access.guards
+            )
+            if not tested and not proved_inside(proof, access):
+                unproved |= index.sources
+    return unproved
+
+
+def _room(flow: Flow, fills: Fills, name: str) -> tuple[str, str]:
+    """How many elements `name` has, and how many values its range holds."""
+    count = " * ".join(
+        f"({ast.unparse(dim)})" for dim in flow.buffers[name].shape or []
+    )
+    low, high = fills.ranges[name]
+    return count or "1", f"({high}) - ({low}) + 1"
+
+
+def _safer(
+    flow: Flow, fills: Fills, sizes: Mapping[str, int], run: Run
+) -> tuple[dict[str, Range], Run] | None:
+    """The first change of ranges that leaves fewer hazards: one input, else all of them."""
+    for sources in dict.fromkeys(run.hazards):
+        free = [
+            n
+            for n in sorted(sources - fills.indices - run.packed)
+            if flow.buffers[n].dtype != "bool"
+        ]
+        floats = [name for name in free if "float" in flow.buffers[name].dtype]
+        changes = [
+            {name: ends}
+            for name in free
+            for ends in (_FLOAT_RANGES if name in floats else _INT_RANGES)
+        ]
+        if len(floats) > 1:
+            changes += [dict.fromkeys(floats, ends) for ends in _FLOAT_RANGES]
+        for change in changes:
+            trial = fills.run(flow, sizes, **change)
+            if len(trial.hazards) < len(run.hazards):
+                return change, trial
+    return None
+
+
+def _index_range(
+    flow: Flow, run: Run, access: Access, name: str
+) -> tuple[str, str] | None:
+    """The values of `name` that keep this index in range."""
+    forms = index_and_extent(access.index, access.extent)
+    if (
+        forms
+        and forms[0].loads == [name + "[]"]
+        and (factor := forms[0].terms[name + "[]"]) > 0
+    ):
+        rest = forms[0].without(name + "[]")
+        low, high = extreme(rest, flow, False), extreme(rest, flow, True)
+        if low and high:
+            ends = low * -1 + (factor - 1), forms[1] - high - 1
+            first, last = (
+                str(e) if factor == 1 else f"({e}) // {factor}" for e in ends
+            )
+            return (first if _may_be_positive(ends[0]) else "0"), last
+    wraps = isinstance(access.index, ast.BinOp) and isinstance(access.index.op, ast.Mod)
+    extent = linear(access.extent)
+    if not extent or extent.loads or (wraps and proved_inside(run, access)):
+        return None
+    return "0", str(extent - 1)
+
+
+def _may_be_positive(value: Linear) -> bool:
+    return value.constant > 0 or any(factor > 0 for factor in value.terms.values())
+
+
+def _pick(function: str, formulas: list[str]) -> Dim:
+    each = list(dict.fromkeys(formulas))
+    return tidy(each[0] if len(each) == 1 else f"{function}({', '.join(each)})")
+
+
+def _roles(flow: Flow, case: Case) -> dict[str, Role]:
+    first: dict[str, str] = {}
+    written = (
+        set() if case.outputs else set(flow.opaque)
+    )  # call_tir inputs are read-only
+    for effect in flow.effects:
+        for load in loads_in(effect.value):
+            first.setdefault(dotted(load.value), "read")
+        if effect.buffer:
+            # A store at a computed place leaves the rest of the buffer as it was.
+            assert effect.target
+            first.setdefault(
+                effect.buffer, "read" if any(loads_in(effect.target.slice)) else "write"
+            )
+            written.add(effect.buffer)
+    roles = {}
+    for index, param in enumerate(flow.params):
+        if param.shape is None:
+            roles[param.name] = Role.SCALAR
+        elif index in case.outputs or (
+            not case.outputs and first.get(param.name) == "write"
+        ):
+            roles[param.name] = Role.OUT
+        else:
+            roles[param.name] = Role.INOUT if param.name in written else Role.IN
+    return roles
+
+
+def _usual_range(dtype: str) -> Range:
+    if "float" in dtype:
+        return -1, 1
+    return (0, 1) if dtype == "bool" else (0, 15) if dtype.startswith("u") else (-8, 8)
+
+
+def _type_range(dtype: str) -> tuple[int, int]:
+    bits = int(re.sub(r"\D", "", dtype))
+    return (
+        (0, 2**bits - 1)
+        if dtype.startswith("u")
+        else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+    )

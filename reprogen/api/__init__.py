@@ -1,1 +1,0 @@
-"""The workflows behind the public functions and the command line."""

@@ -1,0 +1,157 @@
+"""The options that several verbs share, and the values that they stand for."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+from typing import TYPE_CHECKING
+
+from ..analysis.samplers import Sampling, ladder_sampler
+from ..errors import ReprogenError
+from ..model.options import RunOptions
+from ..model.target import Target
+from . import values
+from .values import at_least
+
+if TYPE_CHECKING:
+    from ..engine.tracker import Tracker
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    """Those of a script."""
+    add, number, usual = parser.add_argument, at_least(0), RunOptions()
+    add("--target", help="a TVM tag, llvm or JSON; default: the card here, else TARGET")
+    add_variables(parser, "other sizes for a dynamic variable")
+    add(
+        "--schedule", action="append", default=[], metavar="NAME", help="one or several"
+    )
+    add("--build-only", action="store_true", help="compile and stop")
+    add("--no-check", action="store_true", help="only time it")
+    add("--seed", type=at_least(0, int), default=usual.seed)
+    add(
+        "--rounds",
+        type=at_least(1, int),
+        default=usual.rounds,
+        help="sets of random inputs",
+    )
+    add("--rtol", type=number, help="replace the relative tolerance")
+    add("--atol", type=number, help="replace the absolute tolerance")
+    add("--cold", action="store_true", help="flush the cache before each timed run")
+    add(
+        "--max-time",
+        type=number,
+        default=usual.max_time,
+        help="seconds to time each sample",
+    )
+    add(
+        "--cpu-budget",
+        type=number,
+        default=usual.cpu_budget,
+        help="CPU seconds for each sample",
+    )
+    add_timeout(parser, usual.timeout)
+
+
+def add_variables(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument(
+        "--var",
+        type=values.variable_values,
+        action="append",
+        default=[],
+        metavar="n=1,32",
+        help=purpose,
+    )
+
+
+def add_timeout(parser: argparse.ArgumentParser, default: float) -> None:
+    parser.add_argument(
+        "--timeout",
+        type=at_least(0.1),
+        default=default,
+        help="seconds until a step has hung",
+    )
+
+
+def add_choices(parser: argparse.ArgumentParser) -> None:
+    """What `reduce` and `export` write into their output."""
+    parser.add_argument("--target", help="in place of the script's own")
+    parser.add_argument(
+        "--schedule", metavar="NAME", help="in place of the script's own"
+    )
+    add_variables(parser, "in place of the script's own sizes")
+
+
+def run_options(given: argparse.Namespace) -> RunOptions:
+    """From whichever of a script's options the verb has."""
+    names = getattr(given, "schedule", None) or []
+    if not isinstance(names, str):
+        names = [name for each in names for name in each.split(",")]
+    plain = {
+        field.name: getattr(given, field.name)
+        for field in dataclasses.fields(RunOptions)
+        if hasattr(given, field.name) and field.name != "target"
+    }
+    return RunOptions(
+        target=Target(given.target) if given.target else None,
+        variables=dict(given.var),
+        schedules=(names,) if isinstance(names, str) else tuple(names),
+        **plain,
+    )
+
+
+def add_input_shape(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--input-shape",
+        type=values.input_shape,
+        action="append",
+        default=[],
+        metavar="x=1,3,640,640",
+        help="fix the shape of an ONNX input; repeat for several",
+    )
+
+
+def add_outputs(parser: argparse.ArgumentParser, *kinds: str) -> None:
+    for kind in kinds:
+        parser.add_argument(
+            f"--{kind}", metavar="FILE", help="write it there; - is standard output"
+        )
+
+
+def add_sampler(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--sampler",
+        type=values.sampling,
+        metavar="KIND",
+        help="random, random:SEED, grid (powers of two), or list:n=1,m=4/n=2,m=8",
+    )
+    parser.add_argument(
+        "--samples", type=at_least(1, int), metavar="N", help="how many samples"
+    )
+
+
+def chosen_sampling(given: argparse.Namespace) -> Sampling | None:
+    sampling: Sampling | None = given.sampler
+    if not given.samples:
+        return sampling
+    return Sampling(sampling.sampler if sampling else ladder_sampler, given.samples)
+
+
+def add_rpc(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--rpc-tracker",
+        type=values.address,
+        metavar="HOST:PORT",
+        help="measure on its servers",
+    )
+    parser.add_argument("--rpc-key", metavar="KEY", help="the key of those servers")
+
+
+def chosen_tracker(given: argparse.Namespace) -> Tracker | None:
+    from ..engine.tracker import Tracker
+
+    if bool(given.rpc_tracker) != bool(given.rpc_key):
+        raise ReprogenError("--rpc-tracker and --rpc-key go together. Give both.")
+    if not given.rpc_key:
+        return None
+    host, port = given.rpc_tracker
+    return Tracker(host, port, given.rpc_key)

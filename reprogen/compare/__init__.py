@@ -1,0 +1,51 @@
+"""`compare`: which kernels got slower."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from ..diff.matching import match_results
+from ..diff.sides import load_side
+from ..errors import ReprogenError
+from ..model.changes import Comparison
+from ..model.options import RunOptions
+from .measuring import Pythons, measure_in_turns
+from .verdicts import Sides, judge
+
+
+def compare(
+    old_label: str,
+    new_label: str,
+    threshold: float,
+    options: RunOptions,
+    pythons: Pythons,
+    say: Callable[[str], None],
+) -> Comparison:
+    """Two result files as they are, or two sets of scripts measured in turns."""
+    old, new = load_side(old_label), load_side(new_label)
+    if old.holds_results or new.holds_results:
+        if any(pythons):
+            raise ReprogenError(
+                f"{old_label}: a result file is already measured. "
+                "Leave out --old-python and --new-python."
+            )
+        before, after = old.results(), new.results()
+        kernels = [
+            Sides(a, b, before.get(a or ""), after.get(b or ""))
+            for a, b in match_results(before, after)
+        ]
+        return judge(kernels, threshold, in_turns=False)
+    if missing := [python for python in pythons if python and not shutil.which(python)]:
+        raise ReprogenError(
+            f"{missing[0]}: no such program. Give the path of an environment's python."
+        )
+    if len(options.schedules) > 1:
+        raise ReprogenError(
+            "compare takes one --schedule. To compare schedules, use `reprogen run`."
+        )
+    kernels = measure_in_turns(
+        (Path(old_label), Path(new_label)), pythons, options, say
+    )
+    return judge(kernels, threshold, in_turns=True)

@@ -1,0 +1,104 @@
+"""Builds kept between runs, under a digest of all that could change them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from ..errors import describe
+from ..files import write_atomically
+from ..harness import job
+from ..harness.trial import Trial, tvm
+
+_MOST_FILES = 4000
+_VARIABLES = ("TVM_", "NVCC_", "CUDA_HOME", "PYTHONPATH", "LD_")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reprogen")
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+
+@functools.cache
+def toolchain() -> str:
+    """TVM's libraries and Python files as they are on disk: an edited rule is another TVM."""
+    import tvm_ffi
+
+    files = [Path(job.__file__).resolve()]
+    for package in (tvm, tvm_ffi):
+        files += Path(package.__file__).parent.rglob("*.py")
+    files += [Path(library._name) for library in tvm.base._LOADED_LIBS.values()]
+    if site := sys.modules.get("sitecustomize"):
+        files.append(Path(str(site.__file__)))
+    stamps = [(str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in sorted(files)]
+    return digest(stamps, tvm_ffi.__version__)
+
+
+class CachedBuild:
+    """The entry for a trial's build. Trouble with it is a warning in the result."""
+
+    def __init__(self, trial: Trial, target: Any, will_run: bool) -> None:
+        about = trial.environment
+        key = digest(
+            toolchain(),
+            sorted(
+                item for item in os.environ.items() if item[0].startswith(_VARIABLES)
+            ),
+            [about.get(name) for name in ("compiler", "compiler_version", "device")],
+            [trial.script["KERNEL"], trial.analysis["entry"]],
+            [trial.script.get("PASS_CONTEXT"), str(target), trial.build["schedule"]],
+            will_run,
+        )
+        self.trial = trial
+        self.record = cache_folder() / "builds" / f"{key}.json"
+        self.library = self.record.with_suffix(".so") if will_run else None
+        self.lib: Any = None
+
+    def load(self) -> bool:
+        if not os.path.exists(self.record):
+            return False
+        try:
+            saved = dict(json.loads(self.record.read_text()))
+            self.record.touch()
+            if self.library:
+                self.lib = tvm.runtime.load_module(str(self.library))
+        except Exception as error:
+            self._warn("was damaged, so the kernel was built anew", error)
+            return False
+        self.trial.build.update(saved, cached=True)
+        return True
+
+    def save(self, lib: Any) -> None:
+        self.trial.step(None, "saving the build")
+        try:
+            self.record.parent.mkdir(parents=True, exist_ok=True)
+            if self.library:
+                partial = self.library.with_suffix(f".{os.getpid()}.so")
+                lib.export_library(str(partial))
+                partial.replace(self.library)
+            write_atomically(self.record, json.dumps(self.trial.build))
+        except (OSError, RuntimeError, ValueError) as error:  # no linker, or no room
+            self._warn("could not be written", error)
+
+    def _warn(self, what: str, error: Exception) -> None:
+        text = f"the entry in {self.record.parent} {what} ({describe(error)})"
+        self.trial.result["warnings"].append(text)
+
+
+def prune() -> None:
+    with contextlib.suppress(
+        OSError
+    ):  # there is no cache yet, or another run prunes it
+        entries = list((cache_folder() / "builds").iterdir())
+        entries.sort(key=lambda path: -path.stat().st_mtime)
+        for path in entries[_MOST_FILES:]:
+            path.unlink()

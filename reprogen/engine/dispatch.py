@@ -1,0 +1,159 @@
+"""Hands many kernels to workers and devices."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..model.options import RunOptions
+from ..model.reproducer import Reproducer
+from ..model.result import Ending, Result, Stage, Status
+from . import worker
+from .files import run_script_file
+from .pool import Pool
+from .remote import remote_target
+from .running import require_target, run_or_skip
+from .setup import Setup
+from .tracker import Tracker
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    reproducer: Reproducer | None
+    """None for a script that can't be read."""
+    options: RunOptions
+    setup: Setup = field(default_factory=Setup)
+    file: Path | None = None
+    """Set if the file itself must run, because its harness may not be ours."""
+
+
+def cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def may_use_tensor_cores(reproducer: Reproducer, options: RunOptions) -> bool:
+    kernel, target = reproducer.pair.kernel, options.target or reproducer.target
+    narrow = "float16" in kernel or '"int8"' in kernel
+    return not target.is_cpu and narrow and "T.init()" in kernel
+
+
+def pool_for(jobs: Sequence[Job], python: str | None = None) -> Pool:
+    """A pool that has imported the intrinsics if several of the jobs may want them."""
+    wanting = [
+        j
+        for j in jobs
+        if j.reproducer and may_use_tensor_cores(j.reproducer, j.options)
+    ]
+    return Pool(len(wanting) > 1, python)
+
+
+def run_job(job: Job, pool: Pool) -> Result:
+    """The result, labelled with the job's name, kernel and GPU."""
+    if job.file:
+        result = run_script_file(job.file, job.reproducer, job.options, pool, job.setup)
+    else:
+        assert job.reproducer
+        result = run_or_skip(job.reproducer, job.options, pool, job.setup)
+    return replace(
+        result,
+        script=job.name,
+        kernel=job.reproducer.pair.kernel if job.reproducer else "",
+        environment=replace(result.environment, gpu=job.setup.gpu),
+    )
+
+
+def run_jobs(
+    pool: Pool,
+    jobs: Sequence[Job],
+    done: Callable[[Job, Result], None] = lambda job, result: None,
+    workers: int | None = None,
+    tracker: Tracker | None = None,
+) -> list[Result]:
+    """The results, in the jobs' order. All jobs have the same target option.
+
+    `done` is called in this thread as each ends. An interruption closes the pool.
+    """
+    if not jobs:
+        return []
+    require_target(jobs[0].options, pool)
+    devices = _Devices(pool, jobs[0], tracker)
+    results: dict[int, Result] = {}
+    with ThreadPoolExecutor(workers or max(cores(), devices.count + 1)) as executor:
+        try:
+            futures = {
+                executor.submit(devices.run, job): n for n, job in enumerate(jobs)
+            }
+            suspects = []
+            for future in as_completed(futures):
+                index = futures[future]
+                results[index] = future.result()
+                if tracker and _may_be_the_servers_fault(results[index]):
+                    suspects.append(index)
+                else:
+                    done(jobs[index], results[index])
+            # Last and one at a time: a kernel that crashes servers must not cost the
+            # others theirs.
+            for index in suspects:
+                second = executor.submit(devices.run, jobs[index]).result()
+                results[index] = _retried(results[index], second)
+                done(jobs[index], results[index])
+        except BaseException:
+            executor.shutdown(wait=False, cancel_futures=True)
+            pool.close()
+            raise
+    return [results[index] for index in range(len(jobs))]
+
+
+class _Devices:
+    """Gives each job the least busy GPU, or a tracker's servers."""
+
+    def __init__(self, pool: Pool, first: Job, tracker: Tracker | None) -> None:
+        self.pool, self.tracker, self.target = pool, tracker, first.options.target
+        gpus: list[str | None] = []
+        if tracker:
+            self.count = pool.call(tracker.servers).total
+            if not self.target and first.reproducer:
+                named, patience = first.reproducer.target, first.options.timeout
+                queue = self._lock(None)
+                self.target = pool.call(remote_target, tracker, named, patience, queue)
+        else:
+            if not (self.target and self.target.is_cpu):
+                gpus += pool.call(worker.visible_gpus)
+            self.count = len(gpus)
+        self.busy = Counter(dict.fromkeys(gpus or [None], 0))
+        self.choosing = threading.Lock()
+
+    def _lock(self, gpu: str | None) -> Path:
+        return self.pool.scratch / f"lock-{gpu}"
+
+    def run(self, job: Job) -> Result:
+        with self.choosing:
+            gpu = min(self.busy, key=self.busy.__getitem__)
+            self.busy[gpu] += 1
+        lock = None if job.options.build_only else self._lock(gpu)
+        setup = replace(job.setup, gpu=gpu, lock=lock, tracker=self.tracker)
+        options = replace(job.options, target=self.target)
+        try:
+            return run_job(replace(job, options=options, setup=setup), self.pool)
+        finally:
+            with self.choosing:
+                self.busy[gpu] -= 1
+
+
+def _may_be_the_servers_fault(result: Result) -> bool:
+    endings = (Ending.LOST_SERVER, Ending.HANG, Ending.SIGNAL, Ending.EXIT)
+    return result.stage is Stage.RUN and result.ending in endings
+
+
+def _retried(first: Result, second: Result) -> Result:
+    if second.status is Status.SKIPPED:
+        second = replace(second, error=f"{first.error}. On the retry: {second.error}")
+    return replace(second, retried=True)

@@ -1,0 +1,91 @@
+"""Runs a file as it is: a script whose harness may not be ours, or a plain program."""
+
+from __future__ import annotations
+
+import json
+import runpy
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from ..errors import describe
+from ..harness.process import supervise
+from ..harness.trial import Record, Trial
+from ..model.options import RunOptions
+from ..model.reproducer import Reproducer
+from ..model.result import Ending, Result, Stage
+from ..model.result_json import result_from_json
+from . import worker
+from .commands import run_command
+from .locks import locked
+from .pool import Pool
+from .running import result_without_run
+from .setup import Setup
+
+_NO_KERNEL: Record = {
+    **dict.fromkeys(["MODEL_NAME", "RELAX_FUNC_NAME", "PRIM_FUNC_NAME", "FUNC_HASH"]),
+    "TARGET": None,
+    "KERNEL": "",
+    "DYM_VAR_DICT": {},
+    "SAMPLES": [],
+    "INPUT_ARGS": [],
+    "ANALYSIS": {"cases": []},
+}
+
+
+def run_script_file(
+    path: Path,
+    reproducer: Reproducer | None,
+    options: RunOptions,
+    pool: Pool,
+    setup: Setup,
+) -> Result:
+    """`reproducer` is what could be read of it."""
+    # A script names a step that takes long, and ends a hung step itself. So a long
+    # silence is a hang in something that was added to it.
+    patience = 2 * options.timeout + 20
+    with tempfile.TemporaryDirectory() as folder, locked(setup.lock):
+        saved, log = Path(folder, "result.json"), Path(folder, "log")
+        gpu = [] if setup.gpu is None else ["env", f"CUDA_VISIBLE_DEVICES={setup.gpu}"]
+        script = [sys.executable, str(path.resolve()), *options.as_flags()]
+
+        def give_up() -> bool:
+            return pool.closed or time.time() - log.stat().st_mtime > patience
+
+        code = run_command([*gpu, *script, f"--json={saved}"], log, give_up)
+        if code is None:
+            error = f"hang: no progress for {patience:g} s"
+            return result_without_run(
+                reproducer, options, Ending.HANG, error, Stage.RUN
+            )
+        if saved.exists():
+            try:
+                return result_from_json(json.loads(saved.read_text()))
+            except ValueError as cause:
+                error = f"the script's result can't be read ({describe(cause)})"
+                return result_without_run(reproducer, options, Ending.UNTESTABLE, error)
+        last_line = log.read_text(errors="replace").strip().splitlines()[-1:]
+    error = ": ".join([f"the script ended with code {code} and no result", *last_line])
+    ending = {2: Ending.USAGE, 125: Ending.UNTESTABLE}.get(code, Ending.EXIT)
+    return result_without_run(reproducer, options, ending, error)
+
+
+def run_program(text: str, pool: Pool, timeout: float, *arguments: str) -> Result:
+    """Any Python program, watched as a kernel is. Its failure is at stage run."""
+    return result_from_json(pool.call(_supervise_program, text, timeout, arguments))
+
+
+def _supervise_program(text: str, timeout: float, arguments: tuple[str, ...]) -> Record:
+    worker.silence()
+    with tempfile.TemporaryDirectory() as folder:
+        program = Path(folder, "program.py")
+        program.write_text(text, "utf-8")
+
+        def job(trial: Trial) -> None:
+            trial.step("run", "running the program")
+            sys.argv = [str(program), *arguments]
+            runpy.run_path(str(program), run_name="__main__")
+
+        options = worker.harness_options(RunOptions(timeout=timeout))
+        return supervise(job, Trial(_NO_KERNEL, options, "none"))

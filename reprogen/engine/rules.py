@@ -1,0 +1,90 @@
+"""The harness's own rules, for code that has to agree with what a script will do."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..errors import ReprogenError
+from ..harness import command, job, machine, process, trial
+from ..model.failure import Cause, cause_of_exception
+from ..model.formulas import Sizes
+from ..model.options import RunOptions
+from ..model.reproducer import Reproducer
+from ..tir.syntax import read_kernel
+
+DLIGHT_RULES = tuple(job.DLIGHT)
+BUILT_IN_SCHEDULES = ("dlight", *DLIGHT_RULES, *command.OTHER_SCHEDULES)
+dlight_rule = job.dlight_rule
+speed_up_parsing = machine.speed_up_parsing
+
+
+@contextlib.contextmanager
+def _as_bad_input(subject: object) -> Iterator[None]:
+    try:
+        yield
+    except trial.UsageError as error:
+        raise ReprogenError(f"{subject}: {error}.") from None
+
+
+def require_schedule(name: str, stored: Iterable[str], subject: object) -> None:
+    with _as_bad_input(subject):
+        command.require_schedule(name, stored)
+
+
+def choose_sizes(
+    samples: Sequence[Sizes],
+    chosen: Mapping[str, Sequence[int]],
+    limits: Sequence[str],
+    subject: object,
+) -> list[Sizes]:
+    """Each combination of the chosen sizes, completed from the first sample that fits."""
+    with _as_bad_input(subject):
+        return list(trial.choose_sizes(samples, dict(chosen), list(limits)))
+
+
+def with_choices(
+    reproducer: Reproducer, options: RunOptions, subject: object
+) -> Reproducer:
+    """The script that needs no flag for the options' target, schedule and variables."""
+    schedule = options.schedules[0] if options.schedules else reproducer.schedule
+    require_schedule(schedule, reproducer.schedules, subject)
+    tuned_at = reproducer.tuned_at.get(schedule, {})
+    chosen = {**options.variables, **{name: [size] for name, size in tuned_at.items()}}
+    known = reproducer.pair.variables
+    if unknown := sorted(chosen.keys() - known.keys()):
+        raise ReprogenError(
+            f"{subject}: no variable {unknown[0]}. It has: {', '.join(known) or 'none'}."
+        )
+    samples = reproducer.samples
+    if chosen:
+        samples = tuple(choose_sizes(samples, chosen, reproducer.limits, subject))
+    target = options.target or reproducer.target
+    return replace(reproducer, target=target, schedule=schedule, samples=samples)
+
+
+def make_target(name: str) -> Any:
+    """TVM's Target. Call it where TVM may be imported."""
+    import tvm
+
+    try:
+        return machine.make_target(str(name))
+    except trial.UsageError as error:
+        tags = ["llvm", "cuda", *map(str, tvm.target.list_tags())]
+        near = sorted((tag for tag in tags if name.lower() in tag), key=len)
+        near += difflib.get_close_matches(name, tags, 1, 0)
+        raise ReprogenError(f"{error}; did you mean {near[0]}?") from None
+
+
+def parse_kernel(kernel: str) -> Any:
+    """A fresh IRModule, in which the kernel is called main."""
+    return job.parse(kernel, read_kernel(kernel).node.name)
+
+
+def cause_of(error: BaseException) -> Cause:
+    """As it would be for a script that failed with this exception."""
+    described = process.describe_error(error)
+    return cause_of_exception(described["error"], described["traceback"])

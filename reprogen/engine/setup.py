@@ -1,0 +1,33 @@
+"""What the tool can ask of a run, beyond a script's own options."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .tracker import Tracker
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    """A module that was scheduled elsewhere, to be built as it is."""
+
+    applied: str
+    module_json: str
+
+
+@dataclass(frozen=True)
+class Setup:
+    script_path: Path | None = None
+    """Stored input values lie beside it."""
+    cache: bool = False
+    gpu: str | None = None
+    """As CUDA_VISIBLE_DEVICES would name it."""
+    lock: Path | None = None
+    """Held while the device is used in a way that would disturb a neighbour's timing."""
+    tracker: Tracker | None = None
+    timer: Callable[..., dict[str, Any]] | None = None
+    """One of `timers`, in place of the script's."""
+    scheduled: Scheduled | None = None

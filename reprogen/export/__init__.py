@@ -1,0 +1,1 @@
+"""`export`: a script in another form."""

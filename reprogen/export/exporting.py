@@ -1,0 +1,34 @@
+"""Chooses the exporter, and gives it what it needs."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..engine import Pool
+from ..engine.probe import Probe
+from ..engine.rules import with_choices
+from ..engine.running import require_target
+from ..files import read_text
+from ..model.options import RunOptions
+from ..script.read import read
+from .cuda import export_cuda
+from .formats import Exported, Format
+from .plain import export_plain
+from .standalone import export_standalone
+
+
+def export(path: Path, form: Format, options: RunOptions) -> Exported:
+    """Of `options`, the target, the variables and one schedule go into the export."""
+    text = read_text(path)
+    original = read(text, str(path))
+    reproducer = with_choices(original, options, path)
+    if form is Format.STANDALONE and not options.target:  # it needs no TVM
+        return export_standalone(path, text, original, reproducer)
+    with Pool() as pool:
+        require_target(options, pool)
+        if form is Format.STANDALONE:
+            return export_standalone(path, text, original, reproducer)
+        if form is Format.CUDA:
+            return export_cuda(path, reproducer, pool)
+        probe = Probe(pool, RunOptions(target=options.target), path)
+        return export_plain(path, reproducer, probe, form)

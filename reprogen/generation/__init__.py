@@ -1,0 +1,1 @@
+"""`generate`: models in, a folder of scripts out."""

@@ -1,0 +1,78 @@
+"""A pair and the user's settings to a Reproducer."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..analysis.sizes import fit, propose
+from ..analysis.summary import analyse
+from ..engine.rules import choose_sizes
+from ..metaschedule.workloads import TUNED
+from ..model.formulas import Sizes, broken_limits
+from ..model.reproducer import Pair, Reproducer
+from ..script.supplied import pack_arrays
+from ..tir.digest import func_hash
+from .arrays import fit_arrays
+from .settings import Settings
+
+
+def assemble(
+    pair: Pair, name: str, settings: Settings
+) -> tuple[Reproducer, dict[str, bytes]]:
+    """The reproducer for the script called `name`, and the files that go beside it."""
+    values = {v: settings.values[v] for v in pair.variables if v in settings.values}
+    arrays: dict[str, Any] = {}
+    if settings.arrays:
+        pair, arrays, fixed = fit_arrays(pair, name, settings.arrays)
+        values.update({variable: [size] for variable, size in fixed.items()})
+    choose = functools.partial(_choose_samples, pair, name, values, settings)
+    samples, analysis = analyse(pair, choose, arrays)
+    inputs, files = pack_arrays(arrays, name) if arrays else (None, {})
+    reproducer = Reproducer(
+        pair=pair,
+        func_hash=func_hash(pair.kernel),
+        samples=samples,
+        analysis=analysis,
+        target=settings.target,
+        schedule=settings.schedule,
+        schedules=dict(settings.schedules),
+        reference=settings.reference,
+        inputs=inputs,
+    )
+    reproducer = settings.databases.embed(reproducer)
+    if reproducer.schedule == TUNED and TUNED not in reproducer.schedules:
+        warnings.warn(
+            f"{name}: no database has a record for it, so its schedule is dlight",
+            stacklevel=2,
+        )
+        reproducer = replace(reproducer, schedule="dlight")
+    return reproducer, files
+
+
+def _choose_samples(
+    pair: Pair,
+    name: str,
+    values: Mapping[str, Sequence[int]],
+    settings: Settings,
+    limits: list[str],
+) -> list[Sizes]:
+    if settings.sampling:
+        samples = fit(settings.sampling.draw(pair.variables), (), pair.bounds, limits)
+    else:
+        shared = propose(pair.scope or list(pair.variables), settings.sample_count)
+        proposals = [{v: sample[v] for v in pair.variables} for sample in shared]
+        samples = fit(proposals, pair.cases, pair.bounds, limits)
+    if not values:
+        return samples
+    keepable = [limit for limit in limits if not broken_limits([limit], samples[0])]
+    # The first sample, in which all is 1, is the last to complete the others from.
+    chosen = choose_sizes(
+        samples[1:] + samples[:1], values, [*pair.bounds, *keepable], name
+    )
+    return [
+        sample for index, sample in enumerate(chosen) if sample not in chosen[:index]
+    ]

@@ -1,0 +1,113 @@
+"""The pairs of the inputs, each under the name of its script."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..errors import ReprogenError
+from ..extract import extract
+from ..extract.install import require_tvm
+from ..extract.single import prim_func_pair
+from ..metaschedule.store import Store, is_database
+from ..model.reproducer import Omission, Pair
+from ..script.names import script_names
+from ..sources import load
+from .from_database import record_pairs
+from .settings import Settings
+
+Progress = Callable[[str], None]
+
+
+@dataclass
+class Inventory:
+    pairs: dict[str, Pair] = field(default_factory=dict)
+    """By script name."""
+    omissions: list[Omission] = field(default_factory=list)
+    models: set[str] = field(default_factory=set)
+    settings: dict[str, Settings] = field(default_factory=dict)
+    """For the scripts that bring their own."""
+
+
+def take_inventory(
+    sources: Sequence[Any],
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    model_name: str | None = None,
+    progress: Progress = lambda _: None,
+) -> Inventory:
+    labels = [
+        os.fspath(s) if isinstance(s, str | os.PathLike) else "the model"
+        for s in sources
+    ]
+    if input_shapes and not any(label.lower().endswith(".onnx") for label in labels):
+        raise ReprogenError(
+            f"{labels[0]}: --input-shape is for ONNX files. Set sizes with --var."
+        )
+    require_tvm()
+    inventory, pairs = Inventory(), []
+    for source, label in zip(sources, labels, strict=True):
+        progress(f"reading {label}")
+        model = load(source, input_shapes)
+        name = model.name if model_name is None else model_name
+        inventory.models.add(name)
+        if call := model.call:
+            [func] = model.modules[0].functions.values()
+            pairs.append(
+                prim_func_pair(
+                    name,
+                    call.relax_func,
+                    call.prim_func,
+                    func,
+                    call.args,
+                    None,
+                    call.weight,
+                )
+            )
+            continue
+        for module in model.modules:
+            found = extract(module, name, progress)
+            pairs += [pair for pair in found.pairs if pair not in pairs]
+            inventory.omissions += found.omissions
+    names = script_names(pairs)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ReprogenError(
+            f"{repeated[0]}: two inputs of one name both hold this pair. Generate them into separate folders."
+        )
+    inventory.pairs = dict(sorted(zip(names, pairs, strict=True)))
+    if not pairs and not inventory.omissions:
+        raise ReprogenError(
+            f"{', '.join(labels)}: the model holds no kernel. Check that it is whole."
+        )
+    return inventory
+
+
+def database_inventory(
+    source: Any, settings: Settings, failed: bool, model_name: str | None
+) -> Inventory | None:
+    """The records of `source`, if it is a MetaSchedule database or the folder of one."""
+    if isinstance(source, str | os.PathLike) and is_database(Path(source)):
+        database, name = Store(Path(source)).database, Path(source).resolve().name
+    elif hasattr(source, "get_all_tuning_records"):
+        database, name = source, "database"
+    elif failed:
+        raise ReprogenError(
+            f"{source}: --failed is for the folder of a MetaSchedule database, given alone."
+        )
+    else:
+        return None
+    # A model of its own, so that neither kind of script makes the other stale.
+    name = model_name or (f"{name}.failed" if failed else name)
+    found = {
+        f"{pair.label}.py": (pair, own)
+        for pair, own in record_pairs(database, name, settings, failed)
+    }
+    return Inventory(
+        {key: found[key][0] for key in sorted(found)},
+        [],
+        {name},
+        {key: own for key, (_, own) in found.items()},
+    )

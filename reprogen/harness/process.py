@@ -1,0 +1,149 @@
+"""The child process, which makes a crash or a hang a result too"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import multiprocessing
+import os
+import re
+import signal
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+from typing import Any
+
+from .machine import broken_install, load_tvm
+from .trial import (
+    BEFORE_JOB,
+    Record,
+    Trial,
+    UntestableError,
+    UsageError,
+    format_sizes,
+    tvm,
+)
+
+
+def supervise(job: Any, trial: Trial) -> Record:
+    """The result of job(trial), with the kernel blamed only for what it did."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (log := Path(scratch, "log")).touch()
+        runner = attempt if trial.options.in_process else attempt_in_child
+        result = runner(job, trial, scratch)
+        result["log"] = log.read_text(errors="replace")
+    failed, stage = result["status"] == "failed", result["stage"]
+    if wrong := [row for row in result["measurements"] if row["check"] == "mismatched"]:
+        where = format_sizes(wrong[0]["variables"]) or "its one size"
+        error = f"wrong result at {where} on {wrong[0]['reason']}"
+        result.update(status="failed", stage="check", error=error)
+    elif failed and stage == "check" and result["running"]:
+        trial = Trial(trial.script, trial.options, trial.build["schedule"])
+        trial.why_unchecked = f"the CPU reference failed: {result['error']}"
+        return supervise(job, trial)
+    elif failed and stage in (None, "check"):  # the kernel was not what was running
+        error = f"The script itself failed, {result['while']}: {result['error']}"
+        result.update(status="skipped", error=error)
+    elif failed and (reason := broken_install(result["environment"])):
+        result.update(status="skipped", error=reason, log="")
+    if wrong or result["status"] != "failed":
+        del result["while"], result["running"]
+    print(result["log"], end="", file=sys.stderr)
+    result["builds"][0].update({k: result[k] for k in ("status", "stage", "error")})
+    return result | {"log": result["log"][-4000:]}
+
+
+def attempt(job: Any, trial: Trial, scratch: str) -> Record:
+    try:
+        trial.step(None, "importing TVM")
+        load_tvm(scratch, trial.environment)
+        for function in [*BEFORE_JOB.values(), job]:
+            function(trial)
+        trial.result.update(ending="finished", stage=None)
+    except (UsageError, UntestableError) as cause:
+        ending = "usage" if isinstance(cause, UsageError) else "untestable"
+        trial.result.update(ending=ending, status="skipped", error=str(cause))
+    except Exception as error:
+        if trial.options.in_process:
+            traceback.print_exc()
+        trial.result.update(describe_error(error), ending="exception", status="failed")
+    return trial.result
+
+
+def describe_error(error: BaseException) -> Record:
+    """Its text without a compiler's warnings, and its last frames as file:function."""
+    text = re.sub(r"(?s)\n(\S+\(\d+\): warning|Remark: ).*?\n(?=\n)", "", str(error))
+    text = re.sub(r"\n\n+", "\n", f"{type(error).__name__}: {text}").strip(": \n\0")
+    frames = traceback.extract_tb(error.__traceback__)[-30:]
+    places = [f"{Path(frame.filename).name}:{frame.name}" for frame in frames]
+    return {"error": text, "traceback": places}
+
+
+def child_main(job: Any, trial: Trial, scratch: str, pipe: Any) -> None:
+    with contextlib.suppress(OSError, AttributeError, TypeError):  # only Linux can
+        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # die with the parent
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.dup2(os.open(Path(scratch, "log"), os.O_WRONLY | os.O_APPEND), 2)
+    sys.breakpointhook = lambda *_, **__: print("breakpoint() needs --in-process")
+    trial.report = pipe.send
+    pipe.send(attempt(job, trial, scratch))
+    os._exit(0)  # after a device fault, CUDA's clean-up can hang
+
+
+def attempt_in_child(job: Any, trial: Trial, scratch: str) -> Record:
+    context: Any = multiprocessing.get_context("fork" if hasattr(os, "fork") else None)
+    reader, writer = context.Pipe(duplex=False)
+    child = context.Process(target=child_main, args=(job, trial, scratch, writer))
+    child.start()
+    writer.close()
+    result, timeout = trial.result, trial.options.timeout
+    try:
+        while "ending" not in result:
+            if not reader.poll(min(timeout, 2)):
+                print(f"{result['while']}...", file=sys.stderr, flush=True)
+            # With no stage, it waits for TVM to load or for a device: that is no hang.
+            if reader.poll(result["stage"] and max(timeout - 2, 0)):
+                result = reader.recv()
+            else:
+                error = f"hang: no progress for {timeout:g} s (--timeout)"
+                result.update(ending="hang", status="failed", error=error)
+    except EOFError:
+        child.join()
+        name = signal.Signals(-child.exitcode).name if child.exitcode < 0 else None
+        result.update(ending="signal" if name else "exit", signal=name)
+        result["error"] = f"the process died with {name or f'code {child.exitcode}'}"
+        result["status"] = "skipped" if name == "SIGKILL" else "failed"  # out of memory
+    finally:
+        child.kill()
+        child.join()
+    return result
+
+
+def pass_watcher(trial: Trial) -> Any:
+    """An instrument that reports each pass, so that even a crash has a culprit."""
+    steps: list[Any] = [("generating code",)]
+
+    class Watcher:
+        def run_before_pass(self, mod: Any, info: Any) -> None:
+            steps.append((f"running the pass {info.name}", ("pass", str(info.name))))
+            trial.step(trial.result["stage"], *steps[-1])
+
+        def run_after_pass(self, mod: Any, info: Any) -> None:
+            dump_ir(trial, mod, info.name)
+            steps.pop()
+            trial.step(trial.result["stage"], *steps[-1])
+
+    return tvm.instrument.pass_instrument(Watcher)()
+
+
+def dump_ir(trial: Trial, mod: Any, after: str) -> None:
+    if trial.options.dump_ir:
+        trial.dumps += 1
+        name = f"{trial.build['schedule']}-{trial.dumps:03}-{after}.py"
+        path = Path(trial.options.dump_ir, re.sub(r"[^\w.-]", "_", name))
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(mod.script(show_meta=True), "utf-8")
+        except OSError as error:
+            raise UsageError(f"--dump-ir: {error}. Choose another folder.")

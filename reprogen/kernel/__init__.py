@@ -1,1 +1,0 @@
-"""Reading, normalising and analysing a kernel as text. Nothing here imports TVM."""

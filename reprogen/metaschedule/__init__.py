@@ -1,0 +1,1 @@
+"""MetaSchedule's databases, and how their records become stored schedules."""

@@ -1,0 +1,106 @@
+"""What `diff` and `compare` find."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from .formulas import Sizes
+from .text_enum import TextEnum
+
+
+@dataclass(frozen=True)
+class KernelChange:
+    old: str | None
+    new: str | None
+    changes: dict[str, list[str]]
+    """Each kind of change, with the lines that show it."""
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    script: str
+    error: str
+    changed: bool
+
+
+@dataclass(frozen=True)
+class Diff:
+    total: int
+    kernels: tuple[KernelChange, ...]
+    unreadable: tuple[Unreadable, ...] = ()
+
+    @property
+    def differs(self) -> bool:
+        return bool(self.kernels) or any(each.changed for each in self.unreadable)
+
+
+class Verdict(TextEnum):
+    SLOWER = "slower"
+    FASTER = "faster"
+    TOO_NOISY = "too noisy to tell"
+    SAME = "same"
+    NOW_FAILS = "now fails"
+    FIXED = "fixed"
+    STILL_FAILS = "still fails"
+    NOT_COMPARED = "not compared"
+    ADDED = "added"
+    REMOVED = "removed"
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """New time over old."""
+
+    verdict: Verdict
+    ratio: float
+    interval: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class SampleComparison:
+    schedule: str
+    variables: Sizes
+    old_seconds: float
+    new_seconds: float
+    change: Ratio
+
+
+@dataclass(frozen=True)
+class KernelComparison:
+    old: str | None
+    new: str | None
+    verdict: Verdict
+    samples: tuple[SampleComparison, ...] = ()
+    worst: SampleComparison | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    is_cpu: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    threshold: float
+    old_devices: tuple[Device, ...]
+    new_devices: tuple[Device, ...]
+    warnings: tuple[str, ...]
+    kernels: tuple[KernelComparison, ...]
+    model: Ratio | None
+
+    @property
+    def counts(self) -> Counter[Verdict]:
+        return Counter(kernel.verdict for kernel in self.kernels)
+
+    @property
+    def regressed(self) -> bool:
+        verdicts = {*self.counts, self.model.verdict if self.model else None}
+        return bool(verdicts & {Verdict.SLOWER, Verdict.NOW_FAILS})
+
+    @property
+    def compared_anything(self) -> bool:
+        idle = {Verdict.NOT_COMPARED, Verdict.ADDED, Verdict.REMOVED}
+        return not self.counts.keys() <= idle

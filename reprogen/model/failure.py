@@ -1,0 +1,72 @@
+"""When two failures are the same one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ..errors import compiler_complaint, headline, stated_cause
+from .result import Ending, Result, Stage, Status
+
+_NUMBER = r"0x[0-9a-f]+|T\.int64\(\d+\)|(?<![A-Za-z\d])\d+(?:\.\d+)?"
+_QUOTED_NAME = r"`[^`]*`|\"[^\"]*\""
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Why something failed, so put that a smaller kernel's error compares equal."""
+
+    phrases: tuple[str, ...]
+    """The pieces of the error between its addresses, sizes and names."""
+    text: str = field(compare=False)
+    """The error as it was, on one line."""
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Failure:
+    stage: Stage | None
+    cause: Cause
+
+    def __str__(self) -> str:
+        return f"stage {self.stage}: {self.cause}"
+
+
+def failure_of(result: Result) -> Failure | None:
+    if result.status is not Status.FAILED:
+        return None
+    error = result.error or ""
+    if result.stage is Stage.CHECK:
+        cause = Cause((), "wrong result")
+    elif result.ending is Ending.HANG:
+        cause = Cause(("hang",), error)
+    elif result.signal:
+        cause = cause_of_signal(result.signal)
+    else:
+        cause = cause_of_exception(error, result.traceback or ())
+    return Failure(result.stage, cause)
+
+
+def cause_of_signal(name: str) -> Cause:
+    return Cause((name,), f"the process died with {name}")
+
+
+def cause_of_exception(error: str, frames: Sequence[str]) -> Cause:
+    """`frames` are ``file:function``. The last stands in for a missing message."""
+    first = error.strip().partition("\n")[0].strip()
+    if ":" not in first and frames:
+        return Cause((first, *frames[-1].split(":")), f"{first} in {frames[-1]}")
+    if complaint := compiler_complaint(error):  # the name that it quotes is the point
+        return Cause(_between(_NUMBER, complaint), f"compiler: {complaint}")
+    first = re.sub(r"^(\w+: )\1", r"\1", first)
+    varying = f"{_NUMBER}|{_QUOTED_NAME}"
+    phrases = _between(varying, first) + _between(varying, stated_cause(error) or "")
+    return Cause(phrases, headline(error))
+
+
+def _between(pattern: str, text: str) -> tuple[str, ...]:
+    pieces = (" ".join(piece.split()) for piece in re.split(pattern, text))
+    return tuple(piece for piece in pieces if re.search("[A-Za-z]", piece))

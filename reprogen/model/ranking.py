@@ -1,0 +1,112 @@
+"""The results of many scripts, and where a model's time goes."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from .formulas import Sizes
+from .result import Measurement, Result, Status
+
+
+@dataclass(frozen=True)
+class RankedKernel:
+    script: str
+    weight: int
+    seconds: float
+    weighted_seconds: float
+    speed_ups: dict[str, float]
+    """By schedule, over the first one."""
+    share: float
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """One Relax function's kernels, by weight x time at one value of each variable."""
+
+    model: str
+    relax_func: str | None
+    variables: Sizes
+    seconds: float
+    kernels: tuple[RankedKernel, ...]
+    missing: tuple[str, ...]
+    """The scripts that have no time at those values."""
+
+
+@dataclass(frozen=True)
+class Suite:
+    results: tuple[Result, ...]
+    unfinished: tuple[str, ...] = ()
+    """The scripts that an interrupted run didn't reach."""
+
+    @property
+    def counts(self) -> Counter[Status]:
+        return Counter(result.status for result in self.results)
+
+
+def rank(results: Iterable[Result]) -> list[Ranking]:
+    groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    for result in results:
+        groups[result.model or "", result.relax_func or ""].append(result)
+    return [
+        _ranking(model, function or None, members)
+        for (model, function), members in sorted(groups.items())
+        if any(result.timed() for result in members)
+    ]
+
+
+def _ranking(model: str, function: str | None, members: list[Result]) -> Ranking:
+    sizes = _common_sizes([result.timed() for result in members])
+    complete, missing = [], []
+    for result in members:
+        cases = {row.case for row in rows_at(result.timed(), sizes)}
+        if cases and cases == {row.case for row in result.measurements}:
+            complete.append(result)
+        else:
+            missing.append(result.script)
+    whole = sum(_total(rows_at(result.timed(), sizes)) for result in complete)
+    kernels = [_ranked(result, sizes, whole) for result in complete]
+    kernels.sort(key=lambda kernel: -kernel.weighted_seconds)
+    return Ranking(model, function, sizes, whole, tuple(kernels), tuple(missing))
+
+
+def _ranked(result: Result, sizes: Sizes, whole: float) -> RankedKernel:
+    rows = rows_at(result.timed(), sizes)
+    weight, total = sum(row.weight for row in rows), _total(rows)
+    speed_ups = {}
+    for build in result.builds:
+        other = rows_at(result.timed(build.schedule), sizes)
+        if len(other) == len(rows) and _total(other):
+            speed_ups[build.schedule] = total / _total(other)
+    share = total / whole if whole else 0.0
+    return RankedKernel(result.script, weight, total / weight, total, speed_ups, share)
+
+
+def _total(rows: Sequence[Measurement]) -> float:
+    return sum(row.weight * row.seconds for row in rows)
+
+
+def rows_at(rows: Sequence[Measurement], sizes: Sizes) -> list[Measurement]:
+    return [row for row in rows if row.variables.items() <= sizes.items()]
+
+
+def _common_sizes(kernels: list[list[Measurement]]) -> Sizes:
+    """Times at different sizes don't add up: take the largest that most were timed at."""
+    seen = {tuple(row.variables.items()) for rows in kernels for row in rows}
+    samples = [dict(sample) for sample in sorted(seen)]
+    samples.sort(key=lambda sample: (-len(sample), -math.prod(sample.values())))
+    candidates = []
+    for start in samples:
+        sizes = dict(start)
+        for other in samples:
+            if all(sizes.get(name, size) == size for name, size in other.items()):
+                sizes.update(other)
+        candidates.append(sizes)
+
+    def merit(sizes: Sizes) -> tuple[int, int]:
+        timed = sum(len(rows_at(rows, sizes)) for rows in kernels)
+        return timed, math.prod(sizes.values())
+
+    return max(candidates, key=merit)

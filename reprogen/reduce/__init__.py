@@ -1,0 +1,143 @@
+"""`reduce`: confirm a script's failure, shrink it, and say what is to blame."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..engine import Pool
+from ..engine.dispatch import cores, may_use_tensor_cores
+from ..engine.probe import Probe
+from ..engine.running import require_target
+from ..errors import ReprogenError, headline
+from ..files import write_atomically
+from ..model.failure import failure_of
+from ..model.options import RunOptions
+from ..model.reproducer import Reproducer
+from ..model.result import Result, Status
+from ..script.layout import unsealed
+from ..script.render import Renderer
+from .blame import culprit, first_bad_step
+from .isolating import isolate
+from .search import Search, kernel_lines
+from .user_test import UserTest
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float = math.inf
+    workers: int | None = None
+
+
+@dataclass
+class Reduction:
+    best: Reproducer
+    failure: str
+    tried: int = 0
+    finished: bool = False
+    blame: str | None = None
+
+
+def reduce_script(
+    path: Path,
+    start: Reproducer,
+    destination: Path,
+    options: RunOptions,
+    user_test: str | None,
+    limits: Limits,
+    say: Callable[[str], None],
+) -> Reduction:
+    """`destination` always holds the best so far. Ctrl-C ends the search, not the call."""
+    deadline, workers = time.monotonic() + limits.seconds, limits.workers or cores()
+    with (
+        ThreadPoolExecutor(workers) as executor,
+        Pool(intrinsics=may_use_tensor_cores(start, options)) as pool,
+    ):
+        say("confirming the failure")
+        require_target(options, pool)
+        probe = Probe(pool, options, path)
+        if user_test:
+            start, label = (
+                replace(start, expected_failure=None),
+                f"the test {user_test!r} succeeds",
+            )
+            holds = _confirmed_test(
+                UserTest(user_test, path, options.timeout, pool), start
+            )
+        else:
+            start = start.recording(_confirmed(start, probe, path))
+            failure = start.expected_failure
+            assert failure and failure.stage
+            probe = probe.with_options(build_only=failure.stage.is_compiling)
+            holds, label = probe.fails_with(failure), str(failure)
+        if not (single := isolate(start, holds)):
+            raise ReprogenError(
+                f"{path}: it fails only when its samples run one after another. "
+                "Report the script as it is."
+            )
+        state = Reduction(single, label)
+
+        def keep(search: Search) -> None:
+            say(
+                f"{kernel_lines(search.best)} lines after {len(search.tried) - 1} candidates"
+            )
+            if search.best is not state.best:
+                _write(destination, search.best)
+            state.best, state.tried = search.best, len(search.tried) - 1
+
+        with contextlib.suppress(KeyboardInterrupt):
+            _write(destination, single)
+            finished = Search(single, holds, executor, workers, keep).run(deadline)
+            result = probe(state.best)
+            if user_test or failure_of(result) == start.expected_failure:
+                state.best = state.best.recording(
+                    result
+                )  # the small kernel's own error
+                _write(destination, state.best)
+            if not user_test and result.status is Status.FAILED:
+                step = (
+                    first_bad_step(state.best, result, probe, executor)
+                    if finished
+                    else None
+                )
+                state.blame = "; ".join(filter(None, [culprit(result), step])) or None
+            state.finished = finished
+        executor.shutdown(wait=False, cancel_futures=True)
+    return state
+
+
+def _write(destination: Path, reproducer: Reproducer) -> None:
+    write_atomically(destination, unsealed(Renderer().render(reproducer)))
+
+
+def _confirmed_test(test: UserTest, start: Reproducer) -> Callable[[Reproducer], bool]:
+    if not test(start) or not test(start):
+        raise ReprogenError(
+            f"{test.original}: --test doesn't exit 0 for this script twice in a row. "
+            "It must, while the failure is there."
+        )
+    return test
+
+
+def _confirmed(reproducer: Reproducer, probe: Probe, path: Path) -> Result:
+    first = probe.original(reproducer)
+    if not (failure := failure_of(first)):
+        state = "passes"
+        if first.status is not Status.PASSED:
+            state = f"can't be tested here ({headline(first.error)})"
+        raise ReprogenError(
+            f"{path}: the script {state}, so there is nothing to reduce. "
+            "Check --target and --schedule, or give --test."
+        )
+    if failure_of(again := probe(reproducer)) != failure:
+        raise ReprogenError(
+            f"{path}: the failure is flaky: first {failure}, then "
+            f"{failure_of(again) or again.status}. Give a --test that runs the script "
+            "several times."
+        )
+    return first

@@ -1,0 +1,159 @@
+"""Shrinks a reproducer for as long as a predicate holds."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+from dataclasses import replace
+
+from ..analysis.refit import refitted
+from ..model.reproducer import Reproducer
+from ..tir.editing import specialised
+from ..tir.syntax import names_in, read_kernel
+from .passes import KERNEL_PASSES, drop_notes
+from .soundness import is_sound
+
+Pass = Callable[[Reproducer], Iterator[Reproducer]]
+_MISFIT = (ArithmeticError, LookupError, NameError, SyntaxError, ValueError)
+
+
+def kernel_lines(reproducer: Reproducer) -> int:
+    return len(reproducer.pair.kernel.strip().split("\n"))
+
+
+class Search:
+    def __init__(
+        self,
+        start: Reproducer,
+        holds: Callable[[Reproducer], bool],
+        executor: Executor,
+        width: int,
+        progress: Callable[[Search], None],
+    ) -> None:
+        """`start` has one case and one sample. `width` candidates are tried at once."""
+        self.best, self.holds, self.progress = start, holds, progress
+        self.executor, self.width = executor, width
+        self.tried = {start}
+        self.started_sound = is_sound(start)
+
+    def run(self, deadline: float) -> bool:
+        """Whether it got to the end. `best` is good at any moment, so it may be interrupted."""
+        passes: list[Pass] = [
+            _drop_extras,
+            self._smaller_sample,
+            self._fix_sizes,
+            _drop_steps,
+        ]
+        passes += [functools.partial(self._edit_kernel, each) for each in KERNEL_PASSES]
+        while True:
+            before = self.best
+            for each in passes:
+                while self._improve(each, deadline):
+                    self.progress(self)
+                if time.monotonic() > deadline:
+                    return False
+            if self.best is before:
+                return True
+
+    def _improve(self, each: Pass, deadline: float) -> bool:
+        fresh = (
+            candidate for candidate in each(self.best) if candidate not in self.tried
+        )
+        while time.monotonic() < deadline:
+            if not (batch := list(itertools.islice(fresh, self.width))):
+                break
+            self.tried.update(batch)
+            verdicts = list(self.executor.map(self.holds, batch))
+            if any(verdicts):
+                self.best = batch[verdicts.index(True)]
+                return True
+            self.progress(self)
+        return False
+
+    def _allowed(self, candidate: Reproducer) -> bool:
+        """A kernel that left its buffers to begin with may go on doing so; no other may start."""
+        return not self.started_sound or is_sound(candidate)
+
+    def _edit_kernel(
+        self, edit: Callable[[str], Iterable[str]], old: Reproducer
+    ) -> Iterator[Reproducer]:
+        if old.reference or old.inputs:  # they describe this kernel, and no edit of it
+            return
+        # What an edited kernel writes first is worked out anew.
+        [case] = old.pair.cases
+        base = replace(old, pair=replace(old.pair, cases=(replace(case, outputs=()),)))
+        for kernel in edit(old.pair.kernel):
+            try:
+                if kernel != old.pair.kernel and self._allowed(
+                    new := refitted(base, kernel)
+                ):
+                    yield new
+            except _MISFIT:  # the edit made no kernel
+                continue
+
+    def _smaller_sample(self, old: Reproducer) -> Iterator[Reproducer]:
+        if old.inputs or old.tuned_at:  # they hold at this size alone
+            return
+        [sample] = old.samples
+        for name, now in sample.items():
+            for size in dict.fromkeys(
+                [1, 2, 3, now // 8, now // 2, now // 2 + 1, now * 3 // 4]
+            ):
+                candidate = replace(old, samples=(sample | {name: size},))
+                if 0 < size < now and self._allowed(candidate):
+                    yield candidate
+
+    def _fix_sizes(self, old: Reproducer) -> Iterator[Reproducer]:
+        def fixed(kernel: str) -> Iterator[str]:
+            static = specialised(kernel, old.pair.cases[0], old.samples[0])
+            return itertools.chain(drop_notes(static), [static])
+
+        if old.samples[0] or read_kernel(old.pair.kernel).sizes:
+            yield from self._edit_kernel(fixed, old)
+
+
+def _drop_extras(old: Reproducer) -> Iterator[Reproducer]:
+    schedules = {
+        name: text for name, text in old.schedules.items() if name == old.schedule
+    }
+    tuned_at = {
+        name: sizes for name, sizes in old.tuned_at.items() if name in schedules
+    }
+    yield replace(old, schedules=schedules, tuned_at=tuned_at)
+    yield replace(old, schedule="none", schedules={}, tuned_at={})
+    yield replace(old, reference=None)
+    yield replace(old, inputs=None)
+    yield replace(old, pass_context={})
+
+
+def _drop_steps(old: Reproducer) -> Iterator[Reproducer]:
+    """Statements of a stored schedule, with those that use what they define."""
+    tree = ast.parse(old.schedules.get(old.schedule, ""))
+    for function in (node for node in tree.body if isinstance(node, ast.FunctionDef)):
+        steps, count = function.body, len(function.body)
+        starts = (count // 4, count // 2, count * 3 // 4) if count > 4 else ()
+        groups = [steps[start:] for start in starts] + [
+            [step] for step in reversed(steps)
+        ]
+        for dropped in groups:
+            if kept := _without(steps, dropped):
+                function.body = kept
+                source = ast.unparse(tree) + "\n"
+                function.body = steps
+                yield replace(old, schedules=old.schedules | {old.schedule: source})
+
+
+def _without(steps: list[ast.stmt], dropped: list[ast.stmt]) -> list[ast.stmt]:
+    undefined: set[str] = set()
+    kept = []
+    for step in steps:
+        used = {node.id for node in ast.walk(step) if isinstance(node, ast.Name)}
+        if step in dropped or used & undefined:
+            undefined.update(names_in(*getattr(step, "targets", [])))
+        else:
+            kept.append(step)
+    return kept

@@ -1,0 +1,1 @@
+"""Results, diffs and comparisons as text, Markdown, CSV, JUnit, HTML and JSON."""

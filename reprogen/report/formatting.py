@@ -1,0 +1,49 @@
+"""Numbers, sizes and tables as text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+from ..model.changes import Device
+
+
+def format_seconds(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.4g} s"
+    return f"{seconds * 1e3:.4g} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.4g} us"
+
+
+def format_rate(rate: float | None, peak: float | None) -> str:
+    if not rate:
+        return "-"
+    text = f"{rate:.3g}" if rate < 100 else f"{rate:.0f}"
+    return f"{text} ({rate / peak:.0%} of peak)" if peak else text
+
+
+def format_sizes(sizes: Mapping[str, int]) -> str:
+    return " ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def format_device(device: Device) -> str:
+    return f"{device.name}: not GPU times" if device.is_cpu else device.name
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def align(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def fenced(text: str, language: str) -> str:
+    """A Markdown code block that no backticks in `text` can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.strip()}\n{fence}"
+
+
+def markdown_text(text: str) -> str:
+    """Text that Markdown shows as it is, on one line."""
+    return re.sub(r"([\\`*_\[\]<>|&#@~!$])", r"\\\1", " ".join(text.split()))

@@ -1,0 +1,96 @@
+"""The results of many scripts, for spreadsheets and CI servers."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from xml.etree import ElementTree
+
+from ..errors import headline
+from ..model.ranking import Suite
+from ..model.result import Measurement, Result, Status
+from .formatting import format_sizes
+
+_COLUMNS = [
+    *["script", "model", "relax_func", "prim_func", "status", "stage", "device"],
+    *["variables", "schedule", "case", "weight", "median", "spread", "gb_per_s"],
+    *["gflop_per_s", "check", "reason", "error"],
+]
+_NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+
+
+def as_csv(suite: Suite) -> str:
+    """A line for each measurement, or for a script that has none. Times are in seconds."""
+    out = io.StringIO()
+    writer = csv.DictWriter(out, _COLUMNS)
+    writer.writeheader()
+    for result in suite.results:
+        for row in [_measurement_cells(row) for row in result.measurements] or [{}]:
+            cells = _result_cells(result) | row
+            writer.writerow({column: _inert(cell) for column, cell in cells.items()})
+    return out.getvalue()
+
+
+def _result_cells(result: Result) -> dict[str, object]:
+    return {
+        "script": result.script,
+        "model": result.model,
+        "relax_func": result.relax_func,
+        "prim_func": result.prim_func,
+        "status": result.status,
+        "stage": result.stage,
+        "device": result.environment.device,
+        "error": headline(result.error),
+    }
+
+
+def _measurement_cells(row: Measurement) -> dict[str, object]:
+    cells: dict[str, object] = {
+        "variables": format_sizes(row.variables),
+        "schedule": row.schedule,
+        "case": row.case,
+        "weight": row.weight,
+        "check": row.check,
+        "reason": row.reason,
+    }
+    if timing := row.timing:
+        cells.update(median=timing.median, spread=timing.spread)
+        cells.update(gb_per_s=timing.gb_per_s, gflop_per_s=timing.gflop_per_s)
+    return cells
+
+
+def _inert(cell: object) -> object:
+    """Text that a spreadsheet would take for a formula, marked as text."""
+    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if risky else cell
+
+
+def as_junit(suite: Suite) -> str:
+    root = ElementTree.Element("testsuites")
+    group = ElementTree.SubElement(
+        root,
+        "testsuite",
+        name="reprogen",
+        tests=str(len(suite.results) + len(suite.unfinished)),
+        failures=str(suite.counts[Status.FAILED]),
+        skipped=str(suite.counts[Status.SKIPPED] + len(suite.unfinished)),
+    )
+    for result in suite.results:
+        owner = ".".join(filter(None, [result.model, result.relax_func]))
+        case = ElementTree.SubElement(
+            group, "testcase", classname=owner, name=result.script
+        )
+        message = headline(result.error)
+        if result.status is Status.FAILED:
+            failure = ElementTree.SubElement(case, "failure", message=message)
+            failure.set("type", str(result.stage))
+            failure.text = result.error
+        elif result.status is Status.SKIPPED:
+            ElementTree.SubElement(case, "skipped", message=message).text = result.error
+    for name in suite.unfinished:
+        case = ElementTree.SubElement(group, "testcase", name=name)
+        ElementTree.SubElement(case, "skipped", message="interrupted")
+    ElementTree.indent(root)
+    text = _NOT_XML.sub("\ufffd", ElementTree.tostring(root, "unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'

@@ -1,0 +1,102 @@
+"""The results of many scripts, for a terminal."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ..errors import headline
+from ..model.changes import Device
+from ..model.ranking import Ranking, Suite, rank
+from ..model.result import Check, Result, Status
+from .formatting import align, format_device, format_seconds, format_sizes
+
+
+def devices_of(results: Iterable[Result]) -> list[str]:
+    names = set()
+    for about in (result.environment for result in results):
+        if name := about.device:
+            if about.remote and not about.on_cpu:  # a CPU is named by its address
+                name += f" at {about.remote}"
+            names.add(format_device(Device(name, about.on_cpu)))
+    return sorted(names)
+
+
+def suite_lines(suite: Suite) -> list[str]:
+    lines = [f"device  {device}" for device in devices_of(suite.results)]
+    for ranking in rank(suite.results):
+        lines += ["", *_ranking_lines(ranking, suite)]
+    lines += ["", *_trouble_lines(suite), _count_line(suite)]
+    if suite.unfinished:
+        lines.append(
+            f"Interrupted with {len(suite.unfinished)} to go. Add --resume to go on."
+        )
+    return lines
+
+
+def _ranking_lines(ranking: Ranking, suite: Suite) -> list[str]:
+    compared = [result for result in suite.results if len(result.builds) > 1]
+    schedules = list(dict.fromkeys(b.schedule for r in compared for b in r.builds))
+    checks = {result.script: result.check for result in suite.results}
+    rows = [
+        ["script", "weight", "median", "weight x time", "share", "check", *schedules]
+    ]
+    for kernel in ranking.kernels:
+        speed_ups = {name: f"{ratio:.2f}x" for name, ratio in kernel.speed_ups.items()}
+        rows.append(
+            [
+                kernel.script,
+                str(kernel.weight),
+                format_seconds(kernel.seconds),
+                format_seconds(kernel.weighted_seconds),
+                f"{kernel.share:.1%}",
+                str(checks[kernel.script]),
+                *(speed_ups.get(name, "-") for name in schedules),
+            ]
+        )
+    title = f"{ranking.model} / {ranking.relax_func or 'kernels that nothing calls'}"
+    if ranking.variables:
+        title += f" at {format_sizes(ranking.variables)}"
+    lines = [f"{title}: {format_seconds(ranking.seconds)}", *align(rows)]
+    if ranking.missing:
+        lines.append(f"not in that total: {', '.join(ranking.missing)}")
+    return lines
+
+
+def _trouble_lines(suite: Suite) -> list[str]:
+    """Each failure, then the scripts that share a reason for a skip or a warning."""
+    lines = []
+    skipped: dict[str, list[str]] = defaultdict(list)
+    warned: dict[str, list[str]] = defaultdict(list)
+    for result in suite.results:
+        if result.status is Status.FAILED:
+            stage = f" at stage {result.stage}" if result.stage else ""
+            lines.append(f"FAILED   {result.script}{stage}: {headline(result.error)}")
+        elif result.status is Status.SKIPPED:
+            done = "compiled, not run" if result.compiled else "not compiled"
+            skipped[f"({done}): {result.error}"].append(result.script)
+        if expected := result.expected:
+            lines.append(
+                f"EXPECTED {result.script}: {expected.outcome}; {expected.recorded}"
+            )
+        for warning in dict.fromkeys(result.warnings):
+            warned[warning].append(result.script)
+    for reason, scripts in skipped.items():
+        lines += f"SKIPPED  {_names(scripts)} {reason}".splitlines()
+    return lines + [f"WARNING  {_names(s)}: {text}" for text, s in warned.items()]
+
+
+def _names(scripts: list[str]) -> str:
+    return ", ".join(scripts) if len(scripts) < 4 else f"{len(scripts)} scripts"
+
+
+def _count_line(suite: Suite) -> str:
+    passed = [result for result in suite.results if result.status is Status.PASSED]
+    unchecked = sum(result.check is not Check.MATCHED for result in passed)
+    detail = ""
+    if any(not result.measurements for result in passed):
+        detail = " (compiled only)"
+    elif unchecked:
+        detail = f" ({unchecked} of them not checked)"
+    failed, skipped = suite.counts[Status.FAILED], suite.counts[Status.SKIPPED]
+    return f"{len(passed)} passed{detail}, {failed} failed, {skipped} skipped"

@@ -1,0 +1,121 @@
+"""A Reproducer as a script's constants: what the renderer writes and the harness reads."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from typing import Any
+
+from ..model.analysis import Analysis, CaseAnalysis
+from ..model.failure import Failure
+from ..model.reproducer import Arg, Reproducer, StoredInputs
+from ..model.result_json import fields_as_json
+from .layout import FORMAT
+
+Constants = dict[str, Any]
+"""Literals by name, in the order of the script."""
+
+
+def constants_of(reproducer: Reproducer) -> Constants:
+    pair, recorded = reproducer.pair, reproducer.recorded_tvm
+    constants: Constants = {
+        "FORMAT": FORMAT,
+        "MODEL_NAME": pair.model_name,
+        "RELAX_FUNC_NAME": pair.relax_func,
+        "PRIM_FUNC_NAME": pair.prim_func,
+        "FUNC_HASH": reproducer.func_hash,
+        "WEIGHT": pair.calls or 1,
+        "TARGET": str(reproducer.target),
+        "SCHEDULE": reproducer.schedule,
+        "DYM_VAR_DICT": pair.variables,
+        "BOUNDS": list(pair.bounds),
+        "SAMPLES": list(reproducer.samples),
+        "TUNED_AT": reproducer.tuned_at,
+        "PASS_CONTEXT": reproducer.pass_context,
+        "RECORDED_TVM": recorded and fields_as_json(recorded),
+        "EXPECTED_FAILURE": literal(reproducer.expected_failure),
+        "INPUT_ARGS": [
+            {
+                "calls": case.calls,
+                "outputs": list(case.outputs),
+                "args": [pickle_of(arg) for arg in case.args],
+            }
+            for case in pair.cases
+        ],
+        # A block of text starts on the line after its name.
+        "KERNEL": f"\n{pair.kernel}",
+        "SCHEDULES": {name: f"\n{text}" for name, text in reproducer.schedules.items()},
+        "REFERENCE": reproducer.reference and f"\n{reproducer.reference}",
+        "ANALYSIS": literal(reproducer.analysis),
+        "INPUTS": literal(reproducer.inputs),
+    }
+    return {k: v for k, v in constants.items() if v or k not in _OPTIONAL}
+
+
+_OPTIONAL = {
+    "TUNED_AT",
+    "PASS_CONTEXT",
+    "RECORDED_TVM",
+    "EXPECTED_FAILURE",
+    "SCHEDULES",
+    "REFERENCE",
+    "INPUTS",
+}
+
+
+def literal(value: object) -> Any:
+    """A part of the model as a script spells it. Anything else is left as it is."""
+    if isinstance(value, Analysis):
+        return _analysis(value)
+    if isinstance(value, StoredInputs):
+        return fields_as_json(value)
+    if isinstance(value, Failure):
+        return {
+            "stage": value.stage and value.stage.value,
+            "error": value.cause.text,
+            "phrases": list(value.cause.phrases),
+        }
+    return value
+
+
+def _analysis(analysis: Analysis) -> dict[str, Any]:
+    return _without_empty(
+        version=analysis.version or None,
+        checksum=analysis.checksum,
+        entry=analysis.entry,
+        limits=list(analysis.limits),
+        no_reference=analysis.no_reference,
+        needs=list(analysis.needs) or None,
+    ) | {"promote": analysis.promote, "cases": [_case(case) for case in analysis.cases]}
+
+
+def _case(case: CaseAnalysis) -> dict[str, Any]:
+    return _without_empty(
+        variables=list(case.variables),
+        fill={fill.name: (fill.role.value, *fill.ends) for fill in case.fill},
+        no_inputs=case.no_inputs,
+        terms=case.terms,
+        sparse=case.sparse and tuple(case.sparse),
+        rtol=case.rtol,
+        exact_rtol=case.exact_rtol,
+        steps=case.steps or None,
+        work=case.work,
+        flops=case.flops,
+        bytes=case.bytes,
+    )
+
+
+def _without_empty(**entries: object) -> dict[str, Any]:
+    return {key: value for key, value in entries.items() if value is not None}
+
+
+def pickle_of(arg: Arg) -> bytes:
+    """Without pickle's memo, equal values give equal bytes."""
+    stream = io.BytesIO()
+    pickler = pickle.Pickler(stream, protocol=0)
+    pickler.fast = True
+    if arg.shape is None:
+        pickler.dump((None, arg.dtype, arg.value))
+    else:
+        pickler.dump((arg.shape, arg.dtype))
+    return stream.getvalue()

@@ -1,0 +1,22 @@
+"""What `uv run` installs for a script."""
+
+from __future__ import annotations
+
+import re
+
+from ..harness.machine import CUDA_PACKAGES, TVM_PACKAGES
+from ..model.reproducer import TvmVersions
+
+# The TVM wheels segfault with any other tvm-ffi.
+_FFI_FOR = {"0.25": "0.1.12", "0.26": "0.1.14.post1", "0.27": "0.1.14.post1"}
+_RELEASE = re.compile(r"(\d+\.\d+)\.\d+(\.post\d+)?")
+
+
+def requirements(recorded: TvmVersions | None) -> list[str]:
+    """The recorded TVM if it is a release. A build from source can't be installed."""
+    tvm = TVM_PACKAGES
+    if recorded and (release := _RELEASE.fullmatch(recorded.tvm)):
+        ffi = _FFI_FOR.get(release[1], recorded.tvm_ffi)
+        if _RELEASE.fullmatch(ffi):
+            tvm = [f"apache-tvm=={recorded.tvm}", f"apache-tvm-ffi=={ffi}", "numpy"]
+    return [*tvm, *(f"{name}; sys_platform != 'darwin'" for name in CUDA_PACKAGES)]

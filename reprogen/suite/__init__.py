@@ -1,1 +1,0 @@
-"""Running many scripts at once, here or on remote devices, and reporting on them."""

@@ -1,0 +1,1 @@
+"""A kernel as text: reading, normalising and editing it. Nothing here imports TVM."""

@@ -1,1 +1,0 @@
-"""From a failing build to a small bug report: capture, reduce, blame, export."""

@@ -1,0 +1,109 @@
+"""`tune`: MetaSchedule's best checked schedule, stored in each script."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..engine import Pool
+from ..engine.locks import locked
+from ..engine.rules import speed_up_parsing
+from ..engine.tracker import Tracker
+from ..errors import ReprogenError
+from ..files import read_text, write_atomically
+from ..metaschedule.store import Store
+from ..metaschedule.workloads import why_untunable
+from ..model.options import RunOptions
+from ..script.finding import find_scripts
+from ..script.layout import is_unedited, unsealed
+from ..script.read import read
+from ..script.render import Renderer
+from ..script.rewrite import with_constants
+from ..tir.digest import func_hash
+from .budget import split_budget
+from .search import Tuner
+from .task import Task
+
+_MOST_WRONG = 3
+_DEFAULT_TRIALS = 64
+
+
+@dataclass(frozen=True)
+class Effort:
+    trials: int | None = None
+    """For all kernels together."""
+    few_shot: int | None = None
+    """For each kernel, in place of a search."""
+    top_k: int = 1
+
+
+def load_tasks(places: Sequence[Path], options: RunOptions) -> list[Task]:
+    tasks = []
+    for path, text in find_scripts(places).scripts.items():
+        task = Task(path.resolve(), read(text, str(path)))
+        edited = "it was edited, so `tune` leaves it alone"
+        task.note = why_untunable(task.reproducer) if is_unedited(text) else edited
+        tasks.append(task)
+    known = {name for task in tasks for name in task.reproducer.pair.variables}
+    for name, sizes in options.variables.items():
+        if len(sizes) > 1 or name not in known:
+            raise ReprogenError(
+                f"--var {name}: give one size, for a variable that a script has."
+            )
+    return tasks
+
+
+def tune(
+    tasks: Sequence[Task],
+    database: Path,
+    effort: Effort,
+    options: RunOptions,
+    tracker: Tracker | None,
+    say: Callable[[str], None],
+) -> None:
+    """Fills in the tasks as it goes, so they are good to report after an interruption."""
+    if not (lock := database / "reprogen.lock").exists():
+        write_atomically(lock, "")
+    speed_up_parsing()
+    on_gpu = any(
+        not (options.target or task.reproducer.target).is_cpu for task in tasks
+    )
+    say(f"waiting for {database}")
+    with Pool(intrinsics=on_gpu) as pool, locked(lock):
+        tuner = Tuner(Store(database, create=True), pool, options, tracker, say)
+        for task in (task for task in tasks if not task.note):
+            tuner.prepare(task)
+        ready = [task for task in tasks if not task.note]
+        for task, trials in zip(ready, _budget(ready, tuner, effort), strict=True):
+            tuner.tune(task, trials, bool(effort.few_shot), effort.top_k)
+            _store_winner(task)
+            _store_wrong(task)
+
+
+def _budget(tasks: list[Task], tuner: Tuner, effort: Effort) -> list[int]:
+    done = [len(tuner.records(task)) for task in tasks]
+    if effort.few_shot:
+        return [effort.few_shot - count for count in done]
+    costs = [t.baseline and t.baseline * (t.reproducer.pair.calls or 1) for t in tasks]
+    return split_budget(effort.trials or _DEFAULT_TRIALS * len(tasks), costs, done)
+
+
+def _store_winner(task: Task) -> None:
+    if not task.tuned:
+        return
+    text = read_text(task.path)
+    if is_unedited(text) and read(text, task.path.name) == task.reproducer:
+        write_atomically(task.path, with_constants(text, task.reproducer, task.tuned))
+    else:
+        task.tuned = None
+        task.note = "it changed during the run; its records are in the database"
+
+
+def _store_wrong(task: Task) -> None:
+    for wrong in task.wrong[:_MOST_WRONG]:
+        digest = func_hash(wrong.schedules[wrong.schedule])[:8]
+        path = task.path.with_suffix(f".wrong-{digest}.py")
+        if not path.exists():
+            write_atomically(path, unsealed(Renderer().render(wrong)))
+        task.wrong_scripts.append(path)

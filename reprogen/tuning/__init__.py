@@ -1,1 +1,0 @@
-"""MetaSchedule: its databases, and a search whose candidates are checked like any script."""

@@ -1,0 +1,91 @@
+"""`upgrade`: a stored script under the current format, analysis and harness."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..analysis import summary
+from ..analysis.refit import arguments_fit, reanalysed, refitted
+from ..errors import ReprogenError, describe
+from ..files import write_atomically
+from ..model.reproducer import Reproducer
+from ..script import rewrite
+from ..script.finding import shared_harness_of, text_if_readable
+from ..script.layout import is_unedited, shares_harness
+from ..script.read import read
+from ..script.render import Renderer
+from ..script.supplied import supplied_names
+from ..tir.digest import checksum
+
+
+@dataclass(frozen=True)
+class Upgrade:
+    path: Path
+    changed: bool
+    backup: Path | None = None
+    """The old file, where it may hold text that the new one lacks."""
+
+
+def upgrade(scripts: Mapping[Path, str]) -> Iterator[Upgrade | ReprogenError]:
+    """Each script, then each harness that they share. An error stops none of the others."""
+    shared = {
+        shared_harness_of(p) for p, text in scripts.items() if shares_harness(text)
+    }
+    for path in [*scripts, *sorted(shared)]:
+        try:
+            yield (
+                _upgrade_script(path, scripts[path])
+                if path in scripts
+                else _upgrade_harness(path)
+            )
+        except ReprogenError as error:
+            yield error
+
+
+def _upgrade_script(path: Path, text: str) -> Upgrade:
+    """What isn't a constant that has to change, or the harness, stays word for word."""
+    old = read(text, str(path))
+    new = _up_to_date(old, path)
+    fresh = rewrite.with_current_format(rewrite.with_constants(text, old, new), new)
+    fresh = rewrite.with_harness(fresh, new, shares_harness(text))
+    return _store(path, text, fresh, rewrite.harness_may_hold_own_text(text))
+
+
+def _upgrade_harness(path: Path) -> Upgrade:
+    text = text_if_readable(path)
+    back_up = path.exists() and not is_unedited(text)
+    return _store(path, text, Renderer().shared_harness(), back_up)
+
+
+def _up_to_date(old: Reproducer, path: Path) -> Reproducer:
+    """With INPUT_ARGS and ANALYSIS that fit its kernel and today's analysis."""
+    current = old.analysis.version >= summary.VERSION
+    same_kernel = old.analysis.checksum == checksum(old.pair.kernel)
+    if current and same_kernel and len(old.analysis.cases) == len(old.pair.cases):
+        return old
+    supplied = supplied_names(old.inputs, path) if old.inputs else ()
+    try:
+        if arguments_fit(old):
+            return reanalysed(old, supplied)
+        return refitted(old, old.pair.kernel, supplied)
+    except (SyntaxError, ValueError, LookupError, NameError, RecursionError) as error:
+        raise ReprogenError(
+            f"{path}: its KERNEL can't be analysed ({describe(error)}). Fix that first."
+        ) from None
+
+
+def _store(path: Path, old: str, new: str, back_up: bool) -> Upgrade:
+    if new == old:
+        return Upgrade(path, changed=False)
+    backup = None
+    if back_up:
+        names = (
+            path.with_name(f"{path.name}.orig{n or ''}") for n in itertools.count()
+        )
+        backup = next(name for name in names if not name.exists())
+        write_atomically(backup, old)
+    write_atomically(path, new)
+    return Upgrade(path, changed=True, backup=backup)
