@@ -11,9 +11,11 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from reprogen.diff.measuring import measure_in_turns
-from reprogen.diff.speed import compare
-from reprogen.suite.job import trial_options
+from reprogen.compare.measuring import measure_in_turns
+from reprogen.compare.verdicts import judge
+from reprogen.model.changes import KernelComparison
+from reprogen.model.options import RunOptions
+from reprogen.model.target import Target
 
 from .common import REPROGEN, as_json, generate, scratch, seconds
 
@@ -86,8 +88,14 @@ def diffs(corpus: Path, folder: Path) -> None:
     )
 
 
+def compared_one_by_one(old: Path, new: Path) -> list[KernelComparison]:
+    """Each kernel is judged alone, as a comparison of its own."""
+    options = RunOptions(target=Target("llvm"))
+    measured = measure_in_turns((old, new), (None, None), options, lambda _: None)
+    return [judge([sides], 0.05, in_turns=True).kernels[0] for sides in measured]
+
+
 def comparisons(corpus: Path, folder: Path) -> None:
-    """Each pair is judged alone, as a comparison of its own."""
     source = corpus / "llama_tiny.fused.py"
     fast = generate(source, folder / "times", only="decode_*")
     same, slow = folder / "same", folder / "slow"
@@ -95,13 +103,7 @@ def comparisons(corpus: Path, folder: Path) -> None:
     static = [path for path in fast if "SAMPLES = [{}]" in path.read_text()]
     for index in range(COMPARISONS):
         shutil.copy(static[index % len(static)], same / f"{index}.py")
-    options = trial_options(target="llvm")
-    verdicts = Counter(
-        compare([pair], 0.05, True)["kernels"][0]["verdict"]
-        for pair in measure_in_turns(
-            (same, same), (None, None), options, lambda _: None
-        )
-    )
+    verdicts = Counter(k.verdict.value for k in compared_one_by_one(same, same))
     print(f"identical kernels: {dict(verdicts)}", flush=True)
     # 10% more rows of the same matrix-vector product.
     text = next(
@@ -114,15 +116,10 @@ def comparisons(corpus: Path, folder: Path) -> None:
         place.mkdir()
         for index in range(COMPARISONS // 5):
             (place / f"{index}.py").write_text(script)
-    kernels = [
-        compare([pair], 0.05, True)["kernels"][0]
-        for pair in measure_in_turns(
-            (folder / "base", slow), (None, None), options, lambda _: None
-        )
-    ]
-    ratios = sorted(kernel["ratio"] for kernel in kernels)
+    kernels = compared_one_by_one(folder / "base", slow)
+    ratios = sorted(kernel.worst.change.ratio for kernel in kernels if kernel.worst)
     print(
-        f"10% more work: {dict(Counter(k['verdict'] for k in kernels))}, ratios {ratios[0]:.3f} to {ratios[-1]:.3f}"
+        f"10% more work: {dict(Counter(k.verdict.value for k in kernels))}, ratios {ratios[0]:.3f} to {ratios[-1]:.3f}"
     )
 
 

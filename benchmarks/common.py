@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 import reprogen
+from reprogen.model.result import Result
+from reprogen.model.result_json import result_from_json
 
 REPROGEN = [sys.executable, "-m", "reprogen"]
 
@@ -60,3 +62,9 @@ def seconds(*command: object, **options: Any) -> float:
     if done.returncode not in (0, 1) or b"Traceback" in done.stderr:
         raise RuntimeError(f"{command} failed: {done.stderr.decode()[-2000:]}")
     return time.perf_counter() - start
+
+
+def results_of(*arguments: object, env: dict[str, str] | None = None) -> list[Result]:
+    """Of `reprogen run`."""
+    suite = as_json("run", *arguments, env=env)
+    return [result_from_json(each) for each in suite["results"]]

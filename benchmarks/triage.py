@@ -13,11 +13,12 @@ import sys
 import time
 from pathlib import Path
 
-from reprogen.script.read import read_file
-from reprogen.triage.failure import failure_of
+from reprogen.model.failure import failure_of
+from reprogen.model.result import Status
 from reprogen.reduce.search import kernel_lines
+from reprogen.script.read import read_file
 
-from .common import REPROGEN, as_json, generate, scratch, seconds, standin, toolkit
+from .common import REPROGEN, generate, results_of, scratch, seconds, standin, toolkit
 
 CUDA = "nvidia/geforce-rtx-3070"
 PLANTED = {
@@ -73,9 +74,7 @@ def reduce_and_export(
     name: str, script: Path, env: dict[str, str]
 ) -> tuple[int, float]:
     def failure(path: Path) -> object:
-        return failure_of(
-            as_json("run", path, "--max-time", 0, "--no-cache", env=env)["results"][0]
-        )
+        return failure_of(results_of(path, "--max-time", 0, "--no-cache", env=env)[0])
 
     start, small = time.perf_counter(), script.with_suffix(".reduced.py")
     report = subprocess.run(
@@ -137,18 +136,17 @@ def planted(corpus: Path, folder: Path, env: dict[str, str]) -> list[tuple[int, 
         if blamed := re.findall(r"confirmed: (\S+) fails", said.stderr):
             found = [Path(each) for each in blamed]
         else:
-            results = as_json(
-                "run",
+            results = results_of(
                 out,
                 "--max-time",
                 0,
                 *["--build-only"] * (target == CUDA),
                 env=env,
-            )["results"]
+            )
             found = [
-                out / result["script"]
+                out / result.script
                 for result in results
-                if result["status"] == "failed"
+                if result.status is Status.FAILED
             ]
         print(
             f"{case}: {'capture' if blamed else 'run'} blames {[path.name for path in found]}; planted: {kernel}",

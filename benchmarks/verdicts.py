@@ -10,14 +10,14 @@ import sys
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import reprogen
+from reprogen.errors import headline
+from reprogen.model.result import Check, Result, Stage, Status
 from reprogen.script.read import read_file
 from reprogen.script.render import Renderer
-from reprogen.suite.text import check_of, first_line
 
-from .common import as_json, generate, scratch, standin
+from .common import generate, results_of, scratch, standin
 from .mutants import mutants
 
 QUICK = ["--max-time", 0, "--cpu-budget", 1]
@@ -35,27 +35,27 @@ def distinct(paths: list[Path]) -> list[Path]:
     )
 
 
-def false_alarms(title: str, results: list[Any]) -> None:
-    failed = [r for r in results if r["status"] == "failed"]
+def false_alarms(title: str, results: list[Result]) -> None:
+    failed = [r for r in results if r.status is Status.FAILED]
     # TVM itself can't build a thread-bound kernel for a CPU.
     unbuildable = [
         r
         for r in failed
-        if r["stage"] == "build"
-        and "T.thread_binding" in r["kernel"]
+        if r.stage is Stage.BUILD
+        and "T.thread_binding" in (r.kernel or "")
         and "llvm" in title
     ]
-    checks = Counter(check_of(r) for r in results if r["status"] == "passed")
+    checks = Counter(r.check.value for r in results if r.status is Status.PASSED)
     print(
         f"{title}: {len(failed) - len(unbuildable)} false alarms in {len(results)} distinct kernels; {dict(checks)}, {len(unbuildable)} thread-bound"
     )
     for result in (
         r
         for r in results
-        if r not in unbuildable and (r in failed or check_of(r) != "matched")
+        if r not in unbuildable and (r in failed or r.check is not Check.MATCHED)
     ):
-        reasons = [row["reason"] for row in result["measurements"]]
-        print(f"  {result['script']}: {first_line(result['error'] or reasons[0])}")
+        reasons = [row.reason for row in result.measurements]
+        print(f"  {result.script}: {headline(result.error or reasons[0])}")
 
 
 def miscompiles(corpus: Path, folder: Path, env: dict[str, str]) -> None:
@@ -82,7 +82,7 @@ def miscompiles(corpus: Path, folder: Path, env: dict[str, str]) -> None:
             name = f"{path.parent.name}-{path.stem}-{kind.split()[0]}.py"
             (folder / "mutants" / name).write_text(renderer.render(mutant))
             kinds[name] = kind
-    results = as_json("run", folder / "mutants", "--target", "llvm", *QUICK)["results"]
+    results = results_of(folder / "mutants", "--target", "llvm", *QUICK)
     scheduled = distinct(
         generate(
             corpus / TINY[1],
@@ -91,27 +91,25 @@ def miscompiles(corpus: Path, folder: Path, env: dict[str, str]) -> None:
         )
     )
     summing = [path for path in scheduled if "T.init()" in read_file(path).pair.kernel]
-    for result in as_json(
-        "run", "--no-cache", *summing, *QUICK, env=env | {"STANDIN_DROP_BARRIERS": "1"}
-    )["results"]:
-        if "__syncthreads" in result["builds"][0]["cuda_source"]:
-            kinds[result["script"]] = "missing barrier"
+    for result in results_of(
+        "--no-cache", *summing, *QUICK, env=env | {"STANDIN_DROP_BARRIERS": "1"}
+    ):
+        if "__syncthreads" in (result.builds[0].cuda_source or ""):
+            kinds[result.script] = "missing barrier"
             results.append(result)
     # A mutant that TVM refuses to build was never a wrong result.
-    ran = [r for r in results if r["builds"][0]["compiled"]]
-    missed = [r for r in ran if r["status"] != "failed"]
-    narrow = sum("float16" in r["kernel"] for r in ran)
+    ran = [r for r in results if r.compiled]
+    missed = [r for r in ran if r.status is not Status.FAILED]
+    narrow = sum("float16" in (r.kernel or "") for r in ran)
     print(
         f"miscompiles: {len(ran) - len(missed)} of {len(ran)} caught; {narrow} are fp16; {len(results) - len(ran)} more did not build"
     )
-    for kind, count in Counter(kinds[r["script"]] for r in ran).items():
+    for kind, count in Counter(kinds[r.script] for r in ran).items():
         print(
-            f"  {kind}: {count - sum(kinds[r['script']] == kind for r in missed)} of {count}"
+            f"  {kind}: {count - sum(kinds[r.script] == kind for r in missed)} of {count}"
         )
     for result in missed:
-        print(
-            f"  missed {result['script']} ({kinds[result['script']]}): {check_of(result)}"
-        )
+        print(f"  missed {result.script} ({kinds[result.script]}): {result.check}")
 
 
 def main(corpus: Path, parts: list[str]) -> None:
@@ -125,24 +123,21 @@ def main(corpus: Path, parts: list[str]) -> None:
             paths = distinct(
                 [path for name in models for path in generate(corpus / name, folder)]
             )
-            false_alarms(
-                "llvm", as_json("run", *paths, "--target", "llvm", *QUICK)["results"]
-            )
+            false_alarms("llvm", results_of(*paths, "--target", "llvm", *QUICK))
         if "standin" in parts:
             paths = distinct(
                 [path for name in TINY for path in generate(corpus / name, folder)]
             )
             false_alarms(
                 "stand-in",
-                as_json(
-                    "run",
+                results_of(
                     *paths,
                     "--max-time",
                     0,
                     "--cpu-budget",
                     0.1,
                     env=env | {"STANDIN_LAZY": "1"},
-                )["results"],
+                ),
             )
         if "miscompiles" in parts:
             miscompiles(corpus, folder, env)

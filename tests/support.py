@@ -13,6 +13,9 @@ from unittest import mock
 import cloudpickle
 
 from reprogen.engine.pool import Pool
+from reprogen.extract.cases import make_pair
+from reprogen.generation.assemble import assemble
+from reprogen.generation.settings import Settings
 from reprogen.script.layout import HARNESS_END
 
 ROOT = Path(__file__).parents[1]
@@ -118,6 +121,10 @@ def replacing_schedule(kernel):
         f"    func = tvm.script.from_source({kernel!r})\n"
         '    return s_tir.Schedule(func.with_attr("global_symbol", "main"))\n'
     )
+
+
+def reproducer_of(kernel):
+    return assemble(make_pair("m", "kernel", kernel, None), "kernel.py", Settings())[0]
 
 
 def git(folder, *arguments):

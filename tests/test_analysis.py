@@ -9,21 +9,15 @@ from hypothesis import strategies as st
 from reprogen import ReprogenError, grid_sampler, list_sampler, random_sampler
 from reprogen.analysis.samplers import Sampling
 from reprogen.analysis.sizes import fit, propose
-from reprogen.extract.cases import make_pair
-from reprogen.generation.assemble import assemble
-from reprogen.generation.settings import Settings
 from reprogen.model.analysis import Fill, Role
 from reprogen.model.formulas import broken_limits, evaluate
 
 from . import kernels
+from .support import reproducer_of
 
 
 def draw(sampler, count, variables):
     return Sampling(sampler, count).draw(variables)
-
-
-def analysed(kernel):
-    return assemble(make_pair("m", "kernel", kernel, None), "kernel.py", Settings())[0]
 
 
 @given(
@@ -35,7 +29,7 @@ def analysed(kernel):
 )
 def test_index_range_is_exactly_the_valid_one(factor, offset, divisor, slope, extent):
     index = f"(k[v] * {factor} + v * {slope} + {offset}) // {divisor}"
-    [case] = analysed(
+    [case] = reproducer_of(
         kernels.elementwise(
             f"table[{index}]", size=4, table=("float32", extent), k="int32"
         )
@@ -53,7 +47,9 @@ def test_index_range_is_exactly_the_valid_one(factor, offset, divisor, slope, ex
 
 @given(st.integers(1, 3), st.integers(0, 9), st.integers(40, 3000))
 def test_limits_are_exactly_what_keeps_reads_in_bounds(stride, offset, extent):
-    reproducer = analysed(kernels.dynamic(f"x[v * {stride} + {offset}]", x=str(extent)))
+    reproducer = reproducer_of(
+        kernels.dynamic(f"x[v * {stride} + {offset}]", x=str(extent))
+    )
     most = (extent - 1 - offset) // stride + 1
     limits = reproducer.analysis.limits
     assert not broken_limits(limits, {"n": most}) and broken_limits(
@@ -65,8 +61,8 @@ def test_limits_are_exactly_what_keeps_reads_in_bounds(stride, offset, extent):
 
 
 def test_no_size_or_divisor_is_zero():
-    assert analysed(kernels.dynamic("x[v]", y="n // 2")).samples[0] == {"n": 2}
-    assert analysed(kernels.dynamic('T.Cast("float32", v // (n // 16))')).samples[
+    assert reproducer_of(kernels.dynamic("x[v]", y="n // 2")).samples[0] == {"n": 2}
+    assert reproducer_of(kernels.dynamic('T.Cast("float32", v // (n // 16))')).samples[
         0
     ] == {"n": 16}
 
@@ -75,13 +71,13 @@ def test_scattered_indices_do_not_repeat():
     kernel = kernels.elementwise("x[v]", x="float32", k="int32").replace(
         "y[v]", "y[k[v]]"
     )
-    assert analysed(kernel).analysis.cases[0].fill[1] == Fill(
+    assert reproducer_of(kernel).analysis.cases[0].fill[1] == Fill(
         "k", Role.DISTINCT, (0, 63)
     )
 
 
 def test_a_lookup_moves_only_the_rows_that_it_reads():
-    [case] = analysed(
+    [case] = reproducer_of(
         kernels.elementwise("table[k[v]]", table=("float32", 10**6), k="int32")
     ).analysis.cases
     assert evaluate(case.bytes, {}) == 3 * 64 * 4

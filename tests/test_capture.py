@@ -1,5 +1,7 @@
 """`reprogen capture`."""
 
+import contextlib
+import signal
 import subprocess
 import sys
 
@@ -168,3 +170,19 @@ def test_namesakes_and_schedule_variants_each_get_a_script(tmp_path):
     assert sorted((each.schedule, "softmax" in each.pair.kernel) for each in found) == [
         ("captured", False)
     ] * 2 + [("none", True)]
+
+
+@pytest.mark.parametrize("ending", [None, ValueError("mine")])
+def test_the_context_manager_leaves_nothing_installed(ending, tmp_path):
+    def installed():
+        context = tvm.transform.PassContext.current()
+        hooks = tvm.transform.Pass.__call__, tvm.tirx.build, tvm.compile
+        return len(context.instruments), hooks, signal.getsignal(signal.SIGSEGV)
+
+    before = installed()
+    with contextlib.suppress(ValueError), reprogen.capture(tmp_path):
+        tvm.tirx.build(tvm.script.from_source(kernels.dynamic()), "llvm")
+        assert installed() != before
+        if ending:
+            raise ending
+    assert installed() == before and len(list(tmp_path.glob("*.py"))) == 1

@@ -178,3 +178,32 @@ def test_baseline_that_does_not_fit(script, cpu, save):
     baseline = save(json.dumps(cpu(path, "--var", "n=3").result), "base.json")
     assert cpu(path, "--var", "n=4", "--baseline", baseline).code == 125
     assert cpu(path, "--baseline", save("[]", "bad.json")).code == 2
+
+
+def test_every_schedule_is_compared(cli, save):
+    def two_schedules(second_seconds):
+        both = result([1.0, 1.01, 0.99] * 5)
+        [row] = result(np.array([1.0, 1.01, 0.99] * 5) * second_seconds)["measurements"]
+        both["measurements"].append(row | {"schedule": "tuned"})
+        return json.dumps(both)
+
+    old, new = save(two_schedules(1), "old.json"), save(two_schedules(10), "new.json")
+    code, out, _ = cli("compare", old, new)
+    assert code == 1 and "slower" in out and "tuned" in out
+    alone = save(json.dumps(result([1.0, 1.01, 0.99] * 5)), "alone.json")
+    assert "tuned was timed on one side only" in cli("compare", old, alone)[1]
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("median", None), ("times", ["fast"]), ("check", "fine")]
+)
+def test_a_damaged_result_is_named_with_its_key(key, value, cli, save):
+    damaged = result([1.0])
+    del damaged["measurements"][0][key]
+    damaged["measurements"][0].update({key: value} if value else {})
+    files = [
+        save(json.dumps(each), name)
+        for each, name in ((result([1.0]), "old.json"), (damaged, "new.json"))
+    ]
+    code, _, err = cli("compare", *files)
+    assert code == 2 and "new.json" in err and key in err

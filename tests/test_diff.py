@@ -3,16 +3,23 @@
 import json
 import subprocess
 import sys
+from dataclasses import fields, replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import reprogen
+from reprogen.diff.fields import NO_CHANGE
 from reprogen.diff.matching import Identity, match
+from reprogen.model.failure import Cause, Failure
+from reprogen.model.reproducer import Arg, Case, Pair, Reproducer, StoredInputs
+from reprogen.model.result import Stage
+from reprogen.model.target import Target
+from reprogen.script.render import Renderer
 
 from . import kernels
-from .support import add_to_harness, edit, git
+from .support import add_to_harness, edit, git, reproducer_of
 
 LAYERS = {"k1": "T.exp(x[v])", "k2": "T.sin(x[v])", "k3": "x[v] + T.float32(1)"}
 
@@ -192,3 +199,49 @@ def test_matching_uses_each_kernel_once_and_finds_all_equal_content(old, new):
     assert equal == sum(
         min(old.count(content), new.count(content)) for content in set(old)
     )
+
+
+OTHER_VALUES = {
+    "kernel": kernels.dynamic("x[v]"),
+    "cases": (Case((Arg("float32", ("n",)),) * 2, 7),),
+    "variables": {"n": "int32"},
+    "bounds": ("n <= 4096",),
+    "samples": ({"n": 3},),
+    "target": Target("llvm"),
+    "schedule": "fallback",
+    "schedules": {"s": "def schedule(sch):\n    pass\n"},
+    "tuned_at": {"s": {"n": 4}},
+    "pass_context": {"disabled_pass": ["tirx.UnrollLoop"]},
+    "reference": "def reference(x):\n    return x\n",
+    "inputs": StoredInputs(npz=("AAAA",)),
+    "expected_failure": Failure(Stage.BUILD, Cause(("no",), "no")),
+}
+FIELDS = [each.name for part in (Reproducer, Pair) for each in fields(part)]
+
+
+@pytest.mark.parametrize("name", sorted(set(FIELDS) - {"pair", *NO_CHANGE}))
+def test_a_change_in_any_field_shows(name, cli, save):
+    old, change = reproducer_of(kernels.dynamic()), {name: OTHER_VALUES[name]}
+    if hasattr(old, name):
+        new = replace(old, **change)
+    else:
+        new = replace(old, pair=replace(old.pair, **change))
+    paths = [save(Renderer().render(r), f"{n}/k.py") for n, r in enumerate([old, new])]
+    code, out, _ = cli("diff", *paths, "--json", "-")
+    [kernel] = json.loads(out)["kernels"]
+    assert code == 1 and len(kernel["changes"]) == 1
+    if name != "inputs":
+        assert cli("textconv", paths[0])[1] != cli("textconv", paths[1])[1]
+
+
+def test_a_kernel_that_is_resized_and_renumbered_is_still_that_kernel(changes):
+    def model(size, *names):
+        exp, *others = names
+        members = [kernels.elementwise("T.exp(x[v])", exp, size)]
+        members += [kernels.elementwise("x[0] + x[v]", name, size) for name in others]
+        return kernels.module(*members, kernels.calling(*names, size=size))
+
+    assert changes(model(64, "fused1"), model(96, "fused2", "fused1")) == {
+        ("main_fused1.py", "main_fused2.py"): ["renamed", "body", "shapes"],
+        (None, "main_fused1.py"): ["added"],
+    }

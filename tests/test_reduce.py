@@ -14,9 +14,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tvm import te, topi
 
-from reprogen.extract.cases import make_pair
-from reprogen.generation.assemble import assemble
-from reprogen.generation.settings import Settings
 from reprogen.harness.summary import anonymous
 from reprogen.reduce.isolating import single_call
 from reprogen.reduce.passes import KERNEL_PASSES
@@ -25,6 +22,7 @@ from reprogen.script.read import read_file
 from reprogen.tir.digest import normalised
 
 from . import kernels
+from .support import reproducer_of
 
 
 def long_kernel(middle):
@@ -185,9 +183,7 @@ def test_soundness_agrees_with_trying_every_index(size, extent, cut, offset):
         size=size,
         x=("float32", extent),
     )
-    reproducer = single_call(
-        assemble(make_pair("m", "kernel", kernel, None), "k.py", Settings())[0], 0, {}
-    )
+    reproducer = single_call(reproducer_of(kernel), 0, {})
     assert is_sound(reproducer) == all(
         0 <= v - offset < extent for v in range(cut, size)
     )

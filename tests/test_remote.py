@@ -1,6 +1,7 @@
 """`run --rpc-tracker`, against a real tracker and two servers on 127.0.0.1."""
 
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -19,10 +20,15 @@ from reprogen.engine.tracker import Tracker
 from . import kernels
 from .support import QUICK
 
+# Below the ports that the system hands out, and apart from other pytest workers'.
+PORTS = itertools.cycle(range(10_000 + os.getpid() % 1000 * 20, 30_000))
+
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    while True:
+        port = next(PORTS)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def stop(process):

@@ -176,3 +176,27 @@ def test_the_budget_is_spent_and_follows_cost(tasks, total):
         share >= 1 and abs(share - total * cost / sum(costs)) <= len(costs)
         for share, cost in zip(shares, costs, strict=True)
     )
+
+
+def test_an_ordered_search_on_the_command_line(save, cli, tmp_path):
+    func = tvm.script.from_source(kernels.matmul(4, 16, 16, "float32").script())
+    for name, times in (("slow", {4: [2.0]}), ("fast", {7: [1.0]})):
+        (tmp_path / name).mkdir()
+        filled(ms.database.JSONDatabase(work_dir=name), func, times)
+    options = ["--target", "llvm", "--database", "slow", "--database", "fast"]
+    for more, expected in (([], [7]), (["--ordered"], [4])):
+        assert cli("generate", save(func.script()), *options, *more)[0] == 0
+        assert factors(tmp_path / "generated/main.py") == expected
+
+
+class Unreachable:
+    def has_workload(self, *arguments):
+        raise OSError("the share is not mounted")
+
+    get_all_tuning_records = query_tuning_record = has_workload
+
+
+def test_a_database_that_raises_does_not_look_empty(script):
+    func = kernels.matmul(4, 16, 16, "float32")
+    with pytest.warns(UserWarning, match="the share is not mounted"):
+        script(func, target="llvm", database=Unreachable())

@@ -63,6 +63,8 @@ def cause_of_exception(error: str, frames: Sequence[str]) -> Cause:
         return Cause(_between(_NUMBER, complaint), f"compiler: {complaint}")
     first = re.sub(r"^(\w+: )\1", r"\1", first)
     varying = f"{_NUMBER}|{_QUOTED_NAME}"
+    if re.fullmatch(rf"\w+: (?:{_QUOTED_NAME})", first):  # such as a KeyError
+        varying = _NUMBER
     phrases = _between(varying, first) + _between(varying, stated_cause(error) or "")
     return Cause(phrases, headline(error))
 
