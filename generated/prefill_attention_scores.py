@@ -602,7 +602,7 @@ PEAKS = {  # nominal GB/s, then dense TFLOP/s in float32 and on float16 tensor c
 }
 
 
-def load_tvm(scratch: str, about: Record) -> None:
+def load_tvm(scratch: str, about: Record, packages: Any = None) -> None:
     """Import TVM, with pip's CUDA if it is there: TVM doesn't find that by itself."""
     roots = [Path(entry, "nvidia/cu13").absolute() for entry in sys.path]
     if root := next((r for r in roots if (r / "include/cccl").exists()), None):
@@ -619,7 +619,7 @@ def load_tvm(scratch: str, about: Record) -> None:
         import tvm.s_tir.dlight
         import tvm_ffi
     except Exception as error:
-        fix = f"{GET_CUDA} {shlex.join(TVM_PACKAGES)}"
+        fix = f"{GET_CUDA} {shlex.join(packages or TVM_PACKAGES)}"
         raise UntestableError(f"TVM 0.25 or later can't be imported ({error}). {fix}")
     commit = getattr(sys.modules.get("tvm._version"), "commit_id", None)
     about.update(tvm=tvm.__version__, tvm_commit=commit, tvm_ffi=tvm_ffi.__version__)
@@ -783,7 +783,7 @@ def excuse(trial: Trial, error: Exception) -> str:
     """Why a sample can't run here. An error of the kernel's is raised again."""
     refused = isinstance(error, TypeError | ValueError)  # as TVM refuses an argument
     if trial.edited and refused and trial.result["stage"] == "run":
-        raise UsageError(f"{EDITED}. As it is: {error}")
+        raise UsageError(f"{EDITED}. With the old INPUT_ARGS, TVM says: {error}")
     if re.search("NO_BINARY_FOR_GPU|no kernel image", str(error)):
         raise UntestableError("The code doesn't load on this card. Leave out --target.")
     if re.search("(?s)Cannot find function.*global registry", str(error)):
@@ -842,7 +842,8 @@ def supervise(job: Any, trial: Trial) -> Record:
 def attempt(job: Any, trial: Trial, scratch: str) -> Record:
     try:
         trial.step(None, "importing TVM")
-        load_tvm(scratch, trial.environment)
+        recorded = trial.script.get("RECORDED_TVM", {})
+        load_tvm(scratch, trial.environment, recorded.get("packages"))
         for function in [*BEFORE_JOB.values(), job]:
             function(trial)
         trial.result.update(ending="finished", stage=None)
@@ -925,10 +926,14 @@ def pass_watcher(trial: Trial) -> Any:
 def dump_ir(trial: Trial, mod: Any, after: str) -> None:
     if trial.options.dump_ir:
         trial.dumps += 1
-        name = f"{trial.build['schedule']}-{trial.dumps:03}-{after}.py"
-        path = Path(trial.options.dump_ir, re.sub(r"[^\w.-]", "_", name))
+        folder, name = Path(trial.options.dump_ir), trial.build["schedule"]
+        name, after = (re.sub(r"[^\w.-]", "_", text) for text in (name, after))
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
+            if trial.dumps == 1:  # an earlier run's last files would pass for ours
+                for stale in folder.glob(f"{name}-[0-9][0-9][0-9]-*.py"):
+                    stale.unlink()
+            path = folder / f"{name}-{trial.dumps:03}-{after}.py"
             path.write_text(mod.script(show_meta=True), "utf-8")
         except OSError as error:
             raise UsageError(f"--dump-ir: {error}. Choose another folder.")
@@ -968,12 +973,12 @@ def parse_options() -> Any:
     parser = argparse.ArgumentParser(description="Build, check and time a TVM kernel.")
     add, number = parser.add_argument, at_least(0)
     add("--target", help="a TVM tag, llvm or JSON; default: the card here, else TARGET")
-    repeated: Record = {"action": "append", "default": []}
+    repeated: Record = {"action": "append", "default": [], "help": "one or several"}
     add("--var", dest="variables", type=variable_values, metavar="n=1,32", **repeated)
     add("--schedule", dest="schedules", metavar="NAME,NAME", **repeated)
     add("--build-only", action="store_true", help="compile and stop")
     add("--no-check", action="store_true", help="only time it")
-    add("--seed", type=at_least(0, int), default=0)
+    add("--seed", type=at_least(0, int), default=0, help="of the inputs")
     add("--rounds", type=at_least(1, int), default=1, help="sets of random inputs")
     add("--rtol", type=number, help="replace the relative tolerance")
     add("--atol", type=number, help="replace the absolute tolerance")
@@ -1172,4 +1177,4 @@ def anonymous(text: str) -> str:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 91fb975091fcb385
+# While this digest fits the file, reprogen may replace or remove it: bb7ea21823de3048

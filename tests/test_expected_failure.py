@@ -3,17 +3,22 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import tvm
 
 import reprogen
+from reprogen.model.failure import Cause, Failure
 from reprogen.model.reproducer import TvmVersions
+from reprogen.model.result import Stage
+from reprogen.model.target import Target
 from reprogen.script.read import read_file
+from reprogen.script.render import Renderer
 from reprogen.script.requirements import requirements
 
 from . import kernels
-from .support import edit
+from .support import edit, reproducer_of, run_cold
 
 
 def depends_on_the_machine(sch):
@@ -42,6 +47,7 @@ def test_a_reduced_script(script, cli, no_gpu, monkeypatch, tmp_path):
         ("no such block", [], 1, "another failure"),
         ("", [], 0, "doesn't fail here"),
         ("", ["--target", "vulkan"], 125, "not tested here"),
+        ("extent 48 is odd", ["--schedule", "none"], 0, "not tested here"),
     ]:
         outcome = no_gpu(small, *options, FAULT=fault)
         assert (outcome.code, outcome.result["expected"]["outcome"]) == (code, words)
@@ -74,6 +80,25 @@ def test_a_captured_kernel(tmp_path, no_gpu):
     [path] = tmp_path.glob("*.py")
     assert f"apache-tvm=={tvm.__version__}" in pins_in(path)
     assert no_gpu(path).result["expected"]["outcome"] == "same failure"
+    on_cpu = no_gpu(path, "--target", "llvm", "--build-only")  # which applies no rule
+    assert (on_cpu.code, on_cpu.result["expected"]["outcome"]) == (0, "not tested here")
+
+
+def test_a_wrong_result_is_gone_only_at_the_sizes_that_it_had(save, cpu):
+    wrong = Failure(Stage.CHECK, Cause((), "wrong result"))
+    mended = replace(reproducer_of(kernels.dynamic()), target=Target("llvm"))
+    path = save(Renderer().render(replace(mended, expected_failure=wrong)))
+    assert cpu(path).result["expected"]["outcome"] == "doesn't fail here"
+    assert cpu(path, "--var", "n=1").result["expected"]["outcome"] == "not tested here"
+
+
+def test_without_tvm_the_recorded_one_is_what_to_install(save):
+    older = TvmVersions("0.25.0.post1", "0.1.12")
+    reproducer = replace(reproducer_of(kernels.dynamic()), recorded_tvm=older)
+    outcome = run_cold(
+        save(Renderer().render(reproducer)), python=(sys.executable, "-S")
+    )
+    assert "apache-tvm==0.25.0.post1 apache-tvm-ffi==0.1.12" in outcome.text
 
 
 def test_a_captured_pass(cli, save, tmp_path):

@@ -57,6 +57,9 @@ def test_the_module_is_dumped_after_the_schedule_and_each_pass(
 ):
     path, folder = script(kernels.elementwise("x[v]")), tmp_path / "new/ir"
     assert no_gpu(path, "--build-only", "--dump-ir", folder).code == 0
+    (earlier := folder / "dlight-999-of_an_earlier_run.py").touch()
+    assert no_gpu(path, "--build-only", "--dump-ir", folder).code == 0
+    assert not earlier.exists()
     first, *passes = sorted(folder.iterdir())
     assert first.name == "dlight-001-schedule.py"
     scheduled = tvm.script.from_source(first.read_text())
@@ -95,6 +98,12 @@ def test_an_edited_signature_names_input_args_and_runs_after_upgrade(
     after = cpu(path)
     assert (after.code, after.checks, after.result["warnings"]) == (0, {"matched"}, [])
     assert after.rows[0]["shapes"] == shapes
+
+
+def test_run_passes_that_message_on(script, cli):
+    path = edit(script(kernels.elementwise("x[v]")), "Buffer((64,)", "Buffer((96,)")
+    code, out, _ = cli("run", path, "--target", "llvm")
+    assert code == 2 and "INPUT_ARGS" in out and "reprogen upgrade" in out
 
 
 def test_an_edited_body_still_runs_and_says_that_it_was_edited(script, cpu):

@@ -45,7 +45,8 @@ def test_edits_are_kept(script, cli, cpu):
     edit(path, "x[v] * T.float32(2.0)", "T.log(x[v])")
     edit(path, '{"n": 131}, {"n": 512}, {"n": 2048}]', '{"n": 77}]  # my sizes')
     edited = add_to_harness(path, "MY_PATCH = True").read_text()
-    assert cli("upgrade", path.parent)[0] == 0
+    code, out, _ = cli("upgrade", path.parent)
+    assert code == 0 and "edits inside its harness are only there" in out
     rows = [(row["variables"], row["check"], row["reason"]) for row in cpu(path).rows]
     assert rows == [({"n": n}, "matched", None) for n in (1, 77)]
     assert "# my sizes" in path.read_text() and "MY_PATCH" not in path.read_text()

@@ -1,4 +1,4 @@
-"""Bring stored scripts to the current format, analysis and harness, keeping edits."""
+"""Bring stored scripts to the current format, analysis and harness."""
 
 from __future__ import annotations
 
@@ -28,8 +28,9 @@ def run(given: argparse.Namespace) -> int:
         else:
             changed += 1
             if outcome.backup:
-                output.print_lines(
-                    [f"{outcome.path}: the old file is kept as {outcome.backup}"]
-                )
+                note = f"{outcome.path}: the old file is kept as {outcome.backup}"
+                if outcome.new_harness:
+                    note += ". Any edits inside its harness are only there"
+                output.print_lines([note])
     print(f"{changed} upgraded, {current} already current")
     return 2 if failed else 0

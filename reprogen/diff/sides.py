@@ -13,6 +13,7 @@ from ..errors import ReprogenError, headline
 from ..files import decode, read_text
 from ..model.result import RESULT_FORMAT, Result
 from ..model.result_json import result_from_json
+from ..model.validation import validated
 from ..script.finding import may_be_script, scripts_in
 
 
@@ -35,7 +36,8 @@ class Side:
         try:
             [stored] = map(json.loads, self.texts.values())
             entries = stored.get("results", [stored])
-            newer = max(each["format"] for each in [stored, *entries]) > RESULT_FORMAT
+            formats = [validated(each["format"], int) for each in [stored, *entries]]
+            newer = max(formats) > RESULT_FORMAT
             results = [] if newer else [result_from_json(each) for each in entries]
         except (
             AttributeError,

@@ -65,10 +65,18 @@ def run_script_file(
             except ValueError as cause:
                 error = f"the script's result can't be read ({describe(cause)})"
                 return result_without_run(reproducer, options, Ending.UNTESTABLE, error)
-        last_line = log.read_text(errors="replace").strip().splitlines()[-1:]
-    error = ": ".join([f"the script ended with code {code} and no result", *last_line])
+        output = log.read_text(errors="replace").strip()
+    error = f"the script ended with code {code} and no result"
+    if output:
+        error += f": {_last_words(output)}"
     ending = {2: Ending.USAGE, 125: Ending.UNTESTABLE}.get(code, Ending.EXIT)
     return result_without_run(reproducer, options, ending, error)
+
+
+def _last_words(output: str) -> str:
+    """A script's own complaint, which may have several lines, else the last line."""
+    _, found, complaint = f"\n{output}".rpartition("\nerror: ")
+    return complaint if found else output.splitlines()[-1]
 
 
 def run_program(text: str, pool: Pool, timeout: float, *arguments: str) -> Result:

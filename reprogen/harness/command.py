@@ -47,12 +47,12 @@ def parse_options() -> Any:
     parser = argparse.ArgumentParser(description="Build, check and time a TVM kernel.")
     add, number = parser.add_argument, at_least(0)
     add("--target", help="a TVM tag, llvm or JSON; default: the card here, else TARGET")
-    repeated: Record = {"action": "append", "default": []}
+    repeated: Record = {"action": "append", "default": [], "help": "one or several"}
     add("--var", dest="variables", type=variable_values, metavar="n=1,32", **repeated)
     add("--schedule", dest="schedules", metavar="NAME,NAME", **repeated)
     add("--build-only", action="store_true", help="compile and stop")
     add("--no-check", action="store_true", help="only time it")
-    add("--seed", type=at_least(0, int), default=0)
+    add("--seed", type=at_least(0, int), default=0, help="of the inputs")
     add("--rounds", type=at_least(1, int), default=1, help="sets of random inputs")
     add("--rtol", type=number, help="replace the relative tolerance")
     add("--atol", type=number, help="replace the absolute tolerance")

@@ -48,7 +48,7 @@ PEAKS = {  # nominal GB/s, then dense TFLOP/s in float32 and on float16 tensor c
 }
 
 
-def load_tvm(scratch: str, about: Record) -> None:
+def load_tvm(scratch: str, about: Record, packages: Any = None) -> None:
     """Import TVM, with pip's CUDA if it is there: TVM doesn't find that by itself."""
     roots = [Path(entry, "nvidia/cu13").absolute() for entry in sys.path]
     if root := next((r for r in roots if (r / "include/cccl").exists()), None):
@@ -65,7 +65,7 @@ def load_tvm(scratch: str, about: Record) -> None:
         import tvm.s_tir.dlight
         import tvm_ffi
     except Exception as error:
-        fix = f"{GET_CUDA} {shlex.join(TVM_PACKAGES)}"
+        fix = f"{GET_CUDA} {shlex.join(packages or TVM_PACKAGES)}"
         raise UntestableError(f"TVM 0.25 or later can't be imported ({error}). {fix}")
     commit = getattr(sys.modules.get("tvm._version"), "commit_id", None)
     about.update(tvm=tvm.__version__, tvm_commit=commit, tvm_ffi=tvm_ffi.__version__)
@@ -229,7 +229,7 @@ def excuse(trial: Trial, error: Exception) -> str:
     """Why a sample can't run here. An error of the kernel's is raised again."""
     refused = isinstance(error, TypeError | ValueError)  # as TVM refuses an argument
     if trial.edited and refused and trial.result["stage"] == "run":
-        raise UsageError(f"{EDITED}. As it is: {error}")
+        raise UsageError(f"{EDITED}. With the old INPUT_ARGS, TVM says: {error}")
     if re.search("NO_BINARY_FOR_GPU|no kernel image", str(error)):
         raise UntestableError("The code doesn't load on this card. Leave out --target.")
     if re.search("(?s)Cannot find function.*global registry", str(error)):

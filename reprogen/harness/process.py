@@ -57,7 +57,8 @@ def supervise(job: Any, trial: Trial) -> Record:
 def attempt(job: Any, trial: Trial, scratch: str) -> Record:
     try:
         trial.step(None, "importing TVM")
-        load_tvm(scratch, trial.environment)
+        recorded = trial.script.get("RECORDED_TVM", {})
+        load_tvm(scratch, trial.environment, recorded.get("packages"))
         for function in [*BEFORE_JOB.values(), job]:
             function(trial)
         trial.result.update(ending="finished", stage=None)
@@ -140,10 +141,14 @@ def pass_watcher(trial: Trial) -> Any:
 def dump_ir(trial: Trial, mod: Any, after: str) -> None:
     if trial.options.dump_ir:
         trial.dumps += 1
-        name = f"{trial.build['schedule']}-{trial.dumps:03}-{after}.py"
-        path = Path(trial.options.dump_ir, re.sub(r"[^\w.-]", "_", name))
+        folder, name = Path(trial.options.dump_ir), trial.build["schedule"]
+        name, after = (re.sub(r"[^\w.-]", "_", text) for text in (name, after))
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
+            if trial.dumps == 1:  # an earlier run's last files would pass for ours
+                for stale in folder.glob(f"{name}-[0-9][0-9][0-9]-*.py"):
+                    stale.unlink()
+            path = folder / f"{name}-{trial.dumps:03}-{after}.py"
             path.write_text(mod.script(show_meta=True), "utf-8")
         except OSError as error:
             raise UsageError(f"--dump-ir: {error}. Choose another folder.")

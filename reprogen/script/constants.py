@@ -7,17 +7,17 @@ import pickle
 from typing import Any
 
 from ..model.analysis import Analysis, CaseAnalysis
-from ..model.failure import Failure
 from ..model.reproducer import Arg, Reproducer, StoredInputs
 from ..model.result_json import fields_as_json
 from .layout import FORMAT
+from .requirements import tvm_packages
 
 Constants = dict[str, Any]
 """Literals by name, in the order of the script."""
 
 
 def constants_of(reproducer: Reproducer) -> Constants:
-    pair, recorded = reproducer.pair, reproducer.recorded_tvm
+    pair = reproducer.pair
     constants: Constants = {
         "FORMAT": FORMAT,
         "MODEL_NAME": pair.model_name,
@@ -32,8 +32,8 @@ def constants_of(reproducer: Reproducer) -> Constants:
         "SAMPLES": list(reproducer.samples),
         "TUNED_AT": reproducer.tuned_at,
         "PASS_CONTEXT": reproducer.pass_context,
-        "RECORDED_TVM": recorded and fields_as_json(recorded),
-        "EXPECTED_FAILURE": literal(reproducer.expected_failure),
+        "RECORDED_TVM": _recorded_tvm(reproducer),
+        "EXPECTED_FAILURE": _expected_failure(reproducer),
         "INPUT_ARGS": [
             {
                 "calls": case.calls,
@@ -69,13 +69,24 @@ def literal(value: object) -> Any:
         return _analysis(value)
     if isinstance(value, StoredInputs):
         return fields_as_json(value)
-    if isinstance(value, Failure):
-        return {
-            "stage": value.stage and value.stage.value,
-            "error": value.cause.text,
-            "phrases": list(value.cause.phrases),
-        }
     return value
+
+
+def _recorded_tvm(reproducer: Reproducer) -> dict[str, Any] | None:
+    if not (recorded := reproducer.recorded_tvm):
+        return None
+    return fields_as_json(recorded) | {"packages": tvm_packages(recorded)}
+
+
+def _expected_failure(reproducer: Reproducer) -> dict[str, Any] | None:
+    if not (failure := reproducer.expected_failure):
+        return None
+    return {
+        "target_kind": reproducer.target.kind.value,
+        "stage": failure.stage and failure.stage.value,
+        "error": failure.cause.text,
+        "phrases": list(failure.cause.phrases),
+    }
 
 
 def _analysis(analysis: Analysis) -> dict[str, Any]:

@@ -13,10 +13,14 @@ _RELEASE = re.compile(r"(\d+\.\d+)\.\d+(\.post\d+)?")
 
 
 def requirements(recorded: TvmVersions | None) -> list[str]:
+    cuda = [f"{name}; sys_platform != 'darwin'" for name in CUDA_PACKAGES]
+    return [*tvm_packages(recorded), *cuda]
+
+
+def tvm_packages(recorded: TvmVersions | None) -> list[str]:
     """The recorded TVM if it is a release. A build from source can't be installed."""
-    tvm = TVM_PACKAGES
     if recorded and (release := _RELEASE.fullmatch(recorded.tvm)):
         ffi = _FFI_FOR.get(release[1], recorded.tvm_ffi)
         if _RELEASE.fullmatch(ffi):
-            tvm = [f"apache-tvm=={recorded.tvm}", f"apache-tvm-ffi=={ffi}", "numpy"]
-    return [*tvm, *(f"{name}; sys_platform != 'darwin'" for name in CUDA_PACKAGES)]
+            return [f"apache-tvm=={recorded.tvm}", f"apache-tvm-ffi=={ffi}", "numpy"]
+    return list(TVM_PACKAGES)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..analysis import summary
@@ -27,6 +27,7 @@ class Upgrade:
     changed: bool
     backup: Path | None = None
     """The old file, where it may hold text that the new one lacks."""
+    new_harness: bool = False
 
 
 def upgrade(scripts: Mapping[Path, str]) -> Iterator[Upgrade | ReprogenError]:
@@ -49,15 +50,17 @@ def _upgrade_script(path: Path, text: str) -> Upgrade:
     """What isn't a constant that has to change, or the harness, stays word for word."""
     old = read(text, str(path))
     new = _up_to_date(old, path)
-    fresh = rewrite.with_current_format(rewrite.with_constants(text, old, new), new)
-    fresh = rewrite.with_harness(fresh, new, shares_harness(text))
-    return _store(path, text, fresh, rewrite.harness_may_hold_own_text(text))
+    upper = rewrite.with_current_format(rewrite.with_constants(text, old, new), new)
+    fresh = rewrite.with_harness(upper, new, shares_harness(text))
+    stored = _store(path, text, fresh, rewrite.harness_may_hold_own_text(text))
+    return replace(stored, new_harness=fresh != upper)
 
 
 def _upgrade_harness(path: Path) -> Upgrade:
     text = text_if_readable(path)
     back_up = path.exists() and not is_unedited(text)
-    return _store(path, text, Renderer().shared_harness(), back_up)
+    stored = _store(path, text, Renderer().shared_harness(), back_up)
+    return replace(stored, new_harness=stored.changed)
 
 
 def _up_to_date(old: Reproducer, path: Path) -> Reproducer:
