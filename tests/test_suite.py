@@ -325,7 +325,9 @@ def test_page_in_a_browser(tmp_path):
         assert (page.title(), seen) == ("reprogen run", [path.as_uri()])
 
 
-def test_a_second_run_builds_only_what_changed(cli, save, monkeypatch):
+def test_a_second_run_builds_only_what_changed(cli, save, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty cache"))
+
     def cached(second, *options):
         cli("generate", save(kernels.chain(a="x[v] * T.float32(17)", b=second)))
         results = json.loads(
