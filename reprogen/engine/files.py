@@ -68,12 +68,12 @@ def run_script_file(
         output = log.read_text(errors="replace").strip()
     error = f"the script ended with code {code} and no result"
     if output:
-        error += f": {_last_words(output)}"
+        error += f": {_cause_in(output)}"
     ending = {2: Ending.USAGE, 125: Ending.UNTESTABLE}.get(code, Ending.EXIT)
     return result_without_run(reproducer, options, ending, error)
 
 
-def _last_words(output: str) -> str:
+def _cause_in(output: str) -> str:
     """A script's own complaint, which may have several lines, else the last line."""
     _, found, complaint = f"\n{output}".rpartition("\nerror: ")
     return complaint if found else output.splitlines()[-1]

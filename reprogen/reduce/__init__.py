@@ -62,10 +62,8 @@ def reduce_script(
         require_target(options, pool)
         probe = Probe(pool, options, path)
         if user_test:
-            start, label = (
-                replace(start, expected_failure=None),
-                f"the test {user_test!r} succeeds",
-            )
+            start = replace(start, expected_failure=None)
+            label = f"the test {user_test!r} succeeds"
             holds = _confirmed_test(
                 UserTest(user_test, path, options.timeout, pool), start
             )
@@ -95,9 +93,8 @@ def reduce_script(
             finished = Search(single, holds, executor, workers, keep).run(deadline)
             result = probe(state.best)
             if user_test or failure_of(result) == start.expected_failure:
-                state.best = state.best.recording(
-                    result
-                )  # the small kernel's own error
+                # The error to expect is the small kernel's own.
+                state.best = state.best.recording(result)
                 _write(destination, state.best)
             if not user_test and result.status is Status.FAILED:
                 step = (

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from ..model.reproducer import Reproducer
 from .constants import constants_of
 from .layout import (
+    FORMAT,
     HARNESS_END,
     HARNESS_START,
     is_unedited,
@@ -36,8 +37,7 @@ def with_constants(text: str, old: Reproducer, new: Reproducer) -> str:
 
 
 def with_current_format(text: str, reproducer: Reproducer) -> str:
-    stated = constants_in(split_at_marker(text)[0])["FORMAT"]
-    if stated == constants_of(reproducer)["FORMAT"]:
+    if constants_in(split_at_marker(text)[0])["FORMAT"] == FORMAT:
         return text
     return _keeping_seal(text, lambda body: _reassigned(body, reproducer, {"FORMAT"}))
 
@@ -80,16 +80,16 @@ def _reassigned(text: str, new: Reproducer, names: set[str]) -> str:
     order = list(fresh_nodes)
     for name in [*(n for n in order if n in names), *sorted(names - set(order))]:
         lines, nodes = upper.split("\n"), assignments_in(upper)
-        if name in nodes:
+        if name in nodes and name in fresh_nodes:
             start, end = _span(nodes[name])
-            if name not in fresh_nodes and not lines[start - 1]:
+            added = fresh_lines[slice(*_span(fresh_nodes[name]))]
+        elif name in nodes:
+            start, end = _span(nodes[name])
+            added = []
+            if not lines[start - 1]:  # the blank line before it goes too
                 start -= 1
-            added = (
-                fresh_lines[slice(*_span(fresh_nodes[name]))] if name in order else []
-            )
-        elif (
-            name in fresh_nodes
-        ):  # after the constant before it, with what lies between
+        elif name in fresh_nodes:
+            # It goes after the constant before it, with what lies between them.
             earlier = [n for n in order[: order.index(name)] if n in nodes][-1]
             start = end = _span(nodes[earlier])[1]
             previous = fresh_nodes[order[order.index(name) - 1]]
