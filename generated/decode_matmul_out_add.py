@@ -14,7 +14,7 @@
 """One TVM kernel, with all that it takes to build, check and time it. Made by reprogen.
 
     uv run THIS_FILE                  on the GPU here, installing what is needed
-    python THIS_FILE --target llvm    on the CPU; --help lists the other options
+    python THIS_FILE --target native  on the CPU; --help lists the other options
 
 Exit code: 0 passed, 1 the kernel failed, 2 bad usage, 125 can't be tested here.
 """
@@ -65,43 +65,46 @@ def matmul_out_add(x: T.Buffer((T.int64(1), T.int64(1), T.int64(4096)), "float16
             T.writes(add[v_b, v_i, v_j])
             add[v_b, v_i, v_j] = matmul[v_b, v_i, v_j] + x[v_b, v_i, v_j]
 """
-# fmt: on
 
-# Worked out from the kernel: valid inputs, tolerances, and what a run costs.
+# The same kernel in NumPy, with wider floats: what its outputs are checked against.
+NUMPY_KERNEL = r"""
+def reference(x, gv9, w_out, add, *, float16=np.float32, float32=np.float32):
+    matmul = float16(np.einsum("k,jk->j", float32(gv9[0, 0]), float32(w_out), optimize=True))
+    add[0, 0] = matmul + x[0, 0]
+"""
+
+# Worked out from the kernel. Each round has an rtol, and inputs in place of the usual.
 ANALYSIS = {
-    "version": 1,
+    "version": 2,
     "checksum": 4002718334,
     "entry": "matmul_out_add",
     "limits": [],
     "promote": "float32",
-    "cases": [
-        {
-            "variables": [],
-            "fill": {
-                "x": ("in", -1, 1),
-                "gv9": ("in", -1, 1),
-                "w_out": ("in", -1, 1),
-                "add": ("out",),
-            },
-            "terms": 4096,
-            "sparse": ("w_out", 0, 1024),
-            "rtol": 0.127,
-            "exact_rtol": 0.00244,
-            "work": 16781312,
-            "flops": 33558528,
-            "bytes": 33579008,
-        }
-    ],
+    "cases": [{
+        "variables": [],
+        "fill": {"x": ("in", -1, 1), "gv9": ("in", -1, 1), "w_out": ("in", -1, 1), "add": ("out",)},
+        "thinned": ("w_out", 4096),
+        "cost": {"work": 16781312, "flops": 33558528, "bytes": 33579008, "numpy": 0.02},
+        "rounds": {
+            "exact": (0.00244, {"x": [-1, 1], "gv9": [-1, 1], "w_out": {-1: 1024, 1: 1024, 0: 6144}}),
+            "random": (0.127, {}),
+            "wide": (0.127, {"x": (-16, 16), "gv9": (-16, 16), "w_out": (-16, 16)}),
+            "subnormal": (0.127, {"w_out": (-6e-05, 6e-05)}),
+            "special": (0.127, {"x": {-1: 8192, 1: 8192, "nan": 1, "inf": 1, "-inf": 1, 0: 1}, "gv9": {-1: 8192, 1: 8192, "nan": 1, "inf": 1, "-inf": 1, 0: 1}, "w_out": {-1: 8192, 1: 8192, "nan": 1, "inf": 1, "-inf": 1, 0: 1}}),
+        },
+    }],
 }
+# fmt: on
 
 # ======== reprogen harness: nothing below depends on the kernel ========
 # ruff: noqa: B904, BLE001, E402, RUF100, S102
 #   1. The job: parse, schedule, build, run, check, time
-#   2. What the job works on: the constants above, as samples and arguments
-#   3. The machine: TVM, a CUDA compiler, a device, and when they are to blame
-#   4. The child process, which makes a crash or a hang a result too
-#   5. The command line
-#   6. The result as text, and as a bug report
+#   2. The inputs of each round, and the guards around them
+#   3. What the job works on: the constants above, as samples and arguments
+#   4. The machine: TVM, a CUDA compiler, a device, and when they are to blame
+#   5. The child process, which makes a crash or a hang a result too
+#   6. The command line
+#   7. The result as text, and as a bug report
 
 import os
 import sys
@@ -121,6 +124,7 @@ import inspect
 import itertools
 import json
 import math
+import mmap
 import multiprocessing
 import pickle
 import platform
@@ -165,12 +169,15 @@ def compile_kernel(trial: Trial, target: Any, instruments: list[Any]) -> Any:
 
 
 def check_and_time(trial: Trial, lib: Any, device: Any, timer: Any) -> None:
+    np.seterr(all="ignore")  # an overflow or a NaN is a value to compare like any other
     for sample, row in runnable_samples(trial, device):
         try:
             if not row["reason"]:  # which would say why this sample is only timed
                 row["check"], row["reason"] = check(trial, lib, device, sample)
-            if row["check"] != MISMATCHED:
-                inputs = make_inputs(sample, trial.options.seed, trial.options.rounds)
+                row["reference"] = None if trial.why_unchecked else trial.reference
+                row["rounds"] = sample.rounds
+            if sample.timed and row["check"] != MISMATCHED:
+                inputs = make_inputs(sample, "random", trial.options.seed, 1)
                 trial.step("run", f"timing the kernel{sample.where}")
                 row.update(timer(trial, lib, device, to_device(inputs.values, device)))
                 add_statistics(trial, sample, row)
@@ -243,189 +250,155 @@ def build(trial: Trial, mod: Any, target: Any) -> Any:
     return lib
 
 
-@functools.lru_cache(maxsize=1)  # the timing takes the last round's inputs again
-def make_inputs(sample: Sample, seed: int, number: int) -> Sample:
-    """The sample with values. In round 0 they have so few bits that sums are exact."""
-    values, terms = [arg.value for arg in sample.args], sample.facts["terms"]
-    for index, arg in enumerate(sample.args):
-        rng = np.random.default_rng([seed, number, index])
-        if arg.value is not None or arg.shape is None:
-            continue
-        if arg.role == "out":
-            value = np.full(arg.shape, blank(arg.dtype, exact=number == 0))
-        elif arg.role == "distinct":
-            value = arg.low + rng.choice(arg.high - arg.low + 1, arg.shape, False)
-        elif "float" not in arg.dtype:
-            value = rng.integers(arg.low, arg.high, arg.shape, arg.dtype, endpoint=True)
-        elif number > 0:
-            value = arg.low + rng.random(arg.shape, "float32") * (arg.high - arg.low)
-        else:
-            pair, kept, filler = exact_values(sample, arg)
-            value = np.array(pair, "float32")[rng.integers(0, 2, arg.shape, "uint8")]
-            if kept < 1:
-                value[rng.random(arg.shape, "float32") > kept] = filler
-                if axes := [axis for axis, n in enumerate(arg.shape) if n == terms]:
-                    np.moveaxis(value, axes[-1], 0)[[0, -1]] = pair[1]  # a sum's ends
-        values[index] = np.asarray(value).astype(arg.dtype, copy=False)
-    rtol = sample.facts["rtol" if number or sample.supplied else "exact_rtol"]
-    return dataclasses.replace(sample, values=values, exact=number == 0, rtol=rtol)
-
-
-def exact_values(sample: Sample, arg: Argument) -> tuple[list[float], float, float]:
-    """Two values. A long sum keeps only a share of them, and the rest is a filler."""
-    top, kept = 2.0 ** math.floor(math.log2(arg.high)), 1.0
-    thinned, filler, count = sample.facts.get("sparse", (None, 0, 0))
-    if arg.name == thinned and arg.shape:
-        kept = min(2 / 3, count / max(sample.facts["terms"], 1))
-    return [-top if arg.low < 0 else max(top / 2, arg.low), top], kept, filler
-
-
-def blank(dtype: str, exact: bool) -> Any:
-    """What an output holds beforehand, so that an element that isn't written shows."""
-    if "float" in dtype:
-        return np.float32("nan")
-    return exact if dtype == "bool" else np.iinfo(dtype).max // 3 + exact
-
-
-def to_device(values: list[Any], device: Any) -> list[Any]:
-    return [tvm.runtime.tensor(v, device) if hasattr(v, "shape") else v for v in values]
-
-
-def run(lib: Any, device: Any, inputs: Sample, values: list[Any]) -> Record:
-    """Call the kernel once, and fetch its outputs by name."""
-    tensors = to_device(values, device)
-    lib["main"](*tensors)
-    device.sync()
-    pairs = zip(inputs.args, tensors, strict=True)
-    return {arg.name: tensor.numpy() for arg, tensor in pairs if "out" in arg.role}
+def run(trial: Trial, lib: Any, device: Any, inputs: Sample) -> Record:
+    """Call the kernel once, and fetch its outputs. Damage to memory is an error."""
+    traps, tensors = trial.on_cpu and inputs.round != "exact", {}
+    doing = f"running the kernel{inputs.where} on {inputs.label}"
+    trial.step("run", doing + ", where a read past a tensor's end is fatal" * traps)
+    with contextlib.ExitStack() as guards:
+        for arg, value in zip(inputs.args, inputs.values, strict=True):
+            if arg.shape is not None:
+                place = trial.place or guarded
+                value = guards.enter_context(place(arg, value, device, traps))
+            tensors[arg.name] = value
+        lib["main"](*tensors.values())
+        device.sync()
+        return {a.name: tensors[a.name].numpy() for a in inputs.args if "out" in a.role}
 
 
 def check(trial: Trial, lib: Any, device: Any, sample: Sample) -> tuple[str, Any]:
     """A verdict over all rounds, and its reason. Lack of evidence is never a match."""
-    reasons = {}
-    for number in range(trial.options.rounds + 1):
+    reasons, extremes = dict[str, str](), {a.name: set[Any]() for a in sample.args}
+    for number, kind in enumerate(sample.rounds):
         trial.step(None, f"making inputs{sample.where}")
-        inputs = make_inputs(sample, trial.options.seed, number)
-        trial.step("run", f"running the kernel{sample.where}")
-        got = run(lib, device, inputs, inputs.values)
-        want = (trial.own_reference or reference)(trial, inputs)
-        found = {NOT_CHECKED: "the reference is all zero, NaN or unwritten"}
-        if any((want[n] != 0)[~unwritten(inputs, want[n])].any() for n in got):
-            found = dict(compare(trial, inputs, n, got[n], want[n]) for n in got)
-        worst = min(found, key=[MISMATCHED, NOT_CHECKED, MATCHED].index)
-        kind = "supplied" if sample.supplied else "random" if number else "exact"
-        reasons[worst] = found[worst] and f"{kind} inputs: {found[worst]}"
-        if worst == MISMATCHED:
-            return MISMATCHED, reasons[MISMATCHED]
-    if MATCHED in reasons and not sample.flipped:
-        return MATCHED, reasons[MATCHED] or reasons.get(NOT_CHECKED)
-    return NOT_CHECKED, f"{reasons[NOT_CHECKED]}. {SUPPLY_HINT}"
-
-
-def unwritten(inputs: Sample, array: Any) -> Any:
-    dtype = str(array.dtype)
-    if "float" in dtype:
-        return np.isnan(array)
-    return (array == blank(dtype, inputs.exact)) & (dtype != "bool")
+        inputs = make_inputs(sample, kind, trial.options.seed, number)
+        got = run(trial, lib, device, inputs)
+        if trial.why_unchecked:
+            reasons[NOT_CHECKED] = trial.why_unchecked
+            continue
+        found = {}
+        for name, want in (trial.own_reference or reference)(trial, inputs).items():
+            verdict, reason = compare(trial, inputs, name, got[name], want)
+            found[verdict] = reason and f"{inputs.label}: {reason}"
+            extremes[name] |= {want.min(), want.max()} if want.size else set()
+        if MISMATCHED in found:
+            return MISMATCHED, found[MISMATCHED]
+        if found and kind != "special":  # which can refute, and no more
+            worst = NOT_CHECKED if NOT_CHECKED in found else MATCHED
+            reasons[worst] = reasons.get(worst) or found.get(worst, "")
+    if MATCHED not in reasons or sample.flipped:
+        return NOT_CHECKED, f"{reasons[NOT_CHECKED]}. {SUPPLY_HINT}"
+    notes = [f"{n} was constant" for n, seen in extremes.items() if len(seen) == 1]
+    return MATCHED, "; ".join(filter(None, [*notes, *reasons.values()])) or None
 
 
 def reference(trial: Trial, inputs: Sample, as_written: bool = False) -> Record:
-    """The outputs of the unscheduled kernel on the CPU, with wider floats."""
-    trial.step("check", "computing the reference", ("reference", "tvm"))
-    wide = None if as_written else trial.analysis["promote"]
-    if wide not in trial.cpu_builds:
-        kernel = trial.script["KERNEL"]
-        mod = parse(promote(kernel, wide) if wide else kernel, trial.analysis["entry"])
-        cpu = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
-        cpu |= {"fast-math-reassoc": True} if wide else {"opt-level": 1}
-        with tvm.target.Target(cpu) as target:
-            trial.cpu_builds[wide] = tvm.tirx.build(mod, target=target)
-    values = [widened(v, wide) for v in inputs.values] if wide else inputs.values
-    outputs = run(trial.cpu_builds[wide], tvm.cpu(), inputs, values)
+    """The outputs, with wider floats: by NUMPY_KERNEL, or else by TVM's plain build."""
+    trial.step("check", "computing the reference", ("reference", trial.own_form))
+    wide = trial.analysis["promote"] or (trial.own_form == "numpy" and "float64")
+    values = [widened(value, not as_written and wide) for value in inputs.values]
+    if trial.own_form == "numpy":
+        exec(trial.script["NUMPY_KERNEL"], scope := {"np": trial.numpy or np})
+        narrow = scope["reference"].__kwdefaults__ if as_written else None
+        scope["reference"](*values, **{t: np.dtype(t).type for t in narrow or ()})
+    else:
+        tensors, kernel = to_device(values, tvm.cpu()), trial.script["KERNEL"]
+        plain_build(kernel, trial.analysis["entry"], not as_written and wide)(*tensors)
+        values = [each.numpy() if hasattr(each, "numpy") else each for each in tensors]
     trial.step("check", "comparing the outputs")
-    return outputs
+    pairs = zip(inputs.args, values, strict=True)
+    return {arg.name: value for arg, value in pairs if "out" in arg.role}
 
 
-def widened(value: Any, wide: str) -> Any:
-    return value.astype(wide) if "float" in str(getattr(value, "dtype", "")) else value
+def widened(value: Any, wide: Any) -> Any:
+    """A copy of an array, in that type if it holds floats."""
+    if not isinstance(value, np.ndarray):
+        return value
+    return value.astype(wide if wide and "float" in str(value.dtype) else value.dtype)
 
 
-def promote(kernel: str, wide: str) -> str:
-    """The kernel's text with that float type throughout, except for bit patterns."""
+@functools.cache
+def plain_build(kernel: str, entry: str, wide: Any) -> Any:
+    """Unscheduled, for this CPU, with that float type except in bit patterns."""
     no_dtype = r'(?m)([Bb]uffer\([^"\n]*?\))(?=\)$|, (?!dtype)\w+=)'  # means float32
     narrow = r'(?<!reinterpret\(")\bb?float(16|32|8_[a-z0-9]+?)(?=x\d+\b|\b)'
-    return re.sub(narrow, wide, re.sub(no_dtype, r'\1, "float32"', kernel))
+    if wide:
+        kernel = re.sub(narrow, wide, re.sub(no_dtype, r'\1, "float32"', kernel))
+    settings = {"fast-math-reassoc": True} if wide else {"opt-level": 1}
+    with tvm.target.Target(this_cpu() | settings) as target:
+        return tvm.tirx.build(parse(kernel, entry), target=target)["main"]
 
 
 def compare(trial: Trial, inputs: Sample, name: str, got: Any, want: Any) -> Any:
     """An element may differ by rtol * (|expected| + the size of a typical output)."""
     rtol, atol = trial.options.rtol, trial.options.atol
-    strict = rtol is not None or atol is not None
+    strict, is_float = rtol is not None or atol is not None, "float" in str(got.dtype)
     rtol = inputs.rtol if rtol is None else rtol
-    errors = errors_of(got, want, typical_size(want) if atol is None else 0, atol)
-    if errors.max(initial=0) > rtol and not strict:
-        scale, rtol = allow_for_rounding(trial, inputs, name, want)
-        errors = errors_of(got, want, scale)
-    wrong, is_float = errors > rtol, "float" in str(got.dtype)
-    if not wrong.any():
+    errors = errors_of(trial, got, want, typical_size(inputs, want) * (atol is None))
+    if errors.max(initial=0) > rtol and not strict and trial.own_form:
+        scale, rtol, written = allow_for_rounding(trial, inputs, name, want)
+        errors = errors_of(trial, got, want, scale)
+        if trial.reference == "numpy":  # the kernel's own rounding is a right one too
+            errors = np.minimum(errors, errors_of(trial, got, written, scale))
+            rtol = inputs.rtol if errors.max() <= inputs.rtol else rtol
+    blanks = got == blank(str(got.dtype), inputs.round) if not is_float else got != got
+    if not (wrong := errors > rtol).any():
         if rtol > WIDEST_RTOL and not strict and (is_float or rtol == np.inf):
             return NOT_CHECKED, f"the kernel's rounding of {name} could hide a fault"
-        both = unwritten(inputs, want).sum()
-        return MATCHED, f"{both} of {name} are NaN or unwritten in both" if both else ""
+        if (both := blanks.sum()) and got.dtype != bool:
+            verdict = NOT_CHECKED if both == got.size else MATCHED
+            return verdict, f"{both} of {name} are NaN or unwritten in both"
+        return MATCHED, ""
     at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
     text = f"{wrong.sum()} of {wrong.size} elements of {name} differ; worst at "
     text += f"{list(at)}: got {got[at]}, expected {want[at]} (rtol {rtol:.2g})"
-    if lost := (wrong & unwritten(inputs, got)).sum():
+    if lost := (wrong & blanks).sum():
         return MISMATCHED, f"{text}; {lost} are NaN or were never written"
-    # Rounding flips a few elements, and other ones in each round. A fault stays put.
-    few = wrong.sum() <= max(1, wrong.size // 50)
-    stays = (wrong & inputs.flipped.get(name, False)).sum() > wrong.sum() / 2
-    if strict or stays or not few or "steps" not in inputs.facts:
-        return MISMATCHED, text
-    inputs.flipped[name] = wrong
-    return NOT_CHECKED, f"{text}, as rounding before a comparison or floor can cause"
+    if not strict and trial.flips and trial.flips(inputs, name, wrong):
+        return (
+            NOT_CHECKED,
+            f"{text}, as rounding before a comparison or floor can cause",
+        )
+    return MISMATCHED, text
 
 
 def allow_for_rounding(trial: Trial, inputs: Sample, name: str, want: Any) -> Any:
     """A scale and an rtol, from how far the kernel as written strays by itself."""
-    scale, noise = typical_size(want), 0.0
-    if "no_reference" in trial.analysis:
-        return scale, inputs.rtol
+    scale, written, noise = typical_size(inputs, want), want, 0.0
     try:
         if want.size < 16:  # so few outputs can all be near zero by chance
-            others = [reference(trial, make_inputs(inputs, n, 1)) for n in range(8)]
-            scale = typical_size(np.stack([want, *(each[name] for each in others)]))
+            others = (make_inputs(inputs, inputs.round, n, 0) for n in range(8))
+            scale = typical_size(inputs, [reference(trial, o)[name] for o in others])
         written = reference(trial, inputs, as_written=True)[name]
-        noise = errors_of(written, reference(trial, inputs)[name], scale).max()
+        noise = errors_of(trial, written, reference(trial, inputs)[name], scale).max()
     except Exception as error:
         trial.result["warnings"].append(f"no allowance for rounding: {error!r}")
         trial.step("check", "comparing the outputs")
-    return scale, 8 * float(noise) if noise > inputs.rtol / 2 else inputs.rtol
+    return scale, 8 * float(noise) if noise > inputs.rtol / 2 else inputs.rtol, written
 
 
-def typical_size(array: Any) -> float:
+def typical_size(inputs: Sample, array: Any) -> float:
     """The upper quartile of the magnitudes, leaving out zeros and mask values."""
-    sizes = np.abs(array.ravel()[:: (array.size >> 16) | 1].astype("float64"))
+    sizes = np.abs(np.ravel(array)[:: (np.size(array) >> 16) | 1].astype("float64"))
     sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
-    plain = sizes[sizes < 6e4] if (sizes < 6e4).any() else sizes
-    return float(np.quantile(plain, 0.75)) if plain.size else 0.0
+    plain = sizes[sizes < (6e4 if inputs.round in USUAL else sizes.max(initial=6e4))]
+    return float(np.quantile(plain if plain.size else [*sizes, 0], 0.75))
 
 
-def errors_of(got: Any, want: Any, scale: float, atol: float | None = None) -> Any:
+def errors_of(trial: Trial, got: Any, want: Any, scale: float) -> Any:
     """Each element's relative error: infinite for a wrong integer, NaN or infinity."""
     from ml_dtypes import finfo  # comes with TVM
 
     if "float" not in str(got.dtype):
         return np.where(got == want, 0.0, np.inf)
+    limits, atol = finfo(got.dtype), trial.options.atol
     if atol is None:  # the spacing of subnormals, which GPUs flush to zero in float32
-        atol = max(2 * float(finfo(got.dtype).smallest_subnormal), 1.2e-38)
-    with np.errstate(all="ignore"):
-        same = got == want.astype(got.dtype)
-        want = want.astype("float64" if want.itemsize == 8 else "float32", copy=False)
-        gap = np.abs(got.astype(want.dtype) - want)
-        same |= (np.isnan(got) & np.isnan(want)) | (gap <= atol)
-        error = (gap - atol) / (np.abs(want) + scale)
-    return np.where(same, 0, np.where(np.isnan(error), np.inf, error))
+        atol = max(2 * float(limits.smallest_subnormal), 0 if trial.on_cpu else 1.2e-38)
+    same = (got == want.astype(got.dtype)) | (np.isnan(got) & np.isnan(want))
+    # An infinity is close to a result that only just fits.
+    got = np.clip(got.astype("float64"), float(limits.min), float(limits.max))
+    error = (np.abs(got - want) - atol) / (np.abs(want.astype("float64")) + scale)
+    return np.where(same | (error <= 0), 0, np.where(np.isnan(error), np.inf, error))
 
 
 def time_kernel(trial: Trial, lib: Any, device: Any, tensors: list[Any]) -> Record:
@@ -448,10 +421,96 @@ def time_kernel(trial: Trial, lib: Any, device: Any, tensors: list[Any]) -> Reco
     return {"times": times, "stable": stable, "runs_per_time": runs, "cold": cold}
 
 
-# ---- 2. What the job works on: the constants above, as samples and arguments
+# ---- 2. The inputs of each round, and the guards around them
+POOL = 1_000_003  # a larger tensor repeats this many values: a prime, so no row does
+LABELS = {"special": "special values, for which TIR leaves much undefined"}
+BAND = 1 << 16  # bytes on either side of a tensor: whole pages on every system
+
+
+def make_inputs(sample: Sample, kind: str, seed: int, number: int) -> Sample:
+    """The sample with the values of one of the rounds in ANALYSIS."""
+    values, (rtol, draws) = [], sample.facts["rounds"][kind]
+    thinned, terms = sample.facts.get("thinned", (None, 0))
+    for index, arg in enumerate(sample.args):
+        rng, value = np.random.default_rng([seed, number, index]), arg.value
+        if arg.role == "out":
+            value = np.full(arg.shape, blank(arg.dtype, kind), arg.dtype)
+        elif arg.shape is None and arg.name in draws:  # a flag
+            [value] = draws[arg.name]
+        elif arg.shape is not None and value is None:
+            value = draw(rng, arg, draws.get(arg.name, arg.ends), sample.sizes)
+            axes = np.flatnonzero(np.equal(arg.shape, evaluate(terms, sample.sizes)))
+            if kind == "exact" and arg.name == thinned and axes.size:  # a sum's ends
+                np.moveaxis(value, axes[-1], 0)[[0, -1]] = max(draws[arg.name])
+        values.append(value)
+    label = "supplied inputs" if sample.supplied else LABELS.get(kind, f"{kind} inputs")
+    inputs = dataclasses.replace(sample, values=values, round=kind, label=label)
+    inputs.rtol = evaluate(rtol, sample.sizes)
+    return inputs
+
+
+def draw(rng: Any, arg: Argument, source: Any, sizes: dict[str, int]) -> Any:
+    """From a range (low, high), a list of values, or a dict of them with weights."""
+    count = math.prod(arg.shape)
+    if not isinstance(source, tuple):
+        weights = source if isinstance(source, dict) else dict.fromkeys(source, 1)
+        shares = np.array([evaluate(weight, sizes) for weight in weights.values()])
+        choices = np.array(list(weights), float if "float" in arg.dtype else arg.dtype)
+        pool = rng.choice(choices, min(count, POOL), p=shares / shares.sum())
+    else:
+        low, high = (evaluate(end, sizes) for end in source)
+        if arg.role == "distinct":
+            pool = low + rng.choice(high - low + 1, count, replace=False)
+        elif "float" in arg.dtype:
+            pool = rng.uniform(low, high, min(count, POOL))
+        else:
+            pool = rng.integers(low, high, min(count, POOL), arg.dtype, endpoint=True)
+    return np.resize(pool.astype(arg.dtype), arg.shape)
+
+
+def blank(dtype: str, kind: str) -> Any:
+    """What an output holds beforehand, so that an element that isn't written shows."""
+    if "float" in dtype:
+        return np.float32("nan")
+    return (dtype != "bool" and np.iinfo(dtype).max // 3) + (kind == "exact")
+
+
+def to_device(values: list[Any], device: Any) -> list[Any]:
+    return [tvm.runtime.tensor(v, device) if hasattr(v, "shape") else v for v in values]
+
+
+@contextlib.contextmanager
+def guarded(arg: Argument, array: Any, device: Any, traps: bool) -> Iterator[Any]:
+    """The array on the device, between two bands that the kernel must leave alone."""
+    data, filler = array.ravel().view("uint8"), 0xA5 if "out" in arg.role else 0xFF
+    pages = mmap.mmap(-1, (data.size // BAND + 3) * BAND, access=mmap.ACCESS_COPY)
+    memory = np.frombuffer(pages, "uint8")
+    start = (memory.size - BAND - data.size) // 64 * 64  # as TVM wants it aligned
+    end = start + data.size
+    memory[:start], memory[start:end], memory[end:] = filler, data, filler
+    if traps and os.name == "posix":  # so that even a read of the last band is fatal
+        ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory[-BAND:].ctypes.data), BAND, 0)
+        whole = tvm.runtime.from_dlpack(memory[:-BAND])
+    else:
+        whole = tvm.runtime.tensor(memory, device)
+    view = whole._create_view(array.shape, str(array.dtype), start)
+    # A kernel refuses a DLTensor's byte_offset, so add that to its pointer instead.
+    fields = (ctypes.c_uint64 * 6).from_address(view.__chandle__() + 24)
+    fields[0], fields[5] = fields[0] + fields[5], 0
+    yield view
+    after = whole.numpy()
+    for side, band in (("before", after[:start]), ("after", after[end:])):
+        if (band != filler).any():
+            raise RuntimeError(f"the kernel wrote to the memory {side} `{arg.name}`")
+    if "out" not in arg.role and not np.array_equal(after[start:end], data):
+        raise RuntimeError(f"the kernel wrote to its input `{arg.name}`")
+
+
+# ---- 3. What the job works on: the constants above, as samples and arguments
 Record = dict[str, Any]
 SUPPLY_HINT = "To supply yours: reprogen generate --inputs FILE, --reference FILE:NAME"
 EDITED = "KERNEL was edited: `reprogen upgrade` fits INPUT_ARGS and ANALYSIS to it"
+USUAL = ("exact", "random")  # the rounds that every kernel has
 BEFORE_JOB: Record = {}  # sections that only some scripts carry add to these two
 AFTER_RUN: list[Any] = []
 
@@ -479,8 +538,7 @@ class Argument:
     shape: Any  # None for a scalar
     value: Any  # of a scalar, or of a tensor that the user supplied
     role: str  # in, out, inout, scalar, or distinct for indices that must not repeat
-    low: Any = 0
-    high: Any = 0
+    ends: tuple[Any, ...]  # of its usual range
 
 
 @dataclasses.dataclass(eq=False)
@@ -493,39 +551,48 @@ class Sample:
     args: list[Argument]
     where: str
     flipped: Record  # by output, the elements that rounding may have flipped
+    timed: bool
+    rounds: list[str]
     supplied: bool = False
-    values: Any = None  # of the arguments, in one round
-    exact: bool = False
+    round: str = ""  # this and the rest are of one round
+    label: str = ""
+    values: Any = None
     rtol: float = 0
 
 
 class Trial:
     """The job under one schedule: what was asked for, and the result so far."""
 
-    own_reference: Any = None
+    own_reference: Any = None  # a section that only some scripts carry may set these
+    numpy: Any = None
+    flips: Any = None
+    cannot_run = ""
+    place: Any = None  # in place of guarded(), for a device that is elsewhere
     report: Any = None  # a function that gets the result at each step
-    dumps = 0
+    on_cpu, dumps = False, 0
 
     def __init__(self, script: Record, options: Any, schedule: str) -> None:
         self.script, self.analysis, self.options = script, script["ANALYSIS"], options
         tuned_at = script.get("TUNED_AT", {}).get(schedule, {})  # it fits one shape
         chosen = {name: [size] for name, size in tuned_at.items()}
+        checksum = zlib.crc32("".join(script["KERNEL"].split()).encode())
+        self.edited = self.analysis.get("checksum") not in (None, checksum)
         self.samples = list(plan_samples(script, chosen or dict(options.variables)))
-        self.why_unchecked = "--no-check" if options.no_check else None
         if "REFERENCE" in script and "REFERENCE" not in BEFORE_JOB:
             raise UsageError("to use REFERENCE, run: reprogen upgrade THIS_FILE")
-        if "REFERENCE" not in script and (why := self.analysis.get("no_reference")):
-            self.why_unchecked = f"no reference: {why}. {SUPPLY_HINT}"
-        self.cpu_builds: dict[str | None, Any] = {}
+        # What can run the kernel as written, and what the outputs are compared with.
+        why = self.analysis.get("no_reference")
+        has_numpy = "NUMPY_KERNEL" in script and not self.edited
+        self.own_form = None if why else "numpy" if has_numpy else "tvm"
+        self.reference = "supplied" if "REFERENCE" in script else self.own_form
+        self.why_unchecked = None if self.reference else f"no reference: {why}"
         self.build: Record = {"schedule": schedule, "applied": None, "compiled": False}
         self.environment: Record = {"named_target": script["TARGET"]}
         self.result: Record = {"format": 1, "func_hash": script["FUNC_HASH"]}
         for key in ("model", "relax_func", "prim_func"):
             self.result[key] = script[f"{key.upper()}_NAME"]
         self.result.update(status="passed", error=None, environment=self.environment)
-        self.result.update(builds=[self.build], measurements=[])
-        checksum = zlib.crc32("".join(script["KERNEL"].split()).encode())
-        self.edited = self.analysis.get("checksum") not in (None, checksum)
+        self.result.update(builds=[self.build], measurements=[], extra_samples=[])
         self.result["warnings"] = [EDITED] if self.edited else []
         self.step(None, "starting")
 
@@ -562,30 +629,32 @@ def choose_sizes(samples: Any, chosen: Record, limits: list[str]) -> Iterator[An
 
 def plan_samples(script: Record, chosen: Record) -> Iterator[Sample]:
     """Every case of INPUT_ARGS, at every distinct size of the variables it uses."""
-    known, all_sizes = list(script["DYM_VAR_DICT"]), script["SAMPLES"]
+    known, analysis = list(script["DYM_VAR_DICT"]), script["ANALYSIS"]
+    timed, extra = script["SAMPLES"], analysis.get("extra_samples", [])
     if unknown := [name for name in chosen if name not in known]:
         raise UsageError(f"--var {unknown[0]}: the variables are {known}")
     if chosen:
-        limits = [*script["BOUNDS"], *script["ANALYSIS"]["limits"]]
-        all_sizes = list(choose_sizes(all_sizes, chosen, limits))
-    cases = zip(script["INPUT_ARGS"], script["ANALYSIS"]["cases"], strict=True)
+        positive = [f"{n} > 0" for n in chosen if n not in analysis.get("zero_ok", ())]
+        limits = [*script["BOUNDS"], *analysis["limits"], *positive]
+        timed, extra = list(choose_sizes(timed, chosen, limits)), []
+    cases = zip(script["INPUT_ARGS"], analysis["cases"], strict=True)
     for case, (call, facts) in enumerate(cases):
-        used = [tuple((v, each[v]) for v in facts["variables"]) for each in all_sizes]
-        for sizes in map(dict, dict.fromkeys(used)):
+        used = [{v: each[v] for v in facts["variables"]} for each in [*timed, *extra]]
+        for sizes in (each for n, each in enumerate(used) if each not in used[:n]):
             args = []
             for name, pickled in zip(facts["fill"], call["args"], strict=True):
                 shape, dtype, *scalar = pickle.loads(pickled)
                 role, *ends = facts["fill"][name]
                 shape = shape if shape is None else [evaluate(n, sizes) for n in shape]
-                value, *ends = (evaluate(n, sizes) for n in (scalar or [None]) + ends)
-                args.append(Argument(name, dtype, shape, value, role, *ends))
-            formulas = ("rtol", "exact_rtol", "terms", "work", "flops", "bytes")
-            numbers = {key: evaluate(facts.get(key), sizes) for key in formulas}
+                value = evaluate(scalar[0], sizes) if scalar else None
+                args.append(Argument(name, dtype, shape, value, role, tuple(ends)))
+            costs = {key: evaluate(cost, sizes) for key, cost in facts["cost"].items()}
             where = f" at {format_sizes(sizes)}" if sizes else ""
-            yield Sample(case, sizes, facts | numbers, args, where, flipped={})
+            is_timed = sizes in used[: len(timed)]
+            yield Sample(case, sizes, facts | costs, args, where, {}, is_timed, [])
 
 
-# ---- 3. The machine: TVM, a CUDA compiler, a device, and when they are to blame
+# ---- 4. The machine: TVM, a CUDA compiler, a device, and when they are to blame
 TVM_PACKAGES = ["apache-tvm==0.27.0.post1", "apache-tvm-ffi==0.1.14.post1", "numpy"]
 CUDA_PARTS = ("cccl", "crt", "nvrtc", "runtime")
 CUDA_PACKAGES = ["cuda-bindings==13.*", *(f"nvidia-cuda-{p}==13.*" for p in CUDA_PARTS)]
@@ -646,12 +715,16 @@ def broken_install(about: Record) -> str | None:
     return None
 
 
+def this_cpu() -> Record:
+    return {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
+
+
 def make_target(name: str) -> Any:
     try:
-        return tvm.target.Target(name)
+        return tvm.target.Target(this_cpu() if name == "native" else name)
     except Exception:
         example = """'{"kind": "cuda", "arch": "sm_89"}'"""
-        raise UsageError(f"unknown target {name!r}: give llvm, a TVM tag or {example}")
+        raise UsageError(f"unknown target {name!r}: give native, a tag or {example}")
 
 
 def choose_target(named: str, given: str | None, gpu: Any) -> str:
@@ -679,7 +752,7 @@ def find_device(trial: Trial, local: bool = True) -> tuple[Any, Any]:
         raise UntestableError(f"Scripts run on cuda and llvm targets, not on {kind}.")
     about.update(target=name, target_kind=kind, arch=target.attrs.get("arch"))
     if kind == "llvm":
-        about["device"] = f"CPU ({tvm.target.codegen.llvm_get_system_cpu()})"
+        about["device"], trial.on_cpu = f"CPU ({this_cpu()['mcpu']})", True
         return target, tvm.cpu()
     with contextlib.suppress(OSError, AttributeError):  # there is no driver
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(driver))
@@ -723,7 +796,7 @@ def cuda_compiler(trial: Trial) -> Iterator[Any]:
             if "cuda_source" in trial.build:
                 tvm_compile("#include <cuda_fp16.h>\n__global__ void empty() {}")
         except Exception as error:
-            fix = f"For the CPU, add --target llvm. {GET_CUDA}"
+            fix = f"For the CPU, add --target native. {GET_CUDA}"
             if int((arch := trial.environment["arch"])[3:].rstrip("af")) < 75:
                 fix = f"{arch} is too old for CUDA 13: use a TVM built for CUDA 12."
             cause = str(error).strip("\n\0").rpartition("\n")[2]
@@ -734,50 +807,58 @@ def cuda_compiler(trial: Trial) -> Iterator[Any]:
 
 
 def require_device(trial: Trial, device: Any) -> None:
-    about, driver = trial.environment, trial.environment.get("driver")
+    driver = trial.environment.get("driver")
     if device is None and driver and driver < 13000:
         raise UntestableError("Install driver 580 or later, or a TVM for CUDA 12.")
     if device is None and driver and not tvm.runtime.enabled("cuda"):
         raise UntestableError(f"TVM could not load the CUDA runtime. {GET_CUDA}")
-    if device is None:
-        raise UntestableError("No CUDA GPU was found. For the CPU, add --target llvm.")
-    if about["target_kind"] == "llvm" and not trial.options.target:
-        here = dict(make_target("llvm").attrs)
-        here["mcpu"] = tvm.target.codegen.llvm_get_system_cpu()
-        for key, value in make_target(about["target"]).attrs.items():
-            if key in ("mcpu", "mtriple", "mattr") and value and value != here.get(key):
-                raise UntestableError(f"{value} is another CPU. Add --target llvm.")
+    if device is None or trial.cannot_run:
+        no_gpu = "No CUDA GPU was found. For the CPU, add --target native."
+        raise UntestableError(trial.cannot_run or no_gpu)
 
 
-def cpu_seconds(sample: Sample, rounds: int, on_cpu: bool) -> Any:
-    """A rough cost from fixed rates, so that every machine picks the same samples."""
-    elements = sum(math.prod(arg.shape or []) for arg in sample.args)
-    rate = 2e-8 if any("float16" in arg.dtype for arg in sample.args) else 2e-9
-    running = (rounds + 5) * sample.facts["work"] * rate if on_cpu else 0
-    return running + (rounds + 1) * (sample.facts["work"] * 5e-10 + elements * 3e-8)
+def cpu_seconds(trial: Trial, sample: Sample) -> tuple[float, float]:
+    """Of one run and one round. The rates are fixed, so all machines choose alike."""
+    work, elements = sample.facts["work"], sample.facts["bytes"] / 2
+    half = 4e-9 if trial.environment["target"] == "native" else 2e-8
+    rate = half if any("float16" in arg.dtype for arg in sample.args) else 2e-9
+    checking = sample.facts["numpy"] if trial.own_form == "numpy" else work * 5e-10
+    running = work * rate * trial.on_cpu
+    return running, running + checking + elements * 1e-8
 
 
 def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record]]:
     """Adds a row to the result for each sample, and yields those that can run here."""
     trial.step(None, "looking for a device")
     require_device(trial, device)
-    rows, budget = trial.result["measurements"], trial.options.cpu_budget
-    on_cpu = trial.environment["target_kind"] == "llvm"
-    costs = {s: cpu_seconds(s, trial.options.rounds, on_cpu) for s in trial.samples}
-    for sample, cost in costs.items():
-        rows.append(row := {"schedule": trial.build["schedule"], "case": sample.case})
-        row["variables"] = sample.sizes
+    options, rows = trial.options, trial.result["measurements"]
+    costs = {s: cpu_seconds(trial, s) for s in trial.samples}
+    for sample, (one_run, one_round) in costs.items():
+        least = one_round <= min(costs[s][1] for s in costs if s.case == sample.case)
+        sample.rounds = ["exact", *["random"] * options.rounds]
+        if (least or one_round < options.cpu_budget / 100) and not trial.edited:
+            left_out = [*USUAL, *["special"] * (not options.special_values)]
+            left_out += [] if trial.on_cpu else sample.facts.get("cpu_only", [])
+            sample.rounds += [r for r in sample.facts["rounds"] if r not in left_out]
+        cost = (options.rounds + 1) * one_round + 4 * one_run * (not options.check_only)
+        over = not least and cost > options.cpu_budget / (1 if sample.timed else 4)
+        if not sample.timed and (over or options.no_check):
+            continue
+        row: Record = {"schedule": trial.build["schedule"], "case": sample.case}
         row["shapes"] = [a.value if a.shape is None else a.shape for a in sample.args]
         row["weight"] = trial.script["INPUT_ARGS"][sample.case]["calls"] or 1
-        row.update(times=[], check="not checked", reason=trial.why_unchecked)
-        over = cost > max(budget, min(costs[s] for s in costs if s.case == sample.case))
+        row.update(variables=sample.sizes, times=[], check="not checked")
+        row.update(reference=None, reason="--no-check" if options.no_check else None)
+        listed = sample.timed or options.check_only
+        (rows if listed else trial.result["extra_samples"]).append(row)
+        sample.timed &= not options.check_only
         if over:
             row["reason"] = f"about {cost:.0f} s of CPU time is over --cpu-budget"
         if invalid := sample.facts.get("no_inputs"):
             row["reason"] = f"not run, no valid inputs: {invalid}. {SUPPLY_HINT}"
-        elif not (over and on_cpu):
+        elif not (over and trial.on_cpu):
             yield sample, row
-    if not any(row["times"] or row["check"] == "mismatched" for row in rows):
+    if not any(row["times"] or "rounds" in row for row in rows):
         raise UntestableError(rows[0]["reason"] if rows else "SAMPLES is empty.")
 
 
@@ -812,7 +893,7 @@ def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
     row.update(peak_gb_per_s=memory, peak_gflop_per_s=compute * 1e3 or None)
 
 
-# ---- 4. The child process, which makes a crash or a hang a result too
+# ---- 5. The child process, which makes a crash or a hang a result too
 def supervise(job: Any, trial: Trial) -> Record:
     """The result of job(trial), with the kernel blamed only for what it did."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -821,7 +902,9 @@ def supervise(job: Any, trial: Trial) -> Record:
         result = runner(job, trial, scratch)
         result["log"] = log.read_text(errors="replace")
     failed, stage = result["status"] == "failed", result["stage"]
-    if wrong := [row for row in result["measurements"] if row["check"] == "mismatched"]:
+    rows, extra = result["measurements"], result["extra_samples"]
+    rows += [row for row in extra if row["check"] == "mismatched"]
+    if wrong := [row for row in rows if row["check"] == "mismatched"]:
         where = format_sizes(wrong[0]["variables"]) or "its one size"
         error = f"wrong result at {where} on {wrong[0]['reason']}"
         result.update(status="failed", stage="check", error=error)
@@ -941,7 +1024,7 @@ def dump_ir(trial: Trial, mod: Any, after: str) -> None:
             raise UsageError(f"--dump-ir: {error}. Choose another folder.")
 
 
-# ---- 5. The command line
+# ---- 6. The command line
 OTHER_SCHEDULES = ["transpose", "low-batch-gemv", "rmsnorm", "default-gpu", "none"]
 
 
@@ -974,12 +1057,15 @@ def main(script: Record) -> int:
 def parse_options() -> Any:
     parser = argparse.ArgumentParser(description="Build, check and time a TVM kernel.")
     add, number = parser.add_argument, at_least(0)
-    add("--target", help="a TVM tag, llvm or JSON; default: the card here, else TARGET")
+    add("--target", help="a tag, native, llvm or JSON; default: the card, else TARGET")
     repeated: Record = {"action": "append", "default": [], "help": "one or several"}
     add("--var", dest="variables", type=variable_values, metavar="n=1,32", **repeated)
     add("--schedule", dest="schedules", metavar="NAME,NAME", **repeated)
     add("--build-only", action="store_true", help="compile and stop")
-    add("--no-check", action="store_true", help="only time it")
+    only = parser.add_mutually_exclusive_group().add_argument
+    only("--no-check", action="store_true", help="only time it")
+    only("--check-only", action="store_true", help="only check it")
+    add("--special-values", action="store_true", help="try NaN, infinity and x / 0")
     add("--seed", type=at_least(0, int), default=0, help="of the inputs")
     add("--rounds", type=at_least(1, int), default=1, help="sets of random inputs")
     add("--rtol", type=number, help="replace the relative tolerance")
@@ -1015,7 +1101,7 @@ def percentage(text: str) -> Any:
 
 def variable_values(text: str) -> tuple[str, list[int]]:
     name, _, sizes = text.partition("=")
-    return name.strip(), [at_least(1, int)(size) for size in sizes.split(",")]
+    return name.strip(), [at_least(0, int)(size) for size in sizes.split(",")]
 
 
 def require_schedule(name: str, stored: Any) -> None:
@@ -1036,7 +1122,7 @@ def run_schedules(script: Record, options: Any, job: Any = run_job) -> Record:
     results = [supervise(job, trial) for trial in trials]
     rank = {"failed": 0, "passed": 1, "skipped": 2}
     worst = min(results, key=lambda r: (r["ending"] != "usage", rank[r["status"]]))
-    for key in ("builds", "measurements", "warnings"):
+    for key in ("builds", "measurements", "extra_samples", "warnings"):
         worst[key] = [item for result in results for item in result[key]]
     for function in AFTER_RUN:
         function(script, worst)
@@ -1075,7 +1161,10 @@ def medians(result: Record) -> dict[str, float]:
     return {label.format(**row): row["median"] for row in rows if row["times"]}
 
 
-# ---- 6. The result as text, and as a bug report
+# ---- 7. The result as text, and as a bug report
+REFERENCES = {"numpy": "NumPy", "tvm": "TVM's own CPU build", "supplied": "supplied"}
+
+
 def summarise(result: Record) -> str:
     about, builds = result["environment"], result["builds"]
     names = filter(None, [result["model"], result["relax_func"], result["prim_func"]])
@@ -1094,6 +1183,8 @@ def summarise(result: Record) -> str:
     lines += [f"warning   {text}" for text in dict.fromkeys(result["warnings"])]
     if "expected" in result:
         lines.append("expected  {outcome}; {recorded}".format(**result["expected"]))
+    if extra := [r["variables"] for r in result["extra_samples"] if r["reference"]]:
+        lines.append(f"also      checked at {'; '.join(map(format_sizes, extra))}")
     if result["measurements"]:
         lines += ["", *measurement_table(result)]
     return "\n".join([*lines, "", conclusion(result)])
@@ -1137,9 +1228,14 @@ def conclusion(result: Record) -> str:
         return f"SKIPPED (compiled, but not run, checked or timed). {error}"
     if result["status"] == "skipped":
         return f"SKIPPED (not compiled or run). {error}"
-    ran = f"{sum(bool(row['times']) for row in rows)} of {len(rows)} samples ran"
-    if matched := sum(row["check"] == "matched" for row in rows):
-        return f"PASSED: {ran}, {matched} matched the reference"
+    count = sum(bool(row["times"] or row.get("rounds")) for row in rows)
+    ran = f"{count} of {len(rows)} samples ran"
+    if matched := [row["reference"] for row in rows if row["check"] == "matched"]:
+        source = REFERENCES[matched[0]]
+        if matched[0] == "tvm" and result["environment"]["target_kind"] == "llvm":
+            if all(build["applied"].startswith("none") for build in result["builds"]):
+                source += ", so the build was compared with nothing but itself"
+        return f"PASSED: {ran}, {len(matched)} matched the reference ({source})"
     return f"RAN, NOT CHECKED: {ran}" if rows else "COMPILED: not run, checked or timed"
 
 
@@ -1179,4 +1275,4 @@ def anonymous(text: str) -> str:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: bf2e3b5ebdcede41
+# While this digest fits the file, reprogen may replace or remove it: c5362f5f277ba619

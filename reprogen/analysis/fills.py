@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from ..model.analysis import Role
 from ..model.formulas import Dim, broken_limits, evaluate
@@ -15,8 +15,9 @@ from ..tir.formulas import tidy
 from ..tir.syntax import dotted
 from .bounds import proved_inside
 from .flow import Access, Flow, loads_in
-from .intervals import Run, Value
+from .intervals import Run
 from .linear import Linear, extreme, index_and_extent, linear
+from .values import Value, type_range
 
 Range = tuple[Dim | float, Dim | float]
 
@@ -31,6 +32,15 @@ _FLOAT_RANGES: list[Range] = [
     (0.125, 0.5),
 ]
 _INT_RANGES: list[Range] = [(1, 7), (0, 1)]
+_INDEX_RANGES: list[Range] = [
+    (0, 127),
+    (0, 15),
+    (8, 15),
+    (0, 3),
+    (4, 7),
+    (1, 2),
+    (0, 1),
+]
 
 
 @dataclass
@@ -43,13 +53,26 @@ class Fills:
     no_inputs: str | None = None
     no_reference: str | None = None
 
-    def run(self, flow: Flow, sizes: Mapping[str, int], **changed: Range) -> Run:
+    def run(
+        self,
+        flow: Flow,
+        sizes: Mapping[str, int],
+        changed: Mapping[str, Range] | None = None,
+        listed: Collection[str] = (),
+    ) -> Run:
+        """The `listed` inputs hold a few short numbers. Positive ones are powers of two."""
         inputs = {}
-        for name, ends in (self.ranges | changed).items():
+        for name, ends in {**self.ranges, **(changed or {})}.items():
             low, high = (evaluate(end, sizes) for end in ends)
-            is_float = "float" in flow.buffers[name].dtype
+            dtype = flow.buffers[name].dtype
             inputs[name] = Value(
-                low, high, is_float, frozenset([name]), exact=low < 0 or not is_float
+                low,
+                high,
+                "float" in dtype,
+                frozenset([name]),
+                exact=low < 0 or "float" not in dtype or name in listed,
+                dtype=dtype,
+                power_of_two=low > 0 and name in listed,
             )
         return Run(flow, sizes, inputs)
 
@@ -85,15 +108,15 @@ def guess_fills(flow: Flow, case: Case, sizes: Mapping[str, int]) -> Fills:
             if access.store and access.context.parallel and roles[name] is Role.IN:
                 roles[name] = Role.DISTINCT  # threads that write one place would race
     for name in highs:
-        most = _type_range(flow.buffers[name].dtype)[1]
+        most = type_range(flow.buffers[name].dtype)[1]
         tops = [*highs[name], str(most)] if most < 2**31 - 1 else highs[name]
         ranges[name] = _pick("max", lows[name]), _pick("min", tops)
         fills.limits.append((str(ranges[name][0]), str(ranges[name][1])))
     for name in (name for name, role in roles.items() if role is Role.DISTINCT):
         fills.limits.append(_room(flow, fills, name))
-    for name in sorted(run.packed - fills.indices):
+    for name in sorted(run.found.packed - fills.indices):
         if "int" in flow.buffers[name].dtype:
-            ranges[name] = _type_range(flow.buffers[name].dtype)
+            ranges[name] = type_range(flow.buffers[name].dtype)
     return fills
 
 
@@ -101,30 +124,51 @@ def settle_fills(
     flow: Flow, fills: Fills, samples: Sequence[Mapping[str, int]], given: set[str]
 ) -> Run:
     """Move ranges out of harm's way, and prove every index. `given` have real values."""
-    largest = max(samples, key=lambda sizes: math.prod(sizes.values()))
+    largest = largest_of(samples)
     run = fills.run(flow, largest)
     # Moving other ranges won't mend an index tensor, and then nothing runs anyway.
-    hopeless = _unproved(flow, fills, [largest], run) & fills.indices - given
-    while (
-        run.hazards and not hopeless and (better := _safer(flow, fills, largest, run))
-    ):
+    hopeless = unproved_inputs(flow, fills, [largest], run) & fills.indices - given
+    if len(hopeless) == 1 and not flow.opaque:
+        if found := _proved_range(flow, fills, samples, run, *hopeless):
+            fills.ranges.update(found)
+            run, hopeless = fills.run(flow, largest), set()
+    while run.found.hazards and not hopeless:
+        if not (better := _safer(flow, fills, largest, run)):
+            break
         fills.ranges.update(better[0])
         run = better[1]
-    unproved = (hopeless or _unproved(flow, fills, samples, run)) - given
-    if unproved and not fills.no_inputs:
-        names = ", ".join(sorted(unproved))
-        fills.no_inputs = f"random values of {names} could index out of range"
+    unproved = (hopeless or unproved_inputs(flow, fills, samples, run)) - given
+    for names, harm in [
+        (unproved, "index out of range"),
+        (run.found.asserted - given, "break an assertion"),
+    ]:
+        if names and not fills.no_inputs:
+            listed = ", ".join(sorted(names))
+            fills.no_inputs = f"random values of {listed} could {harm}"
     for name in (name for name, role in fills.roles.items() if role is Role.DISTINCT):
-        if any(
-            broken_limits([" <= ".join(_room(flow, fills, name))], s) for s in samples
-        ):
+        if not all(has_room(flow, fills, name, sizes) for sizes in samples):
             fills.roles[name] = Role.IN
             if name not in given:
                 fills.no_reference = f"random values of {name} make writes collide"
     return run
 
 
-def _unproved(
+def largest_of(samples: Sequence[Mapping[str, int]]) -> Mapping[str, int]:
+    return max(samples, key=lambda sizes: math.prod(sizes.values()))
+
+
+def _proved_range(
+    flow: Flow, fills: Fills, samples: Sequence[Mapping[str, int]], run: Run, name: str
+) -> dict[str, Range] | None:
+    """For an index that isn't linear in its input: the first small range that is safe."""
+    for ends in _INDEX_RANGES:
+        other = replace(fills, ranges=fills.ranges | {name: ends})
+        if name not in unproved_inputs(flow, other, samples, run):
+            return {name: ends}
+    return None
+
+
+def unproved_inputs(
     flow: Flow, fills: Fills, samples: Sequence[Mapping[str, int]], run: Run
 ) -> set[str]:
     """The inputs behind each index that may leave its buffer."""
@@ -149,6 +193,11 @@ def _unproved(
     return unproved
 
 
+def has_room(flow: Flow, fills: Fills, name: str, sizes: Mapping[str, int]) -> bool:
+    """Whether its range has a different value for each element."""
+    return not broken_limits([" <= ".join(_room(flow, fills, name))], sizes)
+
+
 def _room(flow: Flow, fills: Fills, name: str) -> tuple[str, str]:
     """How many elements `name` has, and how many values its range holds."""
     count = " * ".join(
@@ -162,10 +211,10 @@ def _safer(
     flow: Flow, fills: Fills, sizes: Mapping[str, int], run: Run
 ) -> tuple[dict[str, Range], Run] | None:
     """The first change of ranges that leaves fewer hazards: one input, else all of them."""
-    for sources in dict.fromkeys(run.hazards):
+    for sources in dict.fromkeys(run.found.hazards):
         free = [
             n
-            for n in sorted(sources - fills.indices - run.packed)
+            for n in sorted(sources - fills.indices - run.found.packed)
             if flow.buffers[n].dtype != "bool"
         ]
         floats = [name for name in free if "float" in flow.buffers[name].dtype]
@@ -177,8 +226,8 @@ def _safer(
         if len(floats) > 1:
             changes += [dict.fromkeys(floats, ends) for ends in _FLOAT_RANGES]
         for change in changes:
-            trial = fills.run(flow, sizes, **change)
-            if len(trial.hazards) < len(run.hazards):
+            trial = fills.run(flow, sizes, change)
+            if len(trial.found.hazards) < len(run.found.hazards):
                 return change, trial
     return None
 
@@ -249,12 +298,3 @@ def _usual_range(dtype: str) -> Range:
     if "float" in dtype:
         return -1, 1
     return (0, 1) if dtype == "bool" else (0, 15) if dtype.startswith("u") else (-8, 8)
-
-
-def _type_range(dtype: str) -> tuple[int, int]:
-    bits = int(re.sub(r"\D", "", dtype))
-    return (
-        (0, 2**bits - 1)
-        if dtype.startswith("u")
-        else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
-    )

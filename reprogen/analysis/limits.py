@@ -9,6 +9,7 @@ from ..model.reproducer import Case
 from ..tir.arguments import bind_sizes
 from ..tir.formulas import formula, tidy
 from ..tir.syntax import Function, expression, names_in, substitute
+from .arithmetic import OPERATORS
 from .flow import Flow
 from .linear import Linear, extreme, index_and_extent, linear
 
@@ -68,6 +69,8 @@ def find_limits(function: Function, case: Case, flow: Flow) -> Limits:
     for effect in flow.effects:
         if effect.context.guards:
             continue
+        if effect.is_assertion:
+            _assertion_limits(effect.value, limits)
         for node in ast.walk(effect.value):
             if isinstance(node, ast.BinOp) and isinstance(
                 node.op, ast.FloorDiv | ast.Mod
@@ -76,6 +79,16 @@ def find_limits(function: Function, case: Case, flow: Flow) -> Limits:
                 if divisor and formula(node.right) and not _always_positive(divisor):
                     limits.add(f"{divisor} != 0")
     return limits
+
+
+def _assertion_limits(test: ast.expr, limits: Limits) -> None:
+    if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
+        for part in test.values:
+            _assertion_limits(part, limits)
+    elif isinstance(test, ast.Compare):
+        left, right = formula(test.left), formula(test.comparators[0])
+        if left and right:
+            limits.add(f"{left} {OPERATORS[type(test.ops[0])]} {right}")
 
 
 def _always_positive(value: Linear) -> bool:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field
 
-from ..tir.formulas import formula, tidy
-from ..tir.syntax import callee
+from ..tir.formulas import formula, is_index_cast, tidy
 from .flow import Flow
 
 
@@ -60,11 +59,7 @@ def linear(node: ast.expr) -> Linear | None:
         return Linear(0, {node.id: 1})
     if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name):
         return Linear(0, {node.value.id + "[]": 1})
-    if (
-        isinstance(node, ast.Call)
-        and callee(node) == "Cast"
-        and "int" in ast.unparse(node.args[0])
-    ):
+    if isinstance(node, ast.Call) and is_index_cast(node):
         return linear(node.args[1])
     if isinstance(node, ast.BinOp):
         left, right = linear(node.left), linear(node.right)

@@ -21,6 +21,8 @@ _LADDERS = [
     [1, 19, 64, 128, 8, 4, 32, 5],
 ]
 _SMALL = [1, 3, 4, 8, 2, 5, 16, 6]
+# Less than any tile, then either side of a multiple of the usual tiles.
+_EXTRA_LADDERS = [[3, 63, 65], [5, 33, 31], [2, 15, 17]]
 _BATCH = re.compile(r"batch.*|b|bs|bsz", re.IGNORECASE)
 
 
@@ -40,6 +42,24 @@ def propose(
         for i in range(count)
     ]
     return sorted(samples, key=lambda sample: list(sample.values()))
+
+
+def extra_sizes(
+    samples: Sequence[Mapping[str, int]], limits: Sequence[str]
+) -> list[dict[str, int]]:
+    """Sizes to check besides. A variable that was held to even sizes keeps those."""
+    proposals, ladders = [dict(samples[0]) for _ in range(3)], iter(_EXTRA_LADDERS)
+    for name in samples[0]:
+        seen = {sample[name] for sample in samples}
+        if len(seen) > 1 and any(size > 1 and size % 2 for size in seen):
+            ladder = [2, 1, 2] if _BATCH.fullmatch(name) else next(ladders, [2, 1, 2])
+            for proposal, size in zip(proposals, ladder, strict=True):
+                proposal[name] = min(size, max(seen))
+    return [
+        sizes
+        for sizes in fit(proposals, (), limits, ())
+        if sizes not in samples and not broken_limits(limits, sizes)
+    ]
 
 
 def fit(

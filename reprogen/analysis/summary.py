@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 
-from ..model.analysis import Analysis, CaseAnalysis, Fill
+from ..model.analysis import Analysis, CaseAnalysis, Fill, Role
 from ..model.formulas import Sizes, broken_limits
 from ..model.reproducer import Case, Pair
 from ..tir.digest import checksum
 from ..tir.formulas import limits_within, variables_in
-from ..tir.syntax import SCALAR_TYPE, expression, read_kernel
+from ..tir.syntax import SCALAR_TYPE, Function, expression, read_kernel
+from ..translation import Translation, UntranslatableError, translate
+from . import reference
 from .cost import costs
-from .fills import Fills, guess_fills, settle_fills
-from .flow import Flow, flatten
+from .fills import Fills, guess_fills, has_room, settle_fills, unproved_inputs
+from .flattening import flatten
+from .intervals import Run
 from .limits import find_limits
 from .linear import linear
-from .tolerance import tolerances
+from .rounds import plan_rounds
+from .scalars import flag_rounds, is_valid_at
+from .sizes import extra_sizes
 
-VERSION = 1
+VERSION = 2
 """Raise it when a kernel's analysis may come out differently: `upgrade` then redoes it."""
 
-_THREAD_BOUND = re.compile(r"\bT\.(thread_binding|launch_thread|env_thread)\(")
 # Names that every supported TVM has.
 _COMMON = [
     "Buffer",
@@ -72,45 +77,120 @@ def analyse(
     formulas: list[str] = []
     no_reference = None
     for case, flow in zip(pair.cases, flows, strict=True):
-        limits = find_limits(function, case, flow)
+        found = find_limits(function, case, flow)
         guesses.append(guess_fills(flow, case, any_sizes))
         for less, more in guesses[-1].limits:
             if slack := linear(expression(f"({more}) - ({less})")):
-                limits.require(slack)
-        formulas += limits_within(limits.formulas, pair.variables)
-        if limits.overrun:
-            no_reference = f"the kernel as written indexes outside {limits.overrun}"
+                found.require(slack)
+        formulas += limits_within(found.formulas, pair.variables)
+        if found.overrun:
+            no_reference = f"the kernel as written indexes outside {found.overrun}"
     formulas = list(dict.fromkeys(formulas))
     samples = tuple(choose(formulas))
     unmet = {limit for sample in samples for limit in broken_limits(formulas, sample)}
-    cases = []
-    for case, flow, fills in zip(pair.cases, flows, guesses, strict=True):
-        cases.append(_analyse_case(pair, case, flow, fills, samples, supplied))
-        no_reference = no_reference or fills.no_reference
-    if _THREAD_BOUND.search(pair.kernel):
-        no_reference = "the kernel is bound to GPU threads, so it has no CPU form"
+    limits = [limit for limit in formulas if limit not in unmet]
+    calls = [
+        _Call(case, fills, settle_fills(flow, fills, samples, set(supplied)))
+        for case, flow, fills in zip(pair.cases, flows, guesses, strict=True)
+    ]
+    for call in calls:
+        no_reference = no_reference or call.fills.no_reference
+    tensors, roles = flows[0].tensors.values(), guesses[0].roles
+    outputs = [each.dtype for each in tensors if roles[each.name].is_written]
+    promote = reference.promotion(pair.kernel, outputs)
+    translation, no_numpy = _translated(pair, function, promote, samples)
+    if not translation and not reference.has_cpu_form(pair.kernel):
+        no_reference = f"the kernel is bound to GPU threads, and has {no_numpy}"
+    may_vary = not supplied and not any(call.fills.no_inputs for call in calls)
+    all_limits = [*pair.bounds, *limits]
+    extra = _extra_samples(calls, samples, all_limits) if may_vary else []
     return samples, Analysis(
         version=VERSION,
         checksum=checksum(pair.kernel),
         entry=function.node.name,
-        limits=tuple(limit for limit in formulas if limit not in unmet),
-        promote=_promotion(pair, cases[0]),
+        limits=tuple(limits),
+        promote=promote,
         no_reference=no_reference,
         needs=tuple(unusual_names(pair.kernel)),
-        cases=tuple(cases),
+        cases=tuple(
+            _analyse_case(
+                pair, function, call, [*samples, *extra], translation, may_vary
+            )
+            for call in calls
+        ),
+        numpy_kernel=translation.source if translation else None,
+        no_numpy=no_numpy,
+        branches=bool(translation) and reference.may_miss_a_branch(calls[0].run),
+        extra_samples=tuple(extra),
+        may_be_zero=tuple(
+            name
+            for name in pair.variables
+            if may_vary and _may_be_zero(name, calls, samples, all_limits)
+        ),
+    )
+
+
+@dataclass(frozen=True)
+class _Call:
+    case: Case
+    fills: Fills
+    run: Run
+    """With the usual ranges, at the largest sample."""
+
+
+def _translated(
+    pair: Pair, function: Function, promote: str | None, samples: Sequence[Sizes]
+) -> tuple[Translation | None, str | None]:
+    """The kernel in NumPy, or what it has that stands in the way."""
+    try:
+        translation = translate(pair.kernel, promote or "float64")
+    except UntranslatableError as error:
+        return None, str(error)
+    if reference.has_cpu_form(pair.kernel) and any(
+        reference.loops_too_much(translation, function, case, samples)
+        for case in pair.cases
+    ):
+        return None, "long loops whose steps depend on each other"
+    return translation, None
+
+
+def _extra_samples(
+    calls: Sequence[_Call], samples: Sequence[Sizes], limits: Sequence[str]
+) -> list[Sizes]:
+    def has_inputs(call: _Call, sizes: Sizes) -> bool:
+        flow, fills = call.run.flow, call.fills
+        distinct = [name for name, role in fills.roles.items() if role is Role.DISTINCT]
+        roomy = all(has_room(flow, fills, name, sizes) for name in distinct)
+        return roomy and not unproved_inputs(flow, fills, [sizes], call.run)
+
+    proposed = extra_sizes(samples, limits)
+    return [s for s in proposed if all(has_inputs(call, s) for call in calls)]
+
+
+def _may_be_zero(
+    name: str, calls: Sequence[_Call], samples: Sequence[Sizes], limits: Sequence[str]
+) -> bool:
+    zeroed = [sizes | {name: 0} for sizes in samples]
+    allowed = [sizes for sizes in zeroed if not broken_limits(limits, sizes)]
+    return bool(allowed) and all(
+        is_valid_at(call.run.flow, call.fills, call.case, sizes)
+        for sizes in allowed
+        for call in calls
     )
 
 
 def _analyse_case(
     pair: Pair,
-    case: Case,
-    flow: Flow,
-    fills: Fills,
+    function: Function,
+    call: _Call,
     samples: Sequence[Sizes],
-    supplied: Collection[str],
+    translation: Translation | None,
+    may_vary: bool,
 ) -> CaseAnalysis:
-    run = settle_fills(flow, fills, samples, set(supplied))
-    tolerance, cost = tolerances(flow, fills, run, pair.kernel), costs(flow, run)
+    case, fills, run = call.case, call.fills, call.run
+    planned = plan_rounds(run, fills, samples, pair.kernel, further=may_vary)
+    flags = flag_rounds(function, case, fills, samples, like=planned.rounds[1])
+    cost = costs(run.flow, run)
     return CaseAnalysis(
         variables=tuple(variables_in([case], pair.variables)),
         fill=tuple(
@@ -118,14 +198,15 @@ def _analyse_case(
             for name, role in fills.roles.items()
         ),
         no_inputs=fills.no_inputs,
-        terms=tolerance.terms,
-        sparse=tolerance.thinning,
-        rtol=tolerance.rtol,
-        exact_rtol=tolerance.exact_rtol,
-        steps=run.steps,
+        rounds=(*planned.rounds, *(flags if may_vary else ())),
+        thinned=planned.thinned,
+        cpu_only=planned.cpu_only,
+        steps=run.found.steps,
         work=cost.work,
         flops=cost.flops,
         bytes=cost.bytes,
+        numpy_seconds=translation
+        and reference.numpy_seconds(translation, function, case),
     )
 
 
@@ -137,14 +218,3 @@ def unusual_names(kernel: str) -> list[str]:
         for name in sorted(names)
         if not SCALAR_TYPE.fullmatch(name) or "_" in name
     ]
-
-
-def _promotion(pair: Pair, first_case: CaseAnalysis) -> str | None:
-    """The type that the reference computes in. None where that would change its meaning."""
-    uses_bits = r'T\.reinterpret\("u?int|T\.call_(pure_)?extern|T\.call_packed'
-    if re.search(uses_bits, pair.kernel):
-        return None
-    args = zip(pair.cases[0].args, first_case.fill, strict=True)
-    outputs = [arg.dtype for arg, fill in args if fill.role.is_written]
-    narrow = outputs and all(re.match(r"b?float(16|8)", dtype) for dtype in outputs)
-    return "float32" if narrow and "float64" not in pair.kernel else "float64"

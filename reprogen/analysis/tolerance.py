@@ -7,91 +7,103 @@ import math
 import re
 from dataclasses import dataclass
 
-from ..model.analysis import Thinning
 from ..model.formulas import Dim, Formula
 from ..tir.syntax import callee
 from .cost import product, total
-from .fills import Fills
+from .findings import Sum
 from .flow import Flow
-from .intervals import Run, Sum
+from .intervals import Run
+from .values import FLOAT_TYPES
 
-# The largest relative error of one rounding.
-_ROUNDOFF = {
-    "float64": 2.0**-53,
-    "float32": 2.0**-24,
-    "float16": 2.0**-11,
-    "bfloat16": 2.0**-8,
-}
-# TVM compiles CUDA with --use_fast_math, which approximates these.
+_ROUNDOFF = {k: v.roundoff for k, v in FLOAT_TYPES.items() if "float8" not in k}
+# Twice the most that `functions.fast_math_error` gives for a result that is finite.
 _FAST_MATH = {
     "tanh": 2.0**-10,
-    **dict.fromkeys(
-        ["exp", "exp2", "exp10", "sigmoid", "log", "log2", "log10", "pow"], 2.0**-17
-    ),
-    **dict.fromkeys(["sin", "cos", "tan"], 2.0**-17),
+    **dict.fromkeys(["exp", "exp2", "exp10", "sigmoid", "pow"], 2.0**-15),
+    **dict.fromkeys(["log", "log2", "log10", "sin", "cos", "tan"], 2.0**-17),
 }
 _SOFTMAX_FILLER, _SOFTMAX_TERMS, _NORM_TERMS = -16, 16, 8
+_ONE_ROUNDING = re.compile(r"T\.Cast\(\'b?float16\', \w+\[[^\[\]]*\]\)")
 
 
 @dataclass(frozen=True)
-class Tolerances:
-    rtol: Formula
-    exact_rtol: Formula
-    thinning: Thinning | None
-    terms: Dim | None
-    """The length of the sum that is thinned."""
+class Sparse:
+    """How the exact round thins one input of the longest sum."""
+
+    argument: str
+    filler: int
+    terms_kept: int
+    of: Sum
 
 
-def tolerances(flow: Flow, fills: Fills, run: Run, kernel: str) -> Tolerances:
-    """`kernel` is the whole text, helpers included."""
-    named = {dtype for dtype in _ROUNDOFF if re.search(rf"\b{dtype}", kernel)}
-    named |= {
-        buffer.dtype for buffer in flow.buffers.values() if buffer.dtype in _ROUNDOFF
-    }
-    unit = max((_ROUNDOFF[dtype] for dtype in named), default=0.0)
-    if narrowed := re.findall(r'Cast\("float8_e\dm(\d)', kernel):
-        unit = 2.0 ** -(int(min(narrowed)) + 1) / 4  # one last rounding, not a chain
-    depth = (
-        14
-        if flow.opaque
-        else max((value.depth for value in run.held.values()), default=0)
-    )
-    base = (2 + min(depth, 14)) * unit if depth else 0.0
-    if named != {"float64"}:
-        base += max(
-            (e for name, e in _FAST_MATH.items() if f"T.{name}(" in kernel), default=0
+class Tolerance:
+    def __init__(self, flow: Flow, kernel: str) -> None:
+        """`kernel` is the whole text, helpers included."""
+        self.flow = flow
+        named = {dtype for dtype in _ROUNDOFF if re.search(rf"\b{dtype}", kernel)}
+        named |= _ROUNDOFF.keys() & {each.dtype for each in flow.buffers.values()}
+        self.unit = max((_ROUNDOFF[dtype] for dtype in named), default=0.0)
+        if narrowed := re.findall(r'Cast\("float8_e\dm(\d)', kernel):
+            self.unit = 2.0 ** -(int(min(narrowed)) + 1) / 4  # one last rounding
+        used = [error for name, error in _FAST_MATH.items() if f"T.{name}(" in kernel]
+        self.fast_math = 0 if named == {"float64"} else max(used, default=0)
+        self.only_narrows = "float64" not in named and all(
+            _ONE_ROUNDING.fullmatch(ast.unparse(each.value)) for each in flow.effects
         )
-    thinned_terms = None
-    random: list[tuple[float, Dim]] = []
-    exact: list[tuple[float, Dim]] = []
-    longest = max(run.sums, key=lambda each: _length(run, each), default=None)
-    sparse = _sparse(flow, fills, run, longest) if longest else None
-    for each in run.sums:
-        # Rounding errors of a sum grow with the root of its length.
-        step = 4 * _roundoff(flow, each)
-        terms = total([(1, product(flow, each.extents))])
-        random.append((step, terms))
-        if each is longest and sparse:
-            thinned_terms = terms
-        if each is longest and sparse and sparse.filler:
-            exact.append((step, _SOFTMAX_TERMS))
-        elif not each.term.exact:
-            exact.append((step, terms))
-    if flow.opaque and unit:  # sums may hide there, as long as the longest axis
-        dims = [
-            total([(1, product(flow, [d]))])
-            for p in flow.tensors.values()
-            for d in p.shape or []
-        ]
-        hidden = (4 * unit, f"max(1, 1, {', '.join(map(str, dict.fromkeys(dims)))})")
-        random, exact = [*random, hidden], [*exact, hidden]
-    return Tolerances(
-        _formula(base, random), _formula(base, exact), sparse, thinned_terms
-    )
+
+    def of_round(self, run: Run, allowance: float = 0) -> Formula:
+        sums = [part for each in run.found.sums for part in self._of_sum(each)]
+        return self._formula(run, sums, run.found.sum_allowance + allowance)
+
+    def of_exact_round(self, run: Run, sparse: Sparse | None) -> Formula:
+        sums: list[tuple[float, Dim, float]] = []
+        for each in run.found.sums:
+            if sparse and each is sparse.of and sparse.filler:
+                sums.append((4 * _roundoff(self.flow, each), _SOFTMAX_TERMS, 0.5))
+            elif not each.term.exact:
+                sums += self._of_sum(each)
+        return self._formula(run, sums, run.found.sum_allowance if sums else 0)
+
+    def _of_sum(self, each: Sum) -> list[tuple[float, Dim, float]]:
+        """Errors grow with the root of its length, or like terms all round the same way."""
+        unit, terms = _roundoff(self.flow, each), length_of(self.flow, each)
+        if each.term.low < 0 < each.term.high:
+            return [(4 * unit, terms, 0.5)]
+        return [(4 * unit, terms, 0.5), (unit, terms, 1)]
+
+    def _formula(
+        self, run: Run, sums: list[tuple[float, Dim, float]], allowance: float
+    ) -> Formula:
+        """Each of `sums` is a factor, a number of terms, and the power of that number."""
+        if self.only_narrows:  # IEEE 754 leaves one right answer
+            return 0.0
+        depth = max((value.depth for value in run.held.values()), default=0)
+        if self.flow.opaque and self.unit:  # sums may hide there, as long as any axis
+            shapes = [each.shape or [] for each in self.flow.tensors.values()]
+            dims = {
+                str(total([(1, product(self.flow, [d]))])) for s in shapes for d in s
+            }
+            depth = 14
+            sums = [
+                *sums,
+                (4 * self.unit, f"max(1, 1, {', '.join(sorted(dims))})", 0.5),
+            ]
+        base = (2 + min(depth, 14)) * self.unit if depth else 0.0
+        base += self.fast_math + allowance + run.found.angle_allowance
+        parts = []
+        for factor, terms, power in dict.fromkeys(sums):
+            if isinstance(terms, int):
+                base += factor * terms**power
+            else:
+                parts.append(f"{factor:.3g} * ({terms})" + " ** 0.5" * (power != 1))
+        rounded = float(f"{min(base, 1e9):.3g}")
+        if not parts:
+            return rounded
+        return ast.unparse(ast.parse(" + ".join([repr(rounded), *parts])))
 
 
-def _length(run: Run, each: Sum) -> float:
-    return math.prod(run.value(extent).high for extent in each.extents)
+def length_of(flow: Flow, each: Sum) -> Dim:
+    return total([(1, product(flow, each.extents))])
 
 
 def _roundoff(flow: Flow, each: Sum) -> float:
@@ -99,38 +111,32 @@ def _roundoff(flow: Flow, each: Sum) -> float:
     return _ROUNDOFF.get(buffer.dtype if buffer else "", _ROUNDOFF["float16"])
 
 
-def _sparse(flow: Flow, fills: Fills, run: Run, longest: Sum) -> Thinning | None:
-    """Which input to thin in the exact round, what to put in the gaps, how many terms stay."""
-    signed = [n for n in sorted(longest.term.sources) if "float" in flow.buffers[n].dtype and fills.ranges[n][0] < 0]  # type: ignore[operator]
-    if not signed:
-        return None
-    name = max(
-        signed,
-        key=lambda n: math.prod(run.value(d).high for d in flow.buffers[n].shape or []),
+def sparse_input(run: Run, signed: list[str]) -> Sparse | None:
+    """Which of the `signed` inputs to thin, with what, and how many terms stay."""
+    longest = max(
+        run.found.sums,
+        key=lambda each: math.prod(run.value(extent).high for extent in each.extents),
+        default=None,
     )
-    for effect in flow.effects:
+    if not longest or not (names := [n for n in signed if n in longest.term.sources]):
+        return None
+    name = largest_input(run, names)
+    for effect in run.flow.effects:
         for call in (n for n in ast.walk(effect.value) if isinstance(n, ast.Call)):
             if callee(call) == "exp" and isinstance(
                 getattr(call.args[0], "op", None), ast.Sub
             ):
                 shifted = run.value(call.args[0])
                 if name in shifted.sources and not shifted.summed:  # a softmax
-                    return Thinning(name, _SOFTMAX_FILLER, _SOFTMAX_TERMS)
+                    return Sparse(name, _SOFTMAX_FILLER, _SOFTMAX_TERMS, longest)
     if longest.term.low >= 0:  # a norm: among few terms, each one moves the result
-        return Thinning(name, 0, _NORM_TERMS)
-    return Thinning(name, 0, int(min(0.5 / _roundoff(flow, longest), 2**20)))
+        return Sparse(name, 0, _NORM_TERMS, longest)
+    kept = int(min(0.5 / _roundoff(run.flow, longest), 2**20))
+    return Sparse(name, 0, kept, longest)
 
 
-def _formula(base: float, sums: list[tuple[float, Dim]]) -> float | str:
-    parts = []
-    for step, terms in dict.fromkeys(sums):
-        if isinstance(terms, int):
-            base += step * math.sqrt(terms)
-        else:
-            parts.append(f"{step:.3g} * ({terms}) ** 0.5")
-    rounded = float(f"{base:.3g}")
-    return (
-        ast.unparse(ast.parse(" + ".join([repr(rounded), *parts])))
-        if parts
-        else rounded
-    )
+def largest_input(run: Run, names: list[str]) -> str:
+    def elements(name: str) -> float:
+        return math.prod(run.value(d).high for d in run.flow.buffers[name].shape or [])
+
+    return max(sorted(names), key=elements)

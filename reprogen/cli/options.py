@@ -20,13 +20,16 @@ if TYPE_CHECKING:
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     """Those of a script."""
     add, number, usual = parser.add_argument, at_least(0), RunOptions()
-    add("--target", help="a TVM tag, llvm or JSON; default: the card here, else TARGET")
+    add("--target", help="a tag, native, llvm or JSON; default: the card, else TARGET")
     add_variables(parser, "other sizes for a dynamic variable")
     add(
         "--schedule", action="append", default=[], metavar="NAME", help="one or several"
     )
     add("--build-only", action="store_true", help="compile and stop")
-    add("--no-check", action="store_true", help="only time it")
+    only = parser.add_mutually_exclusive_group().add_argument
+    only("--no-check", action="store_true", help="only time it")
+    only("--check-only", action="store_true", help="only check it")
+    add("--special-values", action="store_true", help="try NaN, infinity and x / 0")
     add("--seed", type=at_least(0, int), default=usual.seed)
     add(
         "--rounds",

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..errors import ReprogenError, describe
 from ..harness.machine import choose_target
-from ..harness.trial import Trial, UntestableError
+from ..harness.trial import Argument, Trial, UntestableError, tvm
 from ..model.target import Target
 from .tracker import Tracker
 
@@ -32,6 +32,11 @@ def remote_target(
         return None
 
 
+def _unguarded(arg: Argument, array: Any, device: Any, traps: bool) -> Any:
+    """A server's pointers are out of reach, so no bands go around its tensors."""
+    return contextlib.nullcontext(tvm.runtime.tensor(array, device))
+
+
 @contextlib.contextmanager
 def on_a_server(
     trial: Trial, lib: Any, tracker: Tracker, queue: Path | None
@@ -47,7 +52,7 @@ def on_a_server(
             session, address = tracker.session(trial.options.timeout, queue)
         except ReprogenError as error:
             raise UntestableError(str(error)) from None
-        about["remote"] = address
+        about["remote"], trial.place = address, _unguarded
         trial.step("run", f"loading the library on {address}")
         try:
             on_gpu = about["target_kind"] == "cuda"

@@ -59,11 +59,17 @@ def with_choices(
         raise ReprogenError(
             f"{subject}: no variable {unknown[0]}. It has: {', '.join(known) or 'none'}."
         )
-    samples = reproducer.samples
     if chosen:
-        samples = tuple(choose_sizes(samples, chosen, reproducer.limits, subject))
+        analysis = reproducer.analysis
+        positive = [
+            f"{name} > 0" for name in chosen if name not in analysis.may_be_zero
+        ]
+        limits = [*reproducer.limits, *positive]
+        samples = tuple(choose_sizes(reproducer.samples, chosen, limits, subject))
+        analysis = replace(analysis, extra_samples=())
+        reproducer = replace(reproducer, samples=samples, analysis=analysis)
     target = options.target or reproducer.target
-    return replace(reproducer, target=target, schedule=schedule, samples=samples)
+    return replace(reproducer, target=target, schedule=schedule)
 
 
 def make_target(name: str) -> Any:
@@ -73,7 +79,7 @@ def make_target(name: str) -> Any:
     try:
         return machine.make_target(str(name))
     except trial.UsageError as error:
-        tags = ["llvm", "cuda", *map(str, tvm.target.list_tags())]
+        tags = ["native", "llvm", "cuda", *map(str, tvm.target.list_tags())]
         near = sorted((tag for tag in tags if name.lower() in tag), key=len)
         near += difflib.get_close_matches(name, tags, 1, 0)
         raise ReprogenError(f"{error}; did you mean {near[0]}?") from None

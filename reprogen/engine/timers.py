@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TextIO
 
-from ..harness.job import FLUSH_BYTES, to_device
+from ..harness.inputs import to_device
+from ..harness.job import FLUSH_BYTES
 from ..harness.trial import Record, Trial
 
 _REALLOCATE_BELOW = 32 << 20

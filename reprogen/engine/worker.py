@@ -11,7 +11,14 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from ..harness import expected, needs, supplied  # noqa: F401  each adds itself
+from ..harness import (  # noqa: F401  each adds itself
+    branches,
+    expected,
+    flips,
+    foreign,
+    needs,
+    supplied,
+)
 from ..harness.command import run_schedules
 from ..harness.job import build, check_and_time, compile_kernel, time_kernel
 from ..harness.machine import choose_compiler, find_device, load_tvm

@@ -46,12 +46,15 @@ def main(script: Record) -> int:
 def parse_options() -> Any:
     parser = argparse.ArgumentParser(description="Build, check and time a TVM kernel.")
     add, number = parser.add_argument, at_least(0)
-    add("--target", help="a TVM tag, llvm or JSON; default: the card here, else TARGET")
+    add("--target", help="a tag, native, llvm or JSON; default: the card, else TARGET")
     repeated: Record = {"action": "append", "default": [], "help": "one or several"}
     add("--var", dest="variables", type=variable_values, metavar="n=1,32", **repeated)
     add("--schedule", dest="schedules", metavar="NAME,NAME", **repeated)
     add("--build-only", action="store_true", help="compile and stop")
-    add("--no-check", action="store_true", help="only time it")
+    only = parser.add_mutually_exclusive_group().add_argument
+    only("--no-check", action="store_true", help="only time it")
+    only("--check-only", action="store_true", help="only check it")
+    add("--special-values", action="store_true", help="try NaN, infinity and x / 0")
     add("--seed", type=at_least(0, int), default=0, help="of the inputs")
     add("--rounds", type=at_least(1, int), default=1, help="sets of random inputs")
     add("--rtol", type=number, help="replace the relative tolerance")
@@ -87,7 +90,7 @@ def percentage(text: str) -> Any:
 
 def variable_values(text: str) -> tuple[str, list[int]]:
     name, _, sizes = text.partition("=")
-    return name.strip(), [at_least(1, int)(size) for size in sizes.split(",")]
+    return name.strip(), [at_least(0, int)(size) for size in sizes.split(",")]
 
 
 def require_schedule(name: str, stored: Any) -> None:
@@ -108,7 +111,7 @@ def run_schedules(script: Record, options: Any, job: Any = run_job) -> Record:
     results = [supervise(job, trial) for trial in trials]
     rank = {"failed": 0, "passed": 1, "skipped": 2}
     worst = min(results, key=lambda r: (r["ending"] != "usage", rank[r["status"]]))
-    for key in ("builds", "measurements", "warnings"):
+    for key in ("builds", "measurements", "extra_samples", "warnings"):
         worst[key] = [item for result in results for item in result[key]]
     for function in AFTER_RUN:
         function(script, worst)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import functools
 import importlib
-import math
 import re
 import time
 from typing import Any
 
 import numpy as np
 
+from .inputs import blank, guarded, make_inputs, to_device
 from .machine import (
     add_statistics,
     cuda_compiler,
@@ -19,11 +19,12 @@ from .machine import (
     find_device,
     runnable_samples,
     spread,
+    this_cpu,
 )
 from .process import dump_ir, pass_watcher
 from .trial import (
     SUPPLY_HINT,
-    Argument,
+    USUAL,
     Record,
     Sample,
     Trial,
@@ -56,12 +57,15 @@ def compile_kernel(trial: Trial, target: Any, instruments: list[Any]) -> Any:
 
 
 def check_and_time(trial: Trial, lib: Any, device: Any, timer: Any) -> None:
+    np.seterr(all="ignore")  # an overflow or a NaN is a value to compare like any other
     for sample, row in runnable_samples(trial, device):
         try:
             if not row["reason"]:  # which would say why this sample is only timed
                 row["check"], row["reason"] = check(trial, lib, device, sample)
-            if row["check"] != MISMATCHED:
-                inputs = make_inputs(sample, trial.options.seed, trial.options.rounds)
+                row["reference"] = None if trial.why_unchecked else trial.reference
+                row["rounds"] = sample.rounds
+            if sample.timed and row["check"] != MISMATCHED:
+                inputs = make_inputs(sample, "random", trial.options.seed, 1)
                 trial.step("run", f"timing the kernel{sample.where}")
                 row.update(timer(trial, lib, device, to_device(inputs.values, device)))
                 add_statistics(trial, sample, row)
@@ -134,189 +138,155 @@ def build(trial: Trial, mod: Any, target: Any) -> Any:
     return lib
 
 
-@functools.lru_cache(maxsize=1)  # the timing takes the last round's inputs again
-def make_inputs(sample: Sample, seed: int, number: int) -> Sample:
-    """The sample with values. In round 0 they have so few bits that sums are exact."""
-    values, terms = [arg.value for arg in sample.args], sample.facts["terms"]
-    for index, arg in enumerate(sample.args):
-        rng = np.random.default_rng([seed, number, index])
-        if arg.value is not None or arg.shape is None:
-            continue
-        if arg.role == "out":
-            value = np.full(arg.shape, blank(arg.dtype, exact=number == 0))
-        elif arg.role == "distinct":
-            value = arg.low + rng.choice(arg.high - arg.low + 1, arg.shape, False)
-        elif "float" not in arg.dtype:
-            value = rng.integers(arg.low, arg.high, arg.shape, arg.dtype, endpoint=True)
-        elif number > 0:
-            value = arg.low + rng.random(arg.shape, "float32") * (arg.high - arg.low)
-        else:
-            pair, kept, filler = exact_values(sample, arg)
-            value = np.array(pair, "float32")[rng.integers(0, 2, arg.shape, "uint8")]
-            if kept < 1:
-                value[rng.random(arg.shape, "float32") > kept] = filler
-                if axes := [axis for axis, n in enumerate(arg.shape) if n == terms]:
-                    np.moveaxis(value, axes[-1], 0)[[0, -1]] = pair[1]  # a sum's ends
-        values[index] = np.asarray(value).astype(arg.dtype, copy=False)
-    rtol = sample.facts["rtol" if number or sample.supplied else "exact_rtol"]
-    return dataclasses.replace(sample, values=values, exact=number == 0, rtol=rtol)
-
-
-def exact_values(sample: Sample, arg: Argument) -> tuple[list[float], float, float]:
-    """Two values. A long sum keeps only a share of them, and the rest is a filler."""
-    top, kept = 2.0 ** math.floor(math.log2(arg.high)), 1.0
-    thinned, filler, count = sample.facts.get("sparse", (None, 0, 0))
-    if arg.name == thinned and arg.shape:
-        kept = min(2 / 3, count / max(sample.facts["terms"], 1))
-    return [-top if arg.low < 0 else max(top / 2, arg.low), top], kept, filler
-
-
-def blank(dtype: str, exact: bool) -> Any:
-    """What an output holds beforehand, so that an element that isn't written shows."""
-    if "float" in dtype:
-        return np.float32("nan")
-    return exact if dtype == "bool" else np.iinfo(dtype).max // 3 + exact
-
-
-def to_device(values: list[Any], device: Any) -> list[Any]:
-    return [tvm.runtime.tensor(v, device) if hasattr(v, "shape") else v for v in values]
-
-
-def run(lib: Any, device: Any, inputs: Sample, values: list[Any]) -> Record:
-    """Call the kernel once, and fetch its outputs by name."""
-    tensors = to_device(values, device)
-    lib["main"](*tensors)
-    device.sync()
-    pairs = zip(inputs.args, tensors, strict=True)
-    return {arg.name: tensor.numpy() for arg, tensor in pairs if "out" in arg.role}
+def run(trial: Trial, lib: Any, device: Any, inputs: Sample) -> Record:
+    """Call the kernel once, and fetch its outputs. Damage to memory is an error."""
+    traps, tensors = trial.on_cpu and inputs.round != "exact", {}
+    doing = f"running the kernel{inputs.where} on {inputs.label}"
+    trial.step("run", doing + ", where a read past a tensor's end is fatal" * traps)
+    with contextlib.ExitStack() as guards:
+        for arg, value in zip(inputs.args, inputs.values, strict=True):
+            if arg.shape is not None:
+                place = trial.place or guarded
+                value = guards.enter_context(place(arg, value, device, traps))
+            tensors[arg.name] = value
+        lib["main"](*tensors.values())
+        device.sync()
+        return {a.name: tensors[a.name].numpy() for a in inputs.args if "out" in a.role}
 
 
 def check(trial: Trial, lib: Any, device: Any, sample: Sample) -> tuple[str, Any]:
     """A verdict over all rounds, and its reason. Lack of evidence is never a match."""
-    reasons = {}
-    for number in range(trial.options.rounds + 1):
+    reasons, extremes = dict[str, str](), {a.name: set[Any]() for a in sample.args}
+    for number, kind in enumerate(sample.rounds):
         trial.step(None, f"making inputs{sample.where}")
-        inputs = make_inputs(sample, trial.options.seed, number)
-        trial.step("run", f"running the kernel{sample.where}")
-        got = run(lib, device, inputs, inputs.values)
-        want = (trial.own_reference or reference)(trial, inputs)
-        found = {NOT_CHECKED: "the reference is all zero, NaN or unwritten"}
-        if any((want[n] != 0)[~unwritten(inputs, want[n])].any() for n in got):
-            found = dict(compare(trial, inputs, n, got[n], want[n]) for n in got)
-        worst = min(found, key=[MISMATCHED, NOT_CHECKED, MATCHED].index)
-        kind = "supplied" if sample.supplied else "random" if number else "exact"
-        reasons[worst] = found[worst] and f"{kind} inputs: {found[worst]}"
-        if worst == MISMATCHED:
-            return MISMATCHED, reasons[MISMATCHED]
-    if MATCHED in reasons and not sample.flipped:
-        return MATCHED, reasons[MATCHED] or reasons.get(NOT_CHECKED)
-    return NOT_CHECKED, f"{reasons[NOT_CHECKED]}. {SUPPLY_HINT}"
-
-
-def unwritten(inputs: Sample, array: Any) -> Any:
-    dtype = str(array.dtype)
-    if "float" in dtype:
-        return np.isnan(array)
-    return (array == blank(dtype, inputs.exact)) & (dtype != "bool")
+        inputs = make_inputs(sample, kind, trial.options.seed, number)
+        got = run(trial, lib, device, inputs)
+        if trial.why_unchecked:
+            reasons[NOT_CHECKED] = trial.why_unchecked
+            continue
+        found = {}
+        for name, want in (trial.own_reference or reference)(trial, inputs).items():
+            verdict, reason = compare(trial, inputs, name, got[name], want)
+            found[verdict] = reason and f"{inputs.label}: {reason}"
+            extremes[name] |= {want.min(), want.max()} if want.size else set()
+        if MISMATCHED in found:
+            return MISMATCHED, found[MISMATCHED]
+        if found and kind != "special":  # which can refute, and no more
+            worst = NOT_CHECKED if NOT_CHECKED in found else MATCHED
+            reasons[worst] = reasons.get(worst) or found.get(worst, "")
+    if MATCHED not in reasons or sample.flipped:
+        return NOT_CHECKED, f"{reasons[NOT_CHECKED]}. {SUPPLY_HINT}"
+    notes = [f"{n} was constant" for n, seen in extremes.items() if len(seen) == 1]
+    return MATCHED, "; ".join(filter(None, [*notes, *reasons.values()])) or None
 
 
 def reference(trial: Trial, inputs: Sample, as_written: bool = False) -> Record:
-    """The outputs of the unscheduled kernel on the CPU, with wider floats."""
-    trial.step("check", "computing the reference", ("reference", "tvm"))
-    wide = None if as_written else trial.analysis["promote"]
-    if wide not in trial.cpu_builds:
-        kernel = trial.script["KERNEL"]
-        mod = parse(promote(kernel, wide) if wide else kernel, trial.analysis["entry"])
-        cpu = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
-        cpu |= {"fast-math-reassoc": True} if wide else {"opt-level": 1}
-        with tvm.target.Target(cpu) as target:
-            trial.cpu_builds[wide] = tvm.tirx.build(mod, target=target)
-    values = [widened(v, wide) for v in inputs.values] if wide else inputs.values
-    outputs = run(trial.cpu_builds[wide], tvm.cpu(), inputs, values)
+    """The outputs, with wider floats: by NUMPY_KERNEL, or else by TVM's plain build."""
+    trial.step("check", "computing the reference", ("reference", trial.own_form))
+    wide = trial.analysis["promote"] or (trial.own_form == "numpy" and "float64")
+    values = [widened(value, not as_written and wide) for value in inputs.values]
+    if trial.own_form == "numpy":
+        exec(trial.script["NUMPY_KERNEL"], scope := {"np": trial.numpy or np})
+        narrow = scope["reference"].__kwdefaults__ if as_written else None
+        scope["reference"](*values, **{t: np.dtype(t).type for t in narrow or ()})
+    else:
+        tensors, kernel = to_device(values, tvm.cpu()), trial.script["KERNEL"]
+        plain_build(kernel, trial.analysis["entry"], not as_written and wide)(*tensors)
+        values = [each.numpy() if hasattr(each, "numpy") else each for each in tensors]
     trial.step("check", "comparing the outputs")
-    return outputs
+    pairs = zip(inputs.args, values, strict=True)
+    return {arg.name: value for arg, value in pairs if "out" in arg.role}
 
 
-def widened(value: Any, wide: str) -> Any:
-    return value.astype(wide) if "float" in str(getattr(value, "dtype", "")) else value
+def widened(value: Any, wide: Any) -> Any:
+    """A copy of an array, in that type if it holds floats."""
+    if not isinstance(value, np.ndarray):
+        return value
+    return value.astype(wide if wide and "float" in str(value.dtype) else value.dtype)
 
 
-def promote(kernel: str, wide: str) -> str:
-    """The kernel's text with that float type throughout, except for bit patterns."""
+@functools.cache
+def plain_build(kernel: str, entry: str, wide: Any) -> Any:
+    """Unscheduled, for this CPU, with that float type except in bit patterns."""
     no_dtype = r'(?m)([Bb]uffer\([^"\n]*?\))(?=\)$|, (?!dtype)\w+=)'  # means float32
     narrow = r'(?<!reinterpret\(")\bb?float(16|32|8_[a-z0-9]+?)(?=x\d+\b|\b)'
-    return re.sub(narrow, wide, re.sub(no_dtype, r'\1, "float32"', kernel))
+    if wide:
+        kernel = re.sub(narrow, wide, re.sub(no_dtype, r'\1, "float32"', kernel))
+    settings = {"fast-math-reassoc": True} if wide else {"opt-level": 1}
+    with tvm.target.Target(this_cpu() | settings) as target:
+        return tvm.tirx.build(parse(kernel, entry), target=target)["main"]
 
 
 def compare(trial: Trial, inputs: Sample, name: str, got: Any, want: Any) -> Any:
     """An element may differ by rtol * (|expected| + the size of a typical output)."""
     rtol, atol = trial.options.rtol, trial.options.atol
-    strict = rtol is not None or atol is not None
+    strict, is_float = rtol is not None or atol is not None, "float" in str(got.dtype)
     rtol = inputs.rtol if rtol is None else rtol
-    errors = errors_of(got, want, typical_size(want) if atol is None else 0, atol)
-    if errors.max(initial=0) > rtol and not strict:
-        scale, rtol = allow_for_rounding(trial, inputs, name, want)
-        errors = errors_of(got, want, scale)
-    wrong, is_float = errors > rtol, "float" in str(got.dtype)
-    if not wrong.any():
+    errors = errors_of(trial, got, want, typical_size(inputs, want) * (atol is None))
+    if errors.max(initial=0) > rtol and not strict and trial.own_form:
+        scale, rtol, written = allow_for_rounding(trial, inputs, name, want)
+        errors = errors_of(trial, got, want, scale)
+        if trial.reference == "numpy":  # the kernel's own rounding is a right one too
+            errors = np.minimum(errors, errors_of(trial, got, written, scale))
+            rtol = inputs.rtol if errors.max() <= inputs.rtol else rtol
+    blanks = got == blank(str(got.dtype), inputs.round) if not is_float else got != got
+    if not (wrong := errors > rtol).any():
         if rtol > WIDEST_RTOL and not strict and (is_float or rtol == np.inf):
             return NOT_CHECKED, f"the kernel's rounding of {name} could hide a fault"
-        both = unwritten(inputs, want).sum()
-        return MATCHED, f"{both} of {name} are NaN or unwritten in both" if both else ""
+        if (both := blanks.sum()) and got.dtype != bool:
+            verdict = NOT_CHECKED if both == got.size else MATCHED
+            return verdict, f"{both} of {name} are NaN or unwritten in both"
+        return MATCHED, ""
     at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
     text = f"{wrong.sum()} of {wrong.size} elements of {name} differ; worst at "
     text += f"{list(at)}: got {got[at]}, expected {want[at]} (rtol {rtol:.2g})"
-    if lost := (wrong & unwritten(inputs, got)).sum():
+    if lost := (wrong & blanks).sum():
         return MISMATCHED, f"{text}; {lost} are NaN or were never written"
-    # Rounding flips a few elements, and other ones in each round. A fault stays put.
-    few = wrong.sum() <= max(1, wrong.size // 50)
-    stays = (wrong & inputs.flipped.get(name, False)).sum() > wrong.sum() / 2
-    if strict or stays or not few or "steps" not in inputs.facts:
-        return MISMATCHED, text
-    inputs.flipped[name] = wrong
-    return NOT_CHECKED, f"{text}, as rounding before a comparison or floor can cause"
+    if not strict and trial.flips and trial.flips(inputs, name, wrong):
+        return (
+            NOT_CHECKED,
+            f"{text}, as rounding before a comparison or floor can cause",
+        )
+    return MISMATCHED, text
 
 
 def allow_for_rounding(trial: Trial, inputs: Sample, name: str, want: Any) -> Any:
     """A scale and an rtol, from how far the kernel as written strays by itself."""
-    scale, noise = typical_size(want), 0.0
-    if "no_reference" in trial.analysis:
-        return scale, inputs.rtol
+    scale, written, noise = typical_size(inputs, want), want, 0.0
     try:
         if want.size < 16:  # so few outputs can all be near zero by chance
-            others = [reference(trial, make_inputs(inputs, n, 1)) for n in range(8)]
-            scale = typical_size(np.stack([want, *(each[name] for each in others)]))
+            others = (make_inputs(inputs, inputs.round, n, 0) for n in range(8))
+            scale = typical_size(inputs, [reference(trial, o)[name] for o in others])
         written = reference(trial, inputs, as_written=True)[name]
-        noise = errors_of(written, reference(trial, inputs)[name], scale).max()
+        noise = errors_of(trial, written, reference(trial, inputs)[name], scale).max()
     except Exception as error:
         trial.result["warnings"].append(f"no allowance for rounding: {error!r}")
         trial.step("check", "comparing the outputs")
-    return scale, 8 * float(noise) if noise > inputs.rtol / 2 else inputs.rtol
+    return scale, 8 * float(noise) if noise > inputs.rtol / 2 else inputs.rtol, written
 
 
-def typical_size(array: Any) -> float:
+def typical_size(inputs: Sample, array: Any) -> float:
     """The upper quartile of the magnitudes, leaving out zeros and mask values."""
-    sizes = np.abs(array.ravel()[:: (array.size >> 16) | 1].astype("float64"))
+    sizes = np.abs(np.ravel(array)[:: (np.size(array) >> 16) | 1].astype("float64"))
     sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
-    plain = sizes[sizes < 6e4] if (sizes < 6e4).any() else sizes
-    return float(np.quantile(plain, 0.75)) if plain.size else 0.0
+    plain = sizes[sizes < (6e4 if inputs.round in USUAL else sizes.max(initial=6e4))]
+    return float(np.quantile(plain if plain.size else [*sizes, 0], 0.75))
 
 
-def errors_of(got: Any, want: Any, scale: float, atol: float | None = None) -> Any:
+def errors_of(trial: Trial, got: Any, want: Any, scale: float) -> Any:
     """Each element's relative error: infinite for a wrong integer, NaN or infinity."""
     from ml_dtypes import finfo  # comes with TVM
 
     if "float" not in str(got.dtype):
         return np.where(got == want, 0.0, np.inf)
+    limits, atol = finfo(got.dtype), trial.options.atol
     if atol is None:  # the spacing of subnormals, which GPUs flush to zero in float32
-        atol = max(2 * float(finfo(got.dtype).smallest_subnormal), 1.2e-38)
-    with np.errstate(all="ignore"):
-        same = got == want.astype(got.dtype)
-        want = want.astype("float64" if want.itemsize == 8 else "float32", copy=False)
-        gap = np.abs(got.astype(want.dtype) - want)
-        same |= (np.isnan(got) & np.isnan(want)) | (gap <= atol)
-        error = (gap - atol) / (np.abs(want) + scale)
-    return np.where(same, 0, np.where(np.isnan(error), np.inf, error))
+        atol = max(2 * float(limits.smallest_subnormal), 0 if trial.on_cpu else 1.2e-38)
+    same = (got == want.astype(got.dtype)) | (np.isnan(got) & np.isnan(want))
+    # An infinity is close to a result that only just fits.
+    got = np.clip(got.astype("float64"), float(limits.min), float(limits.max))
+    error = (np.abs(got - want) - atol) / (np.abs(want.astype("float64")) + scale)
+    return np.where(same | (error <= 0), 0, np.where(np.isnan(error), np.inf, error))
 
 
 def time_kernel(trial: Trial, lib: Any, device: Any, tensors: list[Any]) -> Record:

@@ -6,7 +6,6 @@ import contextlib
 import ctypes
 import inspect
 import json
-import math
 import os
 import platform
 import re
@@ -22,6 +21,7 @@ import numpy as np
 from .trial import (
     EDITED,
     SUPPLY_HINT,
+    USUAL,
     Record,
     Sample,
     Trial,
@@ -90,12 +90,16 @@ def broken_install(about: Record) -> str | None:
     return None
 
 
+def this_cpu() -> Record:
+    return {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
+
+
 def make_target(name: str) -> Any:
     try:
-        return tvm.target.Target(name)
+        return tvm.target.Target(this_cpu() if name == "native" else name)
     except Exception:
         example = """'{"kind": "cuda", "arch": "sm_89"}'"""
-        raise UsageError(f"unknown target {name!r}: give llvm, a TVM tag or {example}")
+        raise UsageError(f"unknown target {name!r}: give native, a tag or {example}")
 
 
 def choose_target(named: str, given: str | None, gpu: Any) -> str:
@@ -123,7 +127,7 @@ def find_device(trial: Trial, local: bool = True) -> tuple[Any, Any]:
         raise UntestableError(f"Scripts run on cuda and llvm targets, not on {kind}.")
     about.update(target=name, target_kind=kind, arch=target.attrs.get("arch"))
     if kind == "llvm":
-        about["device"] = f"CPU ({tvm.target.codegen.llvm_get_system_cpu()})"
+        about["device"], trial.on_cpu = f"CPU ({this_cpu()['mcpu']})", True
         return target, tvm.cpu()
     with contextlib.suppress(OSError, AttributeError):  # there is no driver
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(driver))
@@ -167,7 +171,7 @@ def cuda_compiler(trial: Trial) -> Iterator[Any]:
             if "cuda_source" in trial.build:
                 tvm_compile("#include <cuda_fp16.h>\n__global__ void empty() {}")
         except Exception as error:
-            fix = f"For the CPU, add --target llvm. {GET_CUDA}"
+            fix = f"For the CPU, add --target native. {GET_CUDA}"
             if int((arch := trial.environment["arch"])[3:].rstrip("af")) < 75:
                 fix = f"{arch} is too old for CUDA 13: use a TVM built for CUDA 12."
             cause = str(error).strip("\n\0").rpartition("\n")[2]
@@ -178,50 +182,58 @@ def cuda_compiler(trial: Trial) -> Iterator[Any]:
 
 
 def require_device(trial: Trial, device: Any) -> None:
-    about, driver = trial.environment, trial.environment.get("driver")
+    driver = trial.environment.get("driver")
     if device is None and driver and driver < 13000:
         raise UntestableError("Install driver 580 or later, or a TVM for CUDA 12.")
     if device is None and driver and not tvm.runtime.enabled("cuda"):
         raise UntestableError(f"TVM could not load the CUDA runtime. {GET_CUDA}")
-    if device is None:
-        raise UntestableError("No CUDA GPU was found. For the CPU, add --target llvm.")
-    if about["target_kind"] == "llvm" and not trial.options.target:
-        here = dict(make_target("llvm").attrs)
-        here["mcpu"] = tvm.target.codegen.llvm_get_system_cpu()
-        for key, value in make_target(about["target"]).attrs.items():
-            if key in ("mcpu", "mtriple", "mattr") and value and value != here.get(key):
-                raise UntestableError(f"{value} is another CPU. Add --target llvm.")
+    if device is None or trial.cannot_run:
+        no_gpu = "No CUDA GPU was found. For the CPU, add --target native."
+        raise UntestableError(trial.cannot_run or no_gpu)
 
 
-def cpu_seconds(sample: Sample, rounds: int, on_cpu: bool) -> Any:
-    """A rough cost from fixed rates, so that every machine picks the same samples."""
-    elements = sum(math.prod(arg.shape or []) for arg in sample.args)
-    rate = 2e-8 if any("float16" in arg.dtype for arg in sample.args) else 2e-9
-    running = (rounds + 5) * sample.facts["work"] * rate if on_cpu else 0
-    return running + (rounds + 1) * (sample.facts["work"] * 5e-10 + elements * 3e-8)
+def cpu_seconds(trial: Trial, sample: Sample) -> tuple[float, float]:
+    """Of one run and one round. The rates are fixed, so all machines choose alike."""
+    work, elements = sample.facts["work"], sample.facts["bytes"] / 2
+    half = 4e-9 if trial.environment["target"] == "native" else 2e-8
+    rate = half if any("float16" in arg.dtype for arg in sample.args) else 2e-9
+    checking = sample.facts["numpy"] if trial.own_form == "numpy" else work * 5e-10
+    running = work * rate * trial.on_cpu
+    return running, running + checking + elements * 1e-8
 
 
 def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record]]:
     """Adds a row to the result for each sample, and yields those that can run here."""
     trial.step(None, "looking for a device")
     require_device(trial, device)
-    rows, budget = trial.result["measurements"], trial.options.cpu_budget
-    on_cpu = trial.environment["target_kind"] == "llvm"
-    costs = {s: cpu_seconds(s, trial.options.rounds, on_cpu) for s in trial.samples}
-    for sample, cost in costs.items():
-        rows.append(row := {"schedule": trial.build["schedule"], "case": sample.case})
-        row["variables"] = sample.sizes
+    options, rows = trial.options, trial.result["measurements"]
+    costs = {s: cpu_seconds(trial, s) for s in trial.samples}
+    for sample, (one_run, one_round) in costs.items():
+        least = one_round <= min(costs[s][1] for s in costs if s.case == sample.case)
+        sample.rounds = ["exact", *["random"] * options.rounds]
+        if (least or one_round < options.cpu_budget / 100) and not trial.edited:
+            left_out = [*USUAL, *["special"] * (not options.special_values)]
+            left_out += [] if trial.on_cpu else sample.facts.get("cpu_only", [])
+            sample.rounds += [r for r in sample.facts["rounds"] if r not in left_out]
+        cost = (options.rounds + 1) * one_round + 4 * one_run * (not options.check_only)
+        over = not least and cost > options.cpu_budget / (1 if sample.timed else 4)
+        if not sample.timed and (over or options.no_check):
+            continue
+        row: Record = {"schedule": trial.build["schedule"], "case": sample.case}
         row["shapes"] = [a.value if a.shape is None else a.shape for a in sample.args]
         row["weight"] = trial.script["INPUT_ARGS"][sample.case]["calls"] or 1
-        row.update(times=[], check="not checked", reason=trial.why_unchecked)
-        over = cost > max(budget, min(costs[s] for s in costs if s.case == sample.case))
+        row.update(variables=sample.sizes, times=[], check="not checked")
+        row.update(reference=None, reason="--no-check" if options.no_check else None)
+        listed = sample.timed or options.check_only
+        (rows if listed else trial.result["extra_samples"]).append(row)
+        sample.timed &= not options.check_only
         if over:
             row["reason"] = f"about {cost:.0f} s of CPU time is over --cpu-budget"
         if invalid := sample.facts.get("no_inputs"):
             row["reason"] = f"not run, no valid inputs: {invalid}. {SUPPLY_HINT}"
-        elif not (over and on_cpu):
+        elif not (over and trial.on_cpu):
             yield sample, row
-    if not any(row["times"] or row["check"] == "mismatched" for row in rows):
+    if not any(row["times"] or "rounds" in row for row in rows):
         raise UntestableError(rows[0]["reason"] if rows else "SAMPLES is empty.")
 
 

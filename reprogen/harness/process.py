@@ -34,7 +34,9 @@ def supervise(job: Any, trial: Trial) -> Record:
         result = runner(job, trial, scratch)
         result["log"] = log.read_text(errors="replace")
     failed, stage = result["status"] == "failed", result["stage"]
-    if wrong := [row for row in result["measurements"] if row["check"] == "mismatched"]:
+    rows, extra = result["measurements"], result["extra_samples"]
+    rows += [row for row in extra if row["check"] == "mismatched"]
+    if wrong := [row for row in rows if row["check"] == "mismatched"]:
         where = format_sizes(wrong[0]["variables"]) or "its one size"
         error = f"wrong result at {where} on {wrong[0]['reason']}"
         result.update(status="failed", stage="check", error=error)

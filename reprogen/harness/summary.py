@@ -12,6 +12,8 @@ from pathlib import Path
 
 from .trial import Record, format_sizes
 
+REFERENCES = {"numpy": "NumPy", "tvm": "TVM's own CPU build", "supplied": "supplied"}
+
 
 def summarise(result: Record) -> str:
     about, builds = result["environment"], result["builds"]
@@ -31,6 +33,8 @@ def summarise(result: Record) -> str:
     lines += [f"warning   {text}" for text in dict.fromkeys(result["warnings"])]
     if "expected" in result:
         lines.append("expected  {outcome}; {recorded}".format(**result["expected"]))
+    if extra := [r["variables"] for r in result["extra_samples"] if r["reference"]]:
+        lines.append(f"also      checked at {'; '.join(map(format_sizes, extra))}")
     if result["measurements"]:
         lines += ["", *measurement_table(result)]
     return "\n".join([*lines, "", conclusion(result)])
@@ -74,9 +78,14 @@ def conclusion(result: Record) -> str:
         return f"SKIPPED (compiled, but not run, checked or timed). {error}"
     if result["status"] == "skipped":
         return f"SKIPPED (not compiled or run). {error}"
-    ran = f"{sum(bool(row['times']) for row in rows)} of {len(rows)} samples ran"
-    if matched := sum(row["check"] == "matched" for row in rows):
-        return f"PASSED: {ran}, {matched} matched the reference"
+    count = sum(bool(row["times"] or row.get("rounds")) for row in rows)
+    ran = f"{count} of {len(rows)} samples ran"
+    if matched := [row["reference"] for row in rows if row["check"] == "matched"]:
+        source = REFERENCES[matched[0]]
+        if matched[0] == "tvm" and result["environment"]["target_kind"] == "llvm":
+            if all(build["applied"].startswith("none") for build in result["builds"]):
+                source += ", so the build was compared with nothing but itself"
+        return f"PASSED: {ran}, {len(matched)} matched the reference ({source})"
     return f"RAN, NOT CHECKED: {ran}" if rows else "COMPILED: not run, checked or timed"
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import copy
 import hashlib
 import io
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from .job import widened
-from .trial import BEFORE_JOB, Record, Sample, Trial, UsageError
+from .trial import BEFORE_JOB, USUAL, Record, Sample, Trial, UsageError
 
 
 def supply_inputs(trial: Trial) -> None:
@@ -35,7 +34,7 @@ def numpy_reference(trial: Trial, inputs: Sample) -> Record:
     """REFERENCE gets copies of the inputs, floats as float64, and returns the outputs."""
     trial.step("check", "computing the reference", ("reference", "supplied"))
     pairs = zip(inputs.args, inputs.values, strict=True)
-    given = [widened(copy.copy(v), "float64") for arg, v in pairs if arg.role != "out"]
+    given = [widened(v, "float64") for arg, v in pairs if arg.role != "out"]
     outputs, scope = [a for a in inputs.args if "out" in a.role], Record(np=np)
     try:
         exec(compile(trial.script["REFERENCE"], "<REFERENCE>", "exec"), scope)
@@ -47,10 +46,13 @@ def numpy_reference(trial: Trial, inputs: Sample) -> Record:
     except Exception as error:
         raise UsageError(f"fix the function in REFERENCE: {error!r}")
     trial.step("check", "comparing the outputs")
-    return {
-        arg.name: np.asarray(array, "float64" if "float" in arg.dtype else arg.dtype)
-        for arg, array in zip(outputs, arrays, strict=True)
-    }
+    named = dict(
+        zip((arg.name for arg in outputs), map(np.asarray, arrays), strict=True)
+    )
+    named = {name: widened(array, "float64") for name, array in named.items()}
+    finite = all(np.isfinite(array).all() for array in named.values())
+    # Those rounds are valid for the kernel, but the function may not be written for them.
+    return named if finite or inputs.round in (*USUAL, "special") else {}
 
 
 def use_numpy_reference(trial: Trial) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 Record = dict[str, Any]
 SUPPLY_HINT = "To supply yours: reprogen generate --inputs FILE, --reference FILE:NAME"
 EDITED = "KERNEL was edited: `reprogen upgrade` fits INPUT_ARGS and ANALYSIS to it"
+USUAL = ("exact", "random")  # the rounds that every kernel has
 BEFORE_JOB: Record = {}  # sections that only some scripts carry add to these two
 AFTER_RUN: list[Any] = []
 
@@ -41,8 +42,7 @@ class Argument:
     shape: Any  # None for a scalar
     value: Any  # of a scalar, or of a tensor that the user supplied
     role: str  # in, out, inout, scalar, or distinct for indices that must not repeat
-    low: Any = 0
-    high: Any = 0
+    ends: tuple[Any, ...]  # of its usual range
 
 
 @dataclasses.dataclass(eq=False)
@@ -55,39 +55,48 @@ class Sample:
     args: list[Argument]
     where: str
     flipped: Record  # by output, the elements that rounding may have flipped
+    timed: bool
+    rounds: list[str]
     supplied: bool = False
-    values: Any = None  # of the arguments, in one round
-    exact: bool = False
+    round: str = ""  # this and the rest are of one round
+    label: str = ""
+    values: Any = None
     rtol: float = 0
 
 
 class Trial:
     """The job under one schedule: what was asked for, and the result so far."""
 
-    own_reference: Any = None
+    own_reference: Any = None  # a section that only some scripts carry may set these
+    numpy: Any = None
+    flips: Any = None
+    cannot_run = ""
+    place: Any = None  # in place of guarded(), for a device that is elsewhere
     report: Any = None  # a function that gets the result at each step
-    dumps = 0
+    on_cpu, dumps = False, 0
 
     def __init__(self, script: Record, options: Any, schedule: str) -> None:
         self.script, self.analysis, self.options = script, script["ANALYSIS"], options
         tuned_at = script.get("TUNED_AT", {}).get(schedule, {})  # it fits one shape
         chosen = {name: [size] for name, size in tuned_at.items()}
+        checksum = zlib.crc32("".join(script["KERNEL"].split()).encode())
+        self.edited = self.analysis.get("checksum") not in (None, checksum)
         self.samples = list(plan_samples(script, chosen or dict(options.variables)))
-        self.why_unchecked = "--no-check" if options.no_check else None
         if "REFERENCE" in script and "REFERENCE" not in BEFORE_JOB:
             raise UsageError("to use REFERENCE, run: reprogen upgrade THIS_FILE")
-        if "REFERENCE" not in script and (why := self.analysis.get("no_reference")):
-            self.why_unchecked = f"no reference: {why}. {SUPPLY_HINT}"
-        self.cpu_builds: dict[str | None, Any] = {}
+        # What can run the kernel as written, and what the outputs are compared with.
+        why = self.analysis.get("no_reference")
+        has_numpy = "NUMPY_KERNEL" in script and not self.edited
+        self.own_form = None if why else "numpy" if has_numpy else "tvm"
+        self.reference = "supplied" if "REFERENCE" in script else self.own_form
+        self.why_unchecked = None if self.reference else f"no reference: {why}"
         self.build: Record = {"schedule": schedule, "applied": None, "compiled": False}
         self.environment: Record = {"named_target": script["TARGET"]}
         self.result: Record = {"format": 1, "func_hash": script["FUNC_HASH"]}
         for key in ("model", "relax_func", "prim_func"):
             self.result[key] = script[f"{key.upper()}_NAME"]
         self.result.update(status="passed", error=None, environment=self.environment)
-        self.result.update(builds=[self.build], measurements=[])
-        checksum = zlib.crc32("".join(script["KERNEL"].split()).encode())
-        self.edited = self.analysis.get("checksum") not in (None, checksum)
+        self.result.update(builds=[self.build], measurements=[], extra_samples=[])
         self.result["warnings"] = [EDITED] if self.edited else []
         self.step(None, "starting")
 
@@ -124,24 +133,26 @@ def choose_sizes(samples: Any, chosen: Record, limits: list[str]) -> Iterator[An
 
 def plan_samples(script: Record, chosen: Record) -> Iterator[Sample]:
     """Every case of INPUT_ARGS, at every distinct size of the variables it uses."""
-    known, all_sizes = list(script["DYM_VAR_DICT"]), script["SAMPLES"]
+    known, analysis = list(script["DYM_VAR_DICT"]), script["ANALYSIS"]
+    timed, extra = script["SAMPLES"], analysis.get("extra_samples", [])
     if unknown := [name for name in chosen if name not in known]:
         raise UsageError(f"--var {unknown[0]}: the variables are {known}")
     if chosen:
-        limits = [*script["BOUNDS"], *script["ANALYSIS"]["limits"]]
-        all_sizes = list(choose_sizes(all_sizes, chosen, limits))
-    cases = zip(script["INPUT_ARGS"], script["ANALYSIS"]["cases"], strict=True)
+        positive = [f"{n} > 0" for n in chosen if n not in analysis.get("zero_ok", ())]
+        limits = [*script["BOUNDS"], *analysis["limits"], *positive]
+        timed, extra = list(choose_sizes(timed, chosen, limits)), []
+    cases = zip(script["INPUT_ARGS"], analysis["cases"], strict=True)
     for case, (call, facts) in enumerate(cases):
-        used = [tuple((v, each[v]) for v in facts["variables"]) for each in all_sizes]
-        for sizes in map(dict, dict.fromkeys(used)):
+        used = [{v: each[v] for v in facts["variables"]} for each in [*timed, *extra]]
+        for sizes in (each for n, each in enumerate(used) if each not in used[:n]):
             args = []
             for name, pickled in zip(facts["fill"], call["args"], strict=True):
                 shape, dtype, *scalar = pickle.loads(pickled)
                 role, *ends = facts["fill"][name]
                 shape = shape if shape is None else [evaluate(n, sizes) for n in shape]
-                value, *ends = (evaluate(n, sizes) for n in (scalar or [None]) + ends)
-                args.append(Argument(name, dtype, shape, value, role, *ends))
-            formulas = ("rtol", "exact_rtol", "terms", "work", "flops", "bytes")
-            numbers = {key: evaluate(facts.get(key), sizes) for key in formulas}
+                value = evaluate(scalar[0], sizes) if scalar else None
+                args.append(Argument(name, dtype, shape, value, role, tuple(ends)))
+            costs = {key: evaluate(cost, sizes) for key, cost in facts["cost"].items()}
             where = f" at {format_sizes(sizes)}" if sizes else ""
-            yield Sample(case, sizes, facts | numbers, args, where, flipped={})
+            is_timed = sizes in used[: len(timed)]
+            yield Sample(case, sizes, facts | costs, args, where, {}, is_timed, [])

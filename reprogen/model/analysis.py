@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .formulas import Formula
+from .formulas import Formula, Sizes
 from .text_enum import TextEnum
 
 
@@ -32,29 +32,55 @@ class Fill:
     """The least and the greatest valid value. An output or a scalar has none."""
 
 
+Number = int | float | str
+"""Text stands for what has no literal: "inf", "-inf" or "nan"."""
+EXACT, RANDOM, SPECIAL = "exact", "random", "special"
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Where one input's values come from in one round."""
+
+    argument: str
+    ends: tuple[Formula, ...] = ()
+    """The least and the greatest value of a range."""
+    choices: tuple[tuple[Number, Formula], ...] = ()
+    """Or else the values to choose from, each with its weight."""
+
+
+@dataclass(frozen=True)
+class Round:
+    """One set of inputs. An input without a draw gets its usual range."""
+
+    name: str
+    rtol: Formula
+    draws: tuple[Draw, ...] = ()
+
+
 class Thinning(NamedTuple):
     """In the exact round, all but a few terms of the longest sum become a filler."""
 
     argument: str
-    filler: int
-    terms_kept: int
+    terms: Formula
+    """The length of that sum. Its first and last term are kept."""
 
 
 @dataclass(frozen=True)
 class CaseAnalysis:
     variables: tuple[str, ...]
     fill: tuple[Fill, ...]
-    rtol: Formula
-    exact_rtol: Formula
+    rounds: tuple[Round, ...]
     work: Formula
     """In multiply-adds, for the CPU budget."""
     flops: Formula
     bytes: Formula
+    numpy_seconds: Formula | None = None
+    """Roughly how long the NumPy reference takes."""
     no_inputs: str | None = None
     """Why no valid inputs can be made up."""
-    terms: Formula | None = None
-    """The length of the longest sum, where it is thinned."""
-    sparse: Thinning | None = None
+    thinned: Thinning | None = None
+    cpu_only: tuple[str, ...] = ()
+    """The rounds whose subnormal numbers a GPU may take for zero."""
     steps: bool = False
     """Whether the kernel compares or floors a value that was rounded."""
 
@@ -73,3 +99,13 @@ class Analysis:
     no_reference: str | None = None
     needs: tuple[str, ...] = ()
     """The kernel's less common TVMScript names, which another TVM may lack."""
+    numpy_kernel: str | None = None
+    """The kernel as a NumPy function. A script holds it as NUMPY_KERNEL."""
+    no_numpy: str | None = None
+    """What keeps it from being translated."""
+    branches: bool = False
+    """Whether what that function chooses or clamps depends on inputs or sizes."""
+    extra_samples: tuple[Sizes, ...] = field(default=(), hash=False)
+    """Sizes that are checked and not timed."""
+    may_be_zero: tuple[str, ...] = ()
+    """The variables for which 0 is a valid value."""

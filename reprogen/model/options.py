@@ -15,6 +15,8 @@ class RunOptions:
     schedules: tuple[str, ...] = ()
     build_only: bool = False
     no_check: bool = False
+    check_only: bool = False
+    special_values: bool = False
     seed: int = 0
     rounds: int = 1
     rtol: float | None = None

@@ -35,6 +35,14 @@ class Check(TextEnum):
     NOT_CHECKED = "not checked"
 
 
+class Reference(TextEnum):
+    """What the outputs were compared with."""
+
+    NUMPY = "numpy"
+    TVM = "tvm"
+    SUPPLIED = "supplied"
+
+
 class Ending(TextEnum):
     """How the process that held the kernel ended."""
 
@@ -112,6 +120,9 @@ class Measurement:
     """Each tensor's sizes, and each scalar's value."""
     reason: str | None = None
     timing: Timing | None = None
+    reference: Reference | None = None
+    rounds: tuple[str, ...] | None = None
+    """The names of the sets of inputs that it was to be checked on."""
 
     @property
     def seconds(self) -> float:
@@ -184,6 +195,8 @@ class Result:
     environment: Environment
     builds: tuple[Build, ...]
     measurements: tuple[Measurement, ...]
+    extra_samples: tuple[Measurement, ...] = ()
+    """Sizes that were checked and not timed."""
     format: int = RESULT_FORMAT
     log: str = ""
     warnings: tuple[str, ...] = ()

@@ -44,6 +44,7 @@ def result_to_json(result: Result) -> Json:
         "environment": _environment(result.environment),
         "builds": [_build(build) for build in result.builds],
         "measurements": [_measurement(row) for row in result.measurements],
+        "extra_samples": [_measurement(row) for row in result.extra_samples],
     }
 
 
@@ -64,7 +65,7 @@ def _build(build: Build) -> Json:
 
 
 def _measurement(row: Measurement) -> Json:
-    data = fields_as_json(row, {"reason"})
+    data = fields_as_json(row, {"reason", "reference"})
     data.pop("timing", None)
     return data | (
         fields_as_json(row.timing, _OF_TIMING) if row.timing else {"times": []}

@@ -33,4 +33,6 @@ class Target(str):
         return self.kind is TargetKind.LLVM
 
 
+NATIVE = Target("native")
+"""llvm, for the CPU of whichever machine builds it."""
 DEFAULT_TARGET = Target("nvidia/geforce-rtx-3070")

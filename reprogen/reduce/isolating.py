@@ -15,9 +15,8 @@ def isolate(
 ) -> Reproducer | None:
     """The first case and sample that is enough by itself."""
     cases = range(len(reproducer.pair.cases))
-    singles = [
-        single_call(reproducer, c, sizes) for sizes in reproducer.samples for c in cases
-    ]
+    samples = [*reproducer.samples, *reproducer.analysis.extra_samples]
+    singles = [single_call(reproducer, c, sizes) for sizes in samples for c in cases]
     return next(filter(holds, dict.fromkeys(singles)), None)
 
 
@@ -34,5 +33,5 @@ def single_call(old: Reproducer, case: int, sizes: Sizes) -> Reproducer:
         old,
         pair=pair,
         samples=({name: sizes[name] for name in facts.variables},),
-        analysis=replace(old.analysis, cases=(facts,), limits=limits),
+        analysis=replace(old.analysis, cases=(facts,), limits=limits, extra_samples=()),
     )

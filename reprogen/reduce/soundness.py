@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ..analysis.bounds import found_outside
-from ..analysis.flow import flatten, loads_in
+from ..analysis.flattening import flatten
+from ..analysis.flow import loads_in
 from ..analysis.intervals import Run
 from ..model.formulas import broken_limits, evaluate
 from ..model.reproducer import Reproducer

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from importlib import resources
 
 from ..model.reproducer import Reproducer
+from ..model.target import NATIVE
 from .layout import HARNESS_END, HARNESS_START, SHARED_HARNESS, SHARED_IMPORT
 
-SECTIONS = ("job", "trial", "machine", "process", "command", "summary")
+SECTIONS = ("job", "inputs", "trial", "machine", "process", "command", "summary")
 """What every script carries, in the order in which it is read."""
-EXTRA_SECTIONS = ("needs", "supplied", "expected")
+EXTRA_SECTIONS = ("needs", "foreign", "flips", "branches", "supplied", "expected")
 
 _IMPORTED_FIRST = {"__future__", "numpy", "os", "sys"}
 _HARNESS = """\
@@ -92,6 +93,10 @@ def bundle_for(reproducer: Reproducer) -> Bundle:
     """With those of the extra sections that this script has a use for."""
     wanted = {
         "needs": reproducer.analysis.needs,
+        "foreign": reproducer.target.is_cpu
+        and reproducer.target not in ("llvm", NATIVE),
+        "flips": any(case.steps for case in reproducer.analysis.cases),
+        "branches": reproducer.analysis.branches,
         "supplied": reproducer.reference or reproducer.inputs,
         "expected": reproducer.expected_failure,
     }

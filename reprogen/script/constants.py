@@ -6,9 +6,10 @@ import io
 import pickle
 from typing import Any
 
-from ..model.analysis import Analysis, CaseAnalysis
+from ..model.analysis import Analysis
 from ..model.reproducer import Arg, Reproducer, StoredInputs
 from ..model.result_json import fields_as_json
+from .analysis_literal import analysis_literal
 from .layout import FORMAT
 from .requirements import tvm_packages
 
@@ -17,7 +18,7 @@ Constants = dict[str, Any]
 
 
 def constants_of(reproducer: Reproducer) -> Constants:
-    pair = reproducer.pair
+    pair, numpy_kernel = reproducer.pair, reproducer.analysis.numpy_kernel
     constants: Constants = {
         "FORMAT": FORMAT,
         "MODEL_NAME": pair.model_name,
@@ -46,6 +47,7 @@ def constants_of(reproducer: Reproducer) -> Constants:
         "KERNEL": f"\n{pair.kernel}",
         "SCHEDULES": {name: f"\n{text}" for name, text in reproducer.schedules.items()},
         "REFERENCE": reproducer.reference and f"\n{reproducer.reference}",
+        "NUMPY_KERNEL": numpy_kernel and f"\n{numpy_kernel}",
         "ANALYSIS": literal(reproducer.analysis),
         "INPUTS": literal(reproducer.inputs),
     }
@@ -59,6 +61,7 @@ _OPTIONAL = {
     "EXPECTED_FAILURE",
     "SCHEDULES",
     "REFERENCE",
+    "NUMPY_KERNEL",
     "INPUTS",
 }
 
@@ -66,7 +69,7 @@ _OPTIONAL = {
 def literal(value: object) -> Any:
     """A part of the model as a script spells it. Anything else is left as it is."""
     if isinstance(value, Analysis):
-        return _analysis(value)
+        return analysis_literal(value)
     if isinstance(value, StoredInputs):
         return fields_as_json(value)
     return value
@@ -87,37 +90,6 @@ def _expected_failure(reproducer: Reproducer) -> dict[str, Any] | None:
         "error": failure.cause.text,
         "phrases": list(failure.cause.phrases),
     }
-
-
-def _analysis(analysis: Analysis) -> dict[str, Any]:
-    return _without_empty(
-        version=analysis.version or None,
-        checksum=analysis.checksum,
-        entry=analysis.entry,
-        limits=list(analysis.limits),
-        no_reference=analysis.no_reference,
-        needs=list(analysis.needs) or None,
-    ) | {"promote": analysis.promote, "cases": [_case(case) for case in analysis.cases]}
-
-
-def _case(case: CaseAnalysis) -> dict[str, Any]:
-    return _without_empty(
-        variables=list(case.variables),
-        fill={fill.name: (fill.role.value, *fill.ends) for fill in case.fill},
-        no_inputs=case.no_inputs,
-        terms=case.terms,
-        sparse=case.sparse and tuple(case.sparse),
-        rtol=case.rtol,
-        exact_rtol=case.exact_rtol,
-        steps=case.steps or None,
-        work=case.work,
-        flops=case.flops,
-        bytes=case.bytes,
-    )
-
-
-def _without_empty(**entries: object) -> dict[str, Any]:
-    return {key: value for key, value in entries.items() if value is not None}
 
 
 def pickle_of(arg: Arg) -> bytes:

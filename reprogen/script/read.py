@@ -17,6 +17,7 @@ from ..model.formulas import Sizes
 from ..model.reproducer import Arg, Case, Pair, Reproducer, StoredInputs, TvmVersions
 from ..model.target import Target
 from ..model.validation import validated
+from .analysis_literal import analysis_fields
 from .constants import Constants
 from .layout import FORMAT, MARKER, split_at_marker
 
@@ -79,7 +80,7 @@ def constants_in(source: str) -> Constants:
 def _reproducer(constants: Constants) -> Reproducer:
     def get(name: str, kind: type[_T]) -> _T:
         try:
-            return validated(_as_fields(name, constants[name]), kind)
+            return validated(_as_fields(name, constants), kind)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
 
@@ -115,19 +116,19 @@ def _reproducer(constants: Constants) -> Reproducer:
     )
 
 
-def _as_fields(name: str, value: Any) -> Any:
+def _as_fields(name: str, constants: Constants) -> Any:
     """Two constants are spelled more briefly than their classes are laid out."""
+    value = constants[name]
     if name == "EXPECTED_FAILURE":
         cause = {"phrases": value["phrases"], "text": value["error"]}
         return {"stage": value["stage"], "cause": cause}
     if name != "ANALYSIS":
         return value
-    cases = []
-    for case in value["cases"]:
-        fills = case["fill"].items()
-        fill = [{"name": n, "role": role, "ends": ends} for n, (role, *ends) in fills]
-        cases.append(case | {"fill": fill})
-    return value | {"cases": cases}
+    dtypes = [
+        [_arg(data).dtype for data in case["args"]] for case in constants["INPUT_ARGS"]
+    ]
+    source = constants.get("NUMPY_KERNEL")
+    return analysis_fields(value, dtypes) | {"numpy_kernel": source and _block(source)}
 
 
 def _case(case: dict[str, Any]) -> Case:

@@ -10,6 +10,7 @@ import jinja2
 
 from ..errors import ReprogenError, describe
 from ..model.reproducer import Arg, Reproducer
+from .analysis_literal import laid_out
 from .bundle import EXTRA_SECTIONS, IMPORT_OF_SHARED, SECTIONS, bundle, bundle_for
 from .constants import constants_of, literal, pickle_of
 from .layout import FORMAT, MARKER, sealed
@@ -34,7 +35,9 @@ class Renderer:
             trim_blocks=True,
             keep_trailing_newline=True,
         )
-        self.jinja.filters.update(py=_py, block=text_block, pickled=_pickled)
+        self.jinja.filters.update(
+            py=_py, block=text_block, pickled=_pickled, laid_out=laid_out
+        )
 
     def render(self, reproducer: Reproducer, shared_harness: bool = False) -> str:
         lower = self.render_plain(

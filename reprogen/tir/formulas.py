@@ -29,14 +29,20 @@ def formula(node: ast.expr) -> str | None:
     if isinstance(node, ast.BinOp) and type(node.op) in _OPERATORS:
         left, right = formula(node.left), formula(node.right)
         return left and right and f"({left} {_OPERATORS[type(node.op)]} {right})"
-    if isinstance(node, ast.Call) and callee(node) == "Cast":
-        return formula(node.args[1]) if "int" in ast.unparse(node.args[0]) else None
+    if isinstance(node, ast.Call) and is_index_cast(node):
+        return formula(node.args[1])
     if isinstance(node, ast.Call) and callee(node) in ("min", "max"):
         parts = [formula(arg) for arg in node.args]
         return (
             None if None in parts else f"{callee(node)}({', '.join(map(str, parts))})"
         )
     return None
+
+
+def is_index_cast(call: ast.Call) -> bool:
+    """A cast to a type that is wide enough for any size. A narrower one may wrap."""
+    dtype = getattr(call.args[0], "value", None) if callee(call) == "Cast" else None
+    return dtype in ("int32", "int64", "uint32", "uint64")
 
 
 def tidy(text: str) -> int | str:

@@ -1,6 +1,6 @@
 """One spelling of a printed kernel that TVM 0.25, 0.26 and 0.27 all parse.
 
-The versions differ in how a signature declares dynamic sizes. Only the signature is
+The versions differ in how a signature declares dynamic sizes. The signature is
 rewritten, to ``T.handle`` and ``T.match_buffer``; the body keeps the printer's lines.
 """
 
@@ -14,6 +14,7 @@ from .syntax import Function, Param, callee, functions_in, names_in, read_functi
 
 def portable(printed: str, entry: str) -> str:
     """`printed` is a PrimFunc, or a module of PrimFuncs. `entry` names the kernel."""
+    printed = re.sub(r"\bT\.float64\((-?\d{39,}\.\d*)\)", _large_constant, printed)
     tree, lines = ast.parse(printed), printed.split("\n")
     kept = [
         "\n".join(lines[node.lineno - 1 : node.end_lineno])
@@ -26,6 +27,11 @@ def portable(printed: str, entry: str) -> str:
     nodes.sort(key=lambda node: node.name == entry)
     members = [_function(read_function(node), node.name, lines) for node in nodes]
     return "\n".join([*kept, "@I.ir_module", "class Module:", "\n\n".join(members), ""])
+
+
+def _large_constant(match: re.Match[str]) -> str:
+    """The parser takes the number in ``T.float64(...)`` for a float32 first."""
+    return f'T.FloatImm("float64", {float(match[1])!r})'
 
 
 def _function(function: Function, name: str, lines: list[str]) -> str:

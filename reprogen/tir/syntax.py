@@ -9,6 +9,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 SCALAR_TYPE = re.compile(r"(u?int|b?float)\d+(_\w+)?|bool")
+LOOPS = {
+    "grid",
+    "range",
+    "serial",
+    "parallel",
+    "vectorized",
+    "unroll",
+    "thread_binding",
+}
+ALLOCATORS = {"sblock_alloc_buffer", "alloc_buffer", "decl_buffer", "Buffer"}
 _USED_BY_KERNELS = ("min", "max", "range", "T", "I", "Module")
 
 

@@ -1,0 +1,86 @@
+"""What a run on intervals notices along the way."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+
+from .flow import Effect
+from .values import Value
+
+Sources = frozenset[str]
+
+
+@dataclass(frozen=True)
+class Sum:
+    """A store that adds to its own target."""
+
+    effect: Effect
+    term: Value
+    extents: tuple[ast.expr, ...]
+
+
+@dataclass(frozen=True)
+class Strain:
+    """Where values near an end of their type, or of what can be checked."""
+
+    kind: str
+    place: int
+    """The identity of a node of the flow."""
+
+
+@dataclass
+class Findings:
+    hazards: list[Sources] = field(default_factory=list)
+    """For each division by zero, domain error or overflow: the inputs behind it."""
+    strains: dict[Strain, Sources] = field(default_factory=dict)
+    """Those hazards, and whatever else a round should not cause."""
+    asserted: set[str] = field(default_factory=set)
+    """The inputs of assertions that may not hold."""
+    unknown: set[str] = field(default_factory=set)
+    """Inputs that reach a construct that the analysis doesn't understand."""
+    packed: set[str] = field(default_factory=set)
+    curved: set[str] = field(default_factory=set)
+    """Inputs that reach a library function, a comparison, a clamp or a rounding."""
+    stepped: set[str] = field(default_factory=set)
+    """Inputs that reach a comparison, a clamp, a rounding or integer arithmetic."""
+    divisors: set[str] = field(default_factory=set)
+    sums: list[Sum] = field(default_factory=list)
+    extremes: dict[str, set[str]] = field(default_factory=dict)
+    """For max and min, the inputs that are reduced with it."""
+    epsilons: dict[int, tuple[float, Value]] = field(default_factory=dict)
+    """By place, a small constant and the value that it keeps away from zero."""
+    centred: set[str] = field(default_factory=set)
+    """Inputs from which a sum of themselves is subtracted."""
+    steps: bool = False
+    """Whether the kernel compares or floors a value that was rounded."""
+    inexact_steps: bool = False
+    """Whether that value is rounded even if the inputs have few bits."""
+    sum_allowance: float = 0.0
+    """What a sum's rounding may cost once it has passed through a curve."""
+    angle_allowance: float = 0.0
+    """What fast math may cost in the sine or cosine of a large angle."""
+
+    def hazard(self, kind: str, node: ast.AST, value: Value) -> None:
+        if value.sources:
+            self.hazards.append(value.sources)
+            self.strain(kind, node, value)
+
+    def strain(self, kind: str, node: ast.AST, value: Value) -> None:
+        blamed = value.sources - (value.divided_out if kind == OVERFLOW else set())
+        if blamed:
+            self.strains[Strain(kind, id(node))] = blamed
+
+    def step(self, value: Value) -> None:
+        self.curved |= value.sources
+        self.stepped |= value.sources
+        self.steps |= bool(value.depth)
+        self.inexact_steps |= bool(value.depth) and not value.exact
+
+
+OVERFLOW, UNDERFLOW, INVALID, IMPRECISE = (
+    "overflow",
+    "underflow",
+    "invalid",
+    "imprecise",
+)

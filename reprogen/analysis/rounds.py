@@ -1,0 +1,274 @@
+"""The sets of inputs that one case is checked on. docs/verdicts.md describes each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ..model.analysis import EXACT, RANDOM, SPECIAL, Draw, Role, Round, Thinning
+from ..model.formulas import Dim, Sizes
+from ..tir.formulas import tidy
+from .cost import product, total
+from .edges import as_number, edge_values
+from .fills import Fills, Range, largest_of, unproved_inputs
+from .intervals import Run
+from .magnitudes import Ends, Search
+from .thresholds import Threshold, find_thresholds
+from .tolerance import Sparse, Tolerance, largest_input, length_of, sparse_input
+from .values import FLOAT_TYPES, type_range
+
+_MEDIUM_POWER = 3
+_OFFSET = 256
+SUBNORMAL = "subnormal"
+
+
+@dataclass(frozen=True)
+class Rounds:
+    rounds: tuple[Round, ...]
+    thinned: Thinning | None
+    cpu_only: tuple[str, ...]
+
+
+def plan_rounds(
+    usual: Run, fills: Fills, samples: Sequence[Sizes], kernel: str, further: bool
+) -> Rounds:
+    """The exact and the random round and, if `further`, those that suit the kernel."""
+    planner = _Planner(usual, fills, samples, kernel)
+    sparse = sparse_input(usual, planner.signed_floats(list(fills.ranges)))
+    rounds = [planner.exact(sparse), Round(RANDOM, planner.tolerance.of_round(usual))]
+    if further:
+        for each in planner.further():
+            if each.draws and all(each.draws != other.draws for other in rounds):
+                rounds.append(each)
+    flushed = [
+        each.name
+        for each in rounds
+        if each.name == SUBNORMAL
+        and planner.search.dtype(each.draws[0].argument) in ("float32", "bfloat16")
+    ]
+    thinned = sparse and Thinning(sparse.argument, length_of(usual.flow, sparse.of))
+    return Rounds(tuple(rounds), thinned, tuple(flushed))
+
+
+def exact_pair(low: float, high: float) -> tuple[float, float]:
+    """Two powers of two within the range."""
+    top = 2 ** math.floor(math.log2(high))
+    return -top if low < 0 else max(top / 2, low), top
+
+
+def exact_draw(name: str, ends: Ends, thinning: tuple[int, int, Dim] | None) -> Draw:
+    """`thinning` is a filler, how many terms are kept, and how many there are."""
+    if not thinning:
+        return Draw(name, choices=tuple((value, 1) for value in exact_pair(*ends)))
+    filler, kept, terms = thinning
+    choices = [(value, kept) for value in exact_pair(*ends)]
+    fillers = tidy(f"max(2 * ({terms}) - {2 * kept}, {kept})")
+    return Draw(name, choices=(*choices, (filler, fillers)))
+
+
+class _Planner:
+    def __init__(
+        self, usual: Run, fills: Fills, samples: Sequence[Sizes], kernel: str
+    ) -> None:
+        self.usual, self.found, self.flow = usual, usual.found, usual.flow
+        self.fills, self.samples, self.kernel = fills, samples, kernel
+        self.search = Search(usual.flow, fills, largest_of(samples), usual)
+        self.tolerance = Tolerance(usual.flow, kernel)
+        self.free = self.search.free_inputs()
+
+    def floats(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if "float" in self.search.dtype(name)]
+
+    def signed_floats(self, names: Sequence[str]) -> list[str]:
+        return [name for name in self.floats(names) if self.search.ends(name)[0] < 0]
+
+    def exact(self, sparse: Sparse | None) -> Round:
+        draws = []
+        for name in self.floats(list(self.fills.ranges)):
+            thinning = None
+            if sparse and sparse.argument == name and self.flow.buffers[name].shape:
+                terms = length_of(self.flow, sparse.of)
+                thinning = sparse.filler, sparse.terms_kept, terms
+            draws.append(exact_draw(name, self.search.ends(name), thinning))
+        rtol = self.tolerance.of_exact_round(self.usual, sparse)
+        return Round(EXACT, rtol, tuple(draws))
+
+    def of_ranges(self, name: str, ranges: Mapping[str, Range]) -> Round:
+        """It has no draws if it would be the random round again, or strain the kernel."""
+        changed = {
+            k: ends for k, ends in ranges.items() if ends != self.fills.ranges[k]
+        }
+        if not changed or self.search.strained(run := self.search.run(changed)):
+            return Round(name, 0)
+        draws = tuple(Draw(each, ends) for each, ends in changed.items())
+        return Round(name, self.tolerance.of_round(run), draws)
+
+    def further(self) -> Iterator[Round]:
+        search = self.search
+        powers = search.grown(self.free, search.scaled)
+        wide = {name: search.scaled(name, power) for name, power in powers.items()}
+        if self.found.curved & set(self.free):
+            medium = {n: min(power, _MEDIUM_POWER) for n, power in powers.items()}
+            ranges = {
+                name: search.scaled(name, power) for name, power in medium.items()
+            }
+            if ranges != wide:
+                yield self.of_ranges("medium", ranges)
+        yield self.of_ranges("wide", wide)
+        yield from self.beyond_clamps()
+        yield from self.of_one_sign()
+        yield from self.small()
+        thresholds = find_thresholds(self.usual)
+        if self.found.stepped & set(self.free):
+            yield self.edges(wide, thresholds)
+        yield from self.runs(thresholds)
+        yield self.special()
+
+    def beyond_clamps(self) -> Iterator[Round]:
+        """Indices outside their usual range, where the kernel itself brings them back."""
+        above: dict[str, Range] = {}
+        below: dict[str, Range] = {}
+        for name in sorted(self.fills.indices):
+            low, high = self.fills.ranges[name]
+            least, most = type_range(self.search.dtype(name))
+            further = tidy(f"min(2 * ({high}) + 2, {min(most, 2**30)})")
+            negative = tidy(f"max(-({high}) - 1, {max(least, -(2**30))})")
+            if self.fills.roles[name] is Role.IN and self.is_proved(
+                name, (low, further)
+            ):
+                above[name] = low, further
+            if self.fills.roles[name] is Role.IN and least < 0:
+                if self.is_proved(name, (negative, -1)):
+                    below[name] = negative, -1
+        yield self.of_ranges("high index", above)
+        yield self.of_ranges("negative index", below)
+
+    def is_proved(self, name: str, ends: Range) -> bool:
+        other = replace(self.fills, ranges=self.fills.ranges | {name: ends})
+        return not unproved_inputs(self.flow, other, self.samples, self.usual)
+
+    def of_one_sign(self) -> Iterator[Round]:
+        """A wrong start of a maximum shows only if every value is below it."""
+        search, extremes = self.search, self.found.extremes
+        if self.flow.feeds_back:  # as an argmax does
+            extremes = dict.fromkeys(["max", "min"], self.found.stepped)
+        approximate = any(f"T.{f}(" in self.kernel for f in ("tanh", "sin", "cos"))
+        if self.found.hazards or approximate:
+            return
+        for kind, title in (("max", "negative"), ("min", "positive")):
+            names = [name for name in self.free if name in extremes.get(kind, ())]
+            if names := [name for name in names if search.ends(name)[0] < 0]:
+                name, side = largest_input(self.usual, names), kind == "min"
+
+                def outer_half(name: str, power: int, side: bool = side) -> Ends:
+                    end = search.scaled(name, power)[side]
+                    half = (
+                        end // 2 if isinstance(end, int) and abs(end) > 1 else end / 2
+                    )
+                    return min(end, half), max(end, half)
+
+                power = search.grown([name], outer_half)[name]
+                yield self.of_ranges(title, {name: outer_half(name, power)})
+        divisors = [n for n in self.free if n in self.found.divisors]
+        signed = [n for n in divisors if type_range(search.dtype(n))[0] < 0]
+        flipped = {n: (-search.ends(n)[1], -search.ends(n)[0]) for n in signed}
+        if all(high < 0 for _, high in flipped.values()):
+            yield self.of_ranges("negative divisor", flipped)
+        if centred := self.signed_floats(
+            [n for n in self.free if n in self.found.centred]
+        ):
+            yield self.offset(largest_input(self.usual, centred))
+
+    def offset(self, name: str) -> Round:
+        """Far from zero, where a variance from the mean of the squares is lost."""
+        ends = _OFFSET - 1, _OFFSET + 1
+        run = self.search.run({name: ends})
+        lost = max(each.error * _OFFSET for each in run.held.values() if each.summed)
+        if name in self.search.strained(run) or lost > 0.02:
+            return Round("offset", 0)
+        rtol = self.tolerance.of_round(self.usual, lost)
+        return Round("offset", rtol, (Draw(name, ends),))
+
+    def small(self) -> Iterator[Round]:
+        signed = self.signed_floats(self.free)
+        for place, (_, other) in list(self.found.epsilons.items())[:1]:
+            names = [name for name in self.floats(self.free) if name in other.sources]
+            yield self.of_ranges("tiny", self.search.near_epsilon(place, names))
+            zeros = dict.fromkeys(self.signed_floats(names), (0, 0))
+            if not self.search.run(zeros).found.hazards:
+                yield self.of_ranges("zero", zeros)
+        if signed:
+            name = largest_input(self.usual, signed)
+            least = float(
+                f"{FLOAT_TYPES[self.search.dtype(name)].least_normal * 0.98:.2g}"
+            )
+            # Long sums of float32 subnormals are too slow on some CPUs.
+            if least > 1e-30 or not self.found.sums:
+                yield self.of_ranges(SUBNORMAL, {name: (-least, least)})
+
+    def edges(self, wide: Mapping[str, Ends], thresholds: list[Threshold]) -> Round:
+        for ties in (True, False):
+            values = edge_values(self.search, wide, thresholds, ties)
+            finite = {
+                n: [x for x in each if math.isfinite(x)] for n, each in values.items()
+            }
+            hulls = {n: (each[0], each[-1]) for n, each in finite.items() if each}
+            run = self.fills.run(self.flow, self.search.sizes, hulls, listed=hulls)
+            if not run.found.inexact_steps:
+                break
+        draws = tuple(
+            Draw(name, choices=tuple((as_number(value), 1) for value in each))
+            for name, each in values.items()
+        )
+        valid = not self.search.strained(run)
+        return Round("edge", self.tolerance.of_round(run), draws if valid else ())
+
+    def runs(self, thresholds: list[Threshold]) -> Iterator[Round]:
+        """Whole rows of a value that the kernel looks for, such as a mask's."""
+        if (length := self.longest_row()) == 1:
+            return
+        for each in thresholds:
+            if each.equality and not each.computed and each.source in self.free:
+                low, high = self.search.ends(each.source)
+                value = (
+                    each.value
+                    if "float" in self.search.dtype(each.source)
+                    else int(each.value)
+                )
+                hull = min(low, value), max(high, value)
+                strained = math.isfinite(value) and not low <= value <= high
+                if strained and self.search.strained(
+                    self.search.run({each.source: hull})
+                ):
+                    continue
+                choices = (as_number(value), length), (
+                    low if value == high else high,
+                    1,
+                )
+                draw = Draw(each.source, choices=choices)
+                yield Round("masked", self.tolerance.of_round(self.usual), (draw,))
+                return
+
+    def longest_row(self) -> Dim:
+        rows = [e.reduced_extents for e in self.flow.effects if e.reduction]
+        longest = max(
+            rows,
+            key=lambda extents: math.prod(self.usual.value(e).high for e in extents),
+            default=(),
+        )
+        return total([(1, product(self.flow, longest))])
+
+    def special(self) -> Round:
+        """About one NaN, infinity or zero in each row."""
+        draws, weight = [], self.longest_row()
+        for name in self.free:
+            rare: list[float] = [0] if name in self.found.divisors else []
+            usual = self.search.ends(name)
+            if self.floats([name]):
+                rare = [math.nan, math.inf, -math.inf, 0]
+            if rare:
+                common = [(value, tidy(f"2 * ({weight})")) for value in usual if value]
+                choices = *common, *((as_number(value), 1) for value in rare)
+                draws.append(Draw(name, choices=choices))
+        return Round(SPECIAL, self.tolerance.of_round(self.usual), tuple(draws))

@@ -1,0 +1,73 @@
+"""Which other values a kernel's sizes and integer scalars may take."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ..model.analysis import Draw, Round
+from ..model.formulas import Sizes, evaluate
+from ..model.reproducer import Case
+from ..tir.syntax import Function, callee, names_in
+from .bounds import found_outside
+from .fills import Fills, unproved_inputs
+from .flattening import flatten
+from .flow import Flow, loads_in
+
+
+def is_valid_at(flow: Flow, fills: Fills, case: Case, sizes: Sizes) -> bool:
+    """Whether no tensor or launch is empty, no divisor is 0 and no index is outside."""
+    try:
+        if any(evaluate(dim, sizes) < 1 for a in case.args for dim in a.shape or ()):
+            return False
+        run = fills.run(flow, sizes)
+    except ZeroDivisionError:
+        return False
+    extents = [loop.extent for loop in flow.ranges.values()]
+    for effect in flow.effects:
+        for node in ast.walk(effect.value):
+            if isinstance(node, ast.BinOp) and isinstance(
+                node.op, ast.Div | ast.FloorDiv | ast.Mod
+            ):
+                if (divisor := run.value(node.right)).is_constant and not divisor.low:
+                    return False
+    if flow.opaque or any(run.value(extent).high < 1 for extent in extents):
+        return False
+    plain = [access for access in flow.accesses if not any(loads_in(access.index))]
+    return not unproved_inputs(flow, fills, [sizes], run) and not any(
+        found_outside(run, access) for access in plain
+    )
+
+
+def flag_rounds(
+    function: Function, case: Case, fills: Fills, samples: Sequence[Sizes], like: Round
+) -> Iterator[Round]:
+    """A round with 0 and one with 1, for each scalar that is only compared with those."""
+    for index, param in enumerate(function.params):
+        if param.shape is None and _is_flag(function, param.name, param.dtype):
+            for value in {0, 1} - {case.args[index].value}:
+                args = list(case.args)
+                args[index] = replace(args[index], value=value)
+                other = replace(case, args=tuple(args))
+                flow = flatten(function, other)
+                if all(is_valid_at(flow, fills, other, sizes) for sizes in samples):
+                    draw = Draw(param.name, choices=((value, 1),))
+                    yield Round(f"{param.name}={value}", like.rtol, (draw,))
+
+
+def _is_flag(function: Function, name: str, dtype: str) -> bool:
+    nodes = [node for statement in function.body for node in ast.walk(statement)]
+    uses = sum(isinstance(node, ast.Name) and node.id == name for node in nodes)
+    in_shape = any(name in names_in(*each.shape or []) for each in function.params)
+    if dtype == "bool" or "int" not in dtype or in_shape:
+        return dtype == "bool"
+    tests = 0
+    for node in nodes:
+        if isinstance(node, ast.Compare):
+            sides = {ast.unparse(side) for side in (node.left, *node.comparators)}
+            bits = {"0", "1", f"T.{dtype}(0)", f"T.{dtype}(1)"}
+            tests += name in sides and bool(sides & bits)
+        elif isinstance(node, ast.Call) and callee(node) == "Cast":
+            tests += ast.unparse(node) == f"T.Cast('bool', {name})"
+    return 0 < tests == uses

@@ -1,0 +1,30 @@
+"""A kernel's TVMScript as a NumPy function, which shares nothing with TVM's lowering."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .cost import Cost, costs_of
+from .loops import plan
+from .statements import read_statements
+from .tree import UntranslatableError
+from .writing import write_function
+
+__all__ = ["Translation", "UntranslatableError", "translate"]
+
+
+@dataclass(frozen=True)
+class Translation:
+    source: str
+    """Defines `reference`. It takes the kernel's arguments, and writes to the outputs."""
+    costs: tuple[Cost, ...]
+
+
+def translate(kernel: str, wide: str) -> Translation:
+    """`wide` is the float type that stands in for the kernel's narrower ones."""
+    try:
+        tree = read_statements(kernel)
+        steps = plan(tree.body, {})
+        return Translation(write_function(tree, steps, wide), tuple(costs_of(steps)))
+    except (RecursionError, MemoryError, SyntaxError):  # the limits of Python's parser
+        raise UntranslatableError("an expression that is nested too deeply") from None
