@@ -91,32 +91,26 @@ def reference(gv6, softmax, *, float16=np.float32, float32=np.float32):
     total = exps.sum(axis=2)
     softmax[...] = float16(exps / total[:, :, None])
 """
+# fmt: on
 
-# Worked out from the kernel. Each round has an rtol, and inputs in place of the usual.
+# Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 2,
-    "checksum": 499597867,
-    "entry": "softmax",
-    "limits": [],
+    "version": 2, "checksum": 499597867, "entry": "softmax", "promote": "float32",
     "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
-    "promote": "float32",
     "cases": [{
-        "variables": ["n"],
+        "variables": ["n"], "thinned": ("gv6", 2, 1),
         "fill": {"gv6": ("in", -1, 1), "softmax": ("out",)},
-        "thinned": ("gv6", "n"),
-        "cost": {"work": "n * n * 448", "flops": "n * n * 160", "bytes": "n * n * 128", "numpy": "2e-05 + 1e-07 * n + 4e-07 * n * n"},
+        "cost": {"work": "n * n * 448", "flops": "n * n * 160", "bytes": "n * n * 128", "run": "n * n * 448 * 2e-08", "check": "2e-05 + 1e-07 * n + 4e-07 * n * n + n * n * 128 * 5e-09"},
         "rounds": {
-            "exact": (0.00394, {"gv6": {-1: 16, 1: 16, -16: "max(2 * n - 32, 16)"}}),
-            "random": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {}),
-            "medium": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": (-8, 8)}),
-            "wide": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": (-65504, 65504)}),
-            "negative": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": (-65504, -32752)}),
-            "subnormal": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": (-6e-05, 6e-05)}),
-            "special": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": {-1: "2 * n", 1: "2 * n", "nan": 1, "inf": 1, "-inf": 1, 0: 1}}),
+            "exact": (0.00394, {"gv6": "RNG.choice(np.repeat([-1, 1, -16], [16, 16, max(2 * n - 32, 16)]), COUNT)"}),
+            "random": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": "RNG.uniform(-1, 1, COUNT)"}),
+            "medium": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": "RNG.uniform(-8, 8, COUNT)"}),
+            "wide": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": "RNG.uniform(-65504, 65504, COUNT)"}),
+            "negative": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": "RNG.uniform(-65504, -32752, COUNT)"}),
+            "special": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": "RNG.choice(np.repeat([-1, 1, 0, np.nan, np.inf, -np.inf], [2 * n, 2 * n, 1, 1, 1, 1]), COUNT)"}),
         },
     }],
-}
-# fmt: on
+}  # fmt: skip
 
 # ======== reprogen harness: nothing below depends on the kernel ========
 # ruff: noqa: B904, BLE001, E402, RUF100, S102
@@ -164,6 +158,7 @@ from typing import Any
 
 with contextlib.suppress(ImportError):  # reported along with TVM
     import numpy as np
+    from ml_dtypes import finfo
 
 # ---- 1. The job: parse, schedule, build, run, check, time
 DLIGHT = ["matmul", "gemv", "reduction", "general-reduction", "fallback"]
@@ -196,8 +191,7 @@ def check_and_time(trial: Trial, lib: Any, device: Any, timer: Any) -> None:
         try:
             if not row["reason"]:  # which would say why this sample is only timed
                 row["check"], row["reason"] = check(trial, lib, device, sample)
-                row["reference"] = None if trial.why_unchecked else trial.reference
-                row["rounds"] = sample.rounds
+                row.update(reference=trial.reference, rounds=sample.rounds, ran=True)
             if sample.timed and row["check"] != MISMATCHED:
                 inputs = make_inputs(sample, "random", trial.options.seed, 1)
                 trial.step("run", f"timing the kernel{sample.where}")
@@ -274,69 +268,57 @@ def build(trial: Trial, mod: Any, target: Any) -> Any:
 
 def run(trial: Trial, lib: Any, device: Any, inputs: Sample) -> Record:
     """Call the kernel once, and fetch its outputs. Damage to memory is an error."""
-    traps, tensors = trial.on_cpu and inputs.round != "exact", {}
-    doing = f"running the kernel{inputs.where} on {inputs.label}"
-    trial.step("run", doing + ", where a read past a tensor's end is fatal" * traps)
+    place, traps = trial.hooks.get("place", guarded), inputs.round != "exact"
+    trial.step("run", f"running the kernel{inputs.where} on {inputs.round} inputs")
     with contextlib.ExitStack() as guards:
-        for arg, value in zip(inputs.args, inputs.values, strict=True):
-            if arg.shape is not None:
-                place = trial.place or guarded
-                value = guards.enter_context(place(arg, value, device, traps))
-            tensors[arg.name] = value
-        lib["main"](*tensors.values())
+        given = dict(zip(inputs.args, inputs.values, strict=True))
+        for arg in (arg for arg in given if arg.shape is not None):
+            tensor = place(arg, given[arg], device, traps and trial.on_cpu)
+            given[arg] = guards.enter_context(tensor)
+        lib["main"](*given.values())
         device.sync()
-        return {a.name: tensors[a.name].numpy() for a in inputs.args if "out" in a.role}
+        return {arg.name: given[arg].numpy() for arg in given if "out" in arg.role}
 
 
 def check(trial: Trial, lib: Any, device: Any, sample: Sample) -> tuple[str, Any]:
     """A verdict over all rounds, and its reason. Lack of evidence is never a match."""
-    reasons, extremes = dict[str, str](), {a.name: set[Any]() for a in sample.args}
+    seen = {arg.name: set[Any]() for arg in sample.args if "out" in arg.role}
+    reasons: dict[str, str] = {}
     for number, kind in enumerate(sample.rounds):
         trial.step(None, f"making inputs{sample.where}")
         inputs = make_inputs(sample, kind, trial.options.seed, number)
-        got = run(trial, lib, device, inputs)
-        if trial.why_unchecked:
-            reasons[NOT_CHECKED] = trial.why_unchecked
-            continue
-        found = {}
-        for name, want in (trial.own_reference or reference)(trial, inputs).items():
-            verdict, reason = compare(trial, inputs, name, got[name], want)
-            found[verdict] = reason and f"{inputs.label}: {reason}"
-            extremes[name] |= {want.min(), want.max()} if want.size else set()
-        if MISMATCHED in found:
-            return MISMATCHED, found[MISMATCHED]
-        if found and kind != "special":  # which can refute, and no more
-            worst = NOT_CHECKED if NOT_CHECKED in found else MATCHED
-            reasons[worst] = reasons.get(worst) or found.get(worst, "")
-    if MATCHED not in reasons or sample.flipped:
-        return NOT_CHECKED, f"{reasons[NOT_CHECKED]}. {SUPPLY_HINT}"
-    notes = [f"{n} was constant" for n, seen in extremes.items() if len(seen) == 1]
+        got, expect = run(trial, lib, device, inputs), trial.hooks.get("own", reference)
+        for name, want in expect(trial, inputs).items() if trial.reference else ():
+            verdict, why = compare(trial, inputs, name, got[name], want)
+            if verdict == MISMATCHED:
+                return verdict, f"{inputs.round} inputs: {why}"
+            if kind != "special":  # which can refute, and no more
+                seen[name] |= {want.min(), want.max()} if verdict == MATCHED else set()
+                reasons.setdefault(verdict, why and f"{inputs.round} inputs: {why}")
+    if "doubt" in sample.facts or not all(seen.values()) or not reasons:
+        why = reasons.get(NOT_CHECKED, f"no reference: {trial.no_reference}")
+        return NOT_CHECKED, f"{sample.facts.get('doubt', why)}. {SUPPLY_HINT}"
+    notes = [f"{name} was constant" for name, each in seen.items() if len(each) == 1]
     return MATCHED, "; ".join(filter(None, [*notes, *reasons.values()])) or None
 
 
 def reference(trial: Trial, inputs: Sample, as_written: bool = False) -> Record:
     """The outputs, with wider floats: by NUMPY_KERNEL, or else by TVM's plain build."""
     trial.step("check", "computing the reference", ("reference", trial.own_form))
-    wide = trial.analysis["promote"] or (trial.own_form == "numpy" and "float64")
-    values = [widened(value, not as_written and wide) for value in inputs.values]
+    values, wide = list(inputs.values), not as_written and trial.analysis["promote"]
+    for n, arg in enumerate(inputs.args):
+        dtype = wide if wide and "float" in arg.dtype else arg.dtype
+        values[n] = values[n] if arg.shape is None else values[n].astype(dtype)
     if trial.own_form == "numpy":
-        exec(trial.script["NUMPY_KERNEL"], scope := {"np": trial.numpy or np})
+        exec(trial.script["NUMPY_KERNEL"], scope := {"np": trial.hooks.get("np", np)})
         narrow = scope["reference"].__kwdefaults__ if as_written else None
         scope["reference"](*values, **{t: np.dtype(t).type for t in narrow or ()})
     else:
-        tensors, kernel = to_device(values, tvm.cpu()), trial.script["KERNEL"]
-        plain_build(kernel, trial.analysis["entry"], not as_written and wide)(*tensors)
+        tensors = to_device(values, tvm.cpu())
+        plain_build(trial.script["KERNEL"], trial.analysis["entry"], wide)(*tensors)
         values = [each.numpy() if hasattr(each, "numpy") else each for each in tensors]
     trial.step("check", "comparing the outputs")
-    pairs = zip(inputs.args, values, strict=True)
-    return {arg.name: value for arg, value in pairs if "out" in arg.role}
-
-
-def widened(value: Any, wide: Any) -> Any:
-    """A copy of an array, in that type if it holds floats."""
-    if not isinstance(value, np.ndarray):
-        return value
-    return value.astype(wide if wide and "float" in str(value.dtype) else value.dtype)
+    return {a.name: values[n] for n, a in enumerate(inputs.args) if "out" in a.role}
 
 
 @functools.cache
@@ -347,7 +329,7 @@ def plain_build(kernel: str, entry: str, wide: Any) -> Any:
     if wide:
         kernel = re.sub(narrow, wide, re.sub(no_dtype, r'\1, "float32"', kernel))
     settings = {"fast-math-reassoc": True} if wide else {"opt-level": 1}
-    with tvm.target.Target(this_cpu() | settings) as target:
+    with make_target("native", **settings) as target:
         return tvm.tirx.build(parse(kernel, entry), target=target)["main"]
 
 
@@ -357,46 +339,20 @@ def compare(trial: Trial, inputs: Sample, name: str, got: Any, want: Any) -> Any
     strict, is_float = rtol is not None or atol is not None, "float" in str(got.dtype)
     rtol = inputs.rtol if rtol is None else rtol
     errors = errors_of(trial, got, want, typical_size(inputs, want) * (atol is None))
-    if errors.max(initial=0) > rtol and not strict and trial.own_form:
-        scale, rtol, written = allow_for_rounding(trial, inputs, name, want)
-        errors = errors_of(trial, got, want, scale)
-        if trial.reference == "numpy":  # the kernel's own rounding is a right one too
-            errors = np.minimum(errors, errors_of(trial, got, written, scale))
-            rtol = inputs.rtol if errors.max() <= inputs.rtol else rtol
-    blanks = got == blank(str(got.dtype), inputs.round) if not is_float else got != got
-    if not (wrong := errors > rtol).any():
-        if rtol > WIDEST_RTOL and not strict and (is_float or rtol == np.inf):
-            return NOT_CHECKED, f"the kernel's rounding of {name} could hide a fault"
-        if (both := blanks.sum()) and got.dtype != bool:
-            verdict = NOT_CHECKED if both == got.size else MATCHED
-            return verdict, f"{both} of {name} are NaN or unwritten in both"
-        return MATCHED, ""
-    at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
-    text = f"{wrong.sum()} of {wrong.size} elements of {name} differ; worst at "
-    text += f"{list(at)}: got {got[at]}, expected {want[at]} (rtol {rtol:.2g})"
-    if lost := (wrong & blanks).sum():
-        return MISMATCHED, f"{text}; {lost} are NaN or were never written"
-    if not strict and trial.flips and trial.flips(inputs, name, wrong):
-        return (
-            NOT_CHECKED,
-            f"{text}, as rounding before a comparison or floor can cause",
-        )
-    return MISMATCHED, text
-
-
-def allow_for_rounding(trial: Trial, inputs: Sample, name: str, want: Any) -> Any:
-    """A scale and an rtol, from how far the kernel as written strays by itself."""
-    scale, written, noise = typical_size(inputs, want), want, 0.0
-    try:
-        if want.size < 16:  # so few outputs can all be near zero by chance
-            others = (make_inputs(inputs, inputs.round, n, 0) for n in range(8))
-            scale = typical_size(inputs, [reference(trial, o)[name] for o in others])
-        written = reference(trial, inputs, as_written=True)[name]
-        noise = errors_of(trial, written, reference(trial, inputs)[name], scale).max()
-    except Exception as error:
-        trial.result["warnings"].append(f"no allowance for rounding: {error!r}")
-        trial.step("check", "comparing the outputs")
-    return scale, 8 * float(noise) if noise > inputs.rtol / 2 else inputs.rtol, written
+    if errors.max(initial=0) > rtol and not strict and "second look" in trial.hooks:
+        errors, rtol = trial.hooks["second look"](trial, inputs, name, got, want)
+    blanks = got != got if is_float else got == blank(str(got.dtype), inputs.round)
+    if (wrong := errors > rtol).any():
+        at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
+        text = f"{wrong.sum()} of {wrong.size} elements of {name} differ; worst at "
+        text += f"{list(at)}: got {got[at]}, expected {want[at]} (rtol {rtol:.2g})"
+        lost = int((wrong & blanks).sum())
+        return MISMATCHED, text + f"; {lost} are NaN or were never written" * (lost > 0)
+    if rtol > WIDEST_RTOL and not strict and (is_float or rtol == np.inf):
+        return NOT_CHECKED, f"the kernel's rounding of {name} could hide a fault"
+    both = blanks.sum() if got.dtype != bool and inputs.round in USUAL else 0
+    note = f"{both} of {name} are NaN or unwritten in both" if both else ""
+    return NOT_CHECKED if both == got.size else MATCHED, note
 
 
 def typical_size(inputs: Sample, array: Any) -> float:
@@ -409,8 +365,6 @@ def typical_size(inputs: Sample, array: Any) -> float:
 
 def errors_of(trial: Trial, got: Any, want: Any, scale: float) -> Any:
     """Each element's relative error: infinite for a wrong integer, NaN or infinity."""
-    from ml_dtypes import finfo  # comes with TVM
-
     if "float" not in str(got.dtype):
         return np.where(got == want, 0.0, np.inf)
     limits, atol = finfo(got.dtype), trial.options.atol
@@ -445,56 +399,34 @@ def time_kernel(trial: Trial, lib: Any, device: Any, tensors: list[Any]) -> Reco
 
 # ---- 2. The inputs of each round, and the guards around them
 POOL = 1_000_003  # a larger tensor repeats this many values: a prime, so no row does
-LABELS = {"special": "special values, for which TIR leaves much undefined"}
 BAND = 1 << 16  # bytes on either side of a tensor: whole pages on every system
 
 
 def make_inputs(sample: Sample, kind: str, seed: int, number: int) -> Sample:
     """The sample with the values of one of the rounds in ANALYSIS."""
-    values, (rtol, draws) = [], sample.facts["rounds"][kind]
-    thinned, terms = sample.facts.get("thinned", (None, 0))
+    values, rounds = [], sample.facts["rounds"]
+    draws = rounds["random"][1] | rounds[kind][1]
+    thinned, axis, top = sample.facts.get("thinned", (None, 0, 0))
     for index, arg in enumerate(sample.args):
-        rng, value = np.random.default_rng([seed, number, index]), arg.value
+        value = draws.get(arg.name, arg.value) if arg.shape is None else arg.value
         if arg.role == "out":
             value = np.full(arg.shape, blank(arg.dtype, kind), arg.dtype)
-        elif arg.shape is None and arg.name in draws:  # a flag
-            [value] = draws[arg.name]
-        elif arg.shape is not None and value is None:
-            value = draw(rng, arg, draws.get(arg.name, arg.ends), sample.sizes)
-            axes = np.flatnonzero(np.equal(arg.shape, evaluate(terms, sample.sizes)))
-            if kind == "exact" and arg.name == thinned and axes.size:  # a sum's ends
-                np.moveaxis(value, axes[-1], 0)[[0, -1]] = max(draws[arg.name])
+        elif value is None:
+            names: Any = {"np": np, "RNG": np.random.default_rng([seed, number, index])}
+            names["COUNT"] = min(math.prod(arg.shape), POOL)
+            pool = evaluate(draws[arg.name], sample.sizes | names).astype(arg.dtype)
+            value = np.resize(pool, arg.shape)
+            if kind == "exact" and arg.name == thinned:
+                np.moveaxis(value, axis, 0)[[0, -1]] = top  # a sum's ends are kept
         values.append(value)
-    label = "supplied inputs" if sample.supplied else LABELS.get(kind, f"{kind} inputs")
-    inputs = dataclasses.replace(sample, values=values, round=kind, label=label)
-    inputs.rtol = evaluate(rtol, sample.sizes)
-    return inputs
-
-
-def draw(rng: Any, arg: Argument, source: Any, sizes: dict[str, int]) -> Any:
-    """From a range (low, high), a list of values, or a dict of them with weights."""
-    count = math.prod(arg.shape)
-    if not isinstance(source, tuple):
-        weights = source if isinstance(source, dict) else dict.fromkeys(source, 1)
-        shares = np.array([evaluate(weight, sizes) for weight in weights.values()])
-        choices = np.array(list(weights), float if "float" in arg.dtype else arg.dtype)
-        pool = rng.choice(choices, min(count, POOL), p=shares / shares.sum())
-    else:
-        low, high = (evaluate(end, sizes) for end in source)
-        if arg.role == "distinct":
-            pool = low + rng.choice(high - low + 1, count, replace=False)
-        elif "float" in arg.dtype:
-            pool = rng.uniform(low, high, min(count, POOL))
-        else:
-            pool = rng.integers(low, high, min(count, POOL), arg.dtype, endpoint=True)
-    return np.resize(pool.astype(arg.dtype), arg.shape)
+    rtol = evaluate(rounds[kind][0], sample.sizes)
+    return dataclasses.replace(sample, values=values, round=kind, rtol=rtol)
 
 
 def blank(dtype: str, kind: str) -> Any:
     """What an output holds beforehand, so that an element that isn't written shows."""
-    if "float" in dtype:
-        return np.float32("nan")
-    return (dtype != "bool" and np.iinfo(dtype).max // 3) + (kind == "exact")
+    pattern = np.iinfo(dtype).max // 3 if "int" in dtype else 0
+    return np.nan if "float" in dtype else pattern + (kind == "exact")
 
 
 def to_device(values: list[Any], device: Any) -> list[Any]:
@@ -508,8 +440,8 @@ def guarded(arg: Argument, array: Any, device: Any, traps: bool) -> Iterator[Any
     pages = mmap.mmap(-1, (data.size // BAND + 3) * BAND, access=mmap.ACCESS_COPY)
     memory = np.frombuffer(pages, "uint8")
     start = (memory.size - BAND - data.size) // 64 * 64  # as TVM wants it aligned
-    end = start + data.size
-    memory[:start], memory[start:end], memory[end:] = filler, data, filler
+    memory[:], end = filler, start + data.size
+    memory[start:end] = data
     if traps and os.name == "posix":  # so that even a read of the last band is fatal
         ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory[-BAND:].ctypes.data), BAND, 0)
         whole = tvm.runtime.from_dlpack(memory[:-BAND])
@@ -521,9 +453,8 @@ def guarded(arg: Argument, array: Any, device: Any, traps: bool) -> Iterator[Any
     fields[0], fields[5] = fields[0] + fields[5], 0
     yield view
     after = whole.numpy()
-    for side, band in (("before", after[:start]), ("after", after[end:])):
-        if (band != filler).any():
-            raise RuntimeError(f"the kernel wrote to the memory {side} `{arg.name}`")
+    if (after[:start] != filler).any() or (after[end:] != filler).any():
+        raise RuntimeError(f"the kernel wrote outside `{arg.name}`")
     if "out" not in arg.role and not np.array_equal(after[start:end], data):
         raise RuntimeError(f"the kernel wrote to its input `{arg.name}`")
 
@@ -553,14 +484,13 @@ class LazyTvm:
 tvm: Any = LazyTvm()  # so that a TVM that is missing, or crashes, is a result too
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Argument:
     name: str
     dtype: str
     shape: Any  # None for a scalar
     value: Any  # of a scalar, or of a tensor that the user supplied
     role: str  # in, out, inout, scalar, or distinct for indices that must not repeat
-    ends: tuple[Any, ...]  # of its usual range
 
 
 @dataclasses.dataclass(eq=False)
@@ -572,12 +502,9 @@ class Sample:
     facts: Record  # its case's part of ANALYSIS, at these sizes
     args: list[Argument]
     where: str
-    flipped: Record  # by output, the elements that rounding may have flipped
     timed: bool
-    rounds: list[str]
-    supplied: bool = False
+    rounds: Any = None  # the names of those that it is checked on
     round: str = ""  # this and the rest are of one round
-    label: str = ""
     values: Any = None
     rtol: float = 0
 
@@ -585,11 +512,6 @@ class Sample:
 class Trial:
     """The job under one schedule: what was asked for, and the result so far."""
 
-    own_reference: Any = None  # a section that only some scripts carry may set these
-    numpy: Any = None
-    flips: Any = None
-    cannot_run = ""
-    place: Any = None  # in place of guarded(), for a device that is elsewhere
     report: Any = None  # a function that gets the result at each step
     on_cpu, dumps = False, 0
 
@@ -603,11 +525,11 @@ class Trial:
         if "REFERENCE" in script and "REFERENCE" not in BEFORE_JOB:
             raise UsageError("to use REFERENCE, run: reprogen upgrade THIS_FILE")
         # What can run the kernel as written, and what the outputs are compared with.
-        why = self.analysis.get("no_reference")
-        has_numpy = "NUMPY_KERNEL" in script and not self.edited
-        self.own_form = None if why else "numpy" if has_numpy else "tvm"
+        form = "numpy" if "NUMPY_KERNEL" in script and not self.edited else "tvm"
+        self.no_reference = self.analysis.get("no_reference")  # why there is none
+        self.own_form = None if self.no_reference else form
         self.reference = "supplied" if "REFERENCE" in script else self.own_form
-        self.why_unchecked = None if self.reference else f"no reference: {why}"
+        self.hooks: Record = {}  # sections that only some scripts carry add to it
         self.build: Record = {"schedule": schedule, "applied": None, "compiled": False}
         self.environment: Record = {"named_target": script["TARGET"]}
         self.result: Record = {"format": 1, "func_hash": script["FUNC_HASH"]}
@@ -657,23 +579,21 @@ def plan_samples(script: Record, chosen: Record) -> Iterator[Sample]:
         raise UsageError(f"--var {unknown[0]}: the variables are {known}")
     if chosen:
         positive = [f"{n} > 0" for n in chosen if n not in analysis.get("zero_ok", ())]
-        limits = [*script["BOUNDS"], *analysis["limits"], *positive]
+        limits = [*script["BOUNDS"], *analysis.get("limits", []), *positive]
         timed, extra = list(choose_sizes(timed, chosen, limits)), []
     cases = zip(script["INPUT_ARGS"], analysis["cases"], strict=True)
     for case, (call, facts) in enumerate(cases):
         used = [{v: each[v] for v in facts["variables"]} for each in [*timed, *extra]]
-        for sizes in (each for n, each in enumerate(used) if each not in used[:n]):
+        for number, sizes in (p for p in enumerate(used) if p[1] not in used[: p[0]]):
             args = []
             for name, pickled in zip(facts["fill"], call["args"], strict=True):
                 shape, dtype, *scalar = pickle.loads(pickled)
-                role, *ends = facts["fill"][name]
                 shape = shape if shape is None else [evaluate(n, sizes) for n in shape]
                 value = evaluate(scalar[0], sizes) if scalar else None
-                args.append(Argument(name, dtype, shape, value, role, tuple(ends)))
+                args.append(Argument(name, dtype, shape, value, facts["fill"][name][0]))
             costs = {key: evaluate(cost, sizes) for key, cost in facts["cost"].items()}
             where = f" at {format_sizes(sizes)}" if sizes else ""
-            is_timed = sizes in used[: len(timed)]
-            yield Sample(case, sizes, facts | costs, args, where, {}, is_timed, [])
+            yield Sample(case, sizes, facts | costs, args, where, number < len(timed))
 
 
 # ---- 4. The machine: TVM, a CUDA compiler, a device, and when they are to blame
@@ -682,6 +602,8 @@ CUDA_PARTS = ("cccl", "crt", "nvrtc", "runtime")
 CUDA_PACKAGES = ["cuda-bindings==13.*", *(f"nvidia-cuda-{p}==13.*" for p in CUDA_PARTS)]
 PIP = f"Run this file with `uv run`, or first run:\n  {sys.executable} -m pip install"
 GET_CUDA = f"{PIP} {shlex.join(CUDA_PACKAGES)}"
+FROZEN = ("importlib._bootstrap", "importlib._bootstrap_external", "runpy")
+NO_FILE = {f"<frozen {name}>": name for name in FROZEN} | {"<string>": "__main__"}
 PEAKS = {  # nominal GB/s, then dense TFLOP/s in float32 and on float16 tensor cores
     "Tesla T4": (320, 8.1, 65),
     "NVIDIA L4": (300, 30.3, 121),
@@ -695,7 +617,7 @@ PEAKS = {  # nominal GB/s, then dense TFLOP/s in float32 and on float16 tensor c
 }
 
 
-def load_tvm(scratch: str, about: Record, packages: Any = None) -> None:
+def load_tvm(scratch: str, about: Record, recorded: Record) -> None:
     """Import TVM, with pip's CUDA if it is there: TVM doesn't find that by itself."""
     roots = [Path(entry, "nvidia/cu13").absolute() for entry in sys.path]
     if root := next((r for r in roots if (r / "include/cccl").exists()), None):
@@ -707,24 +629,18 @@ def load_tvm(scratch: str, about: Record, packages: Any = None) -> None:
             Path(scratch, "targets").mkdir()
             Path(scratch, f"targets/{platform.machine()}-linux").symlink_to(root)
             os.environ["CUDA_PATH"] = scratch
-    speed_up_parsing()
+    # This spares TVMScript's inspect.stack() a search of all modules for each frame.
+    inspect.modulesbyfile.update(NO_FILE)
     try:
         import tvm.s_tir.dlight
         import tvm_ffi
     except Exception as error:
-        fix = f"{GET_CUDA} {shlex.join(packages or TVM_PACKAGES)}"
+        fix = f"{GET_CUDA} {shlex.join(recorded.get('packages', TVM_PACKAGES))}"
         raise UntestableError(f"TVM 0.25 or later can't be imported ({error}). {fix}")
     commit = getattr(sys.modules.get("tvm._version"), "commit_id", None)
     about.update(tvm=tvm.__version__, tvm_commit=commit, tvm_ffi=tvm_ffi.__version__)
     about["python"] = platform.python_version()
     about["platform"] = f"{platform.system()} {platform.machine()}"
-
-
-def speed_up_parsing() -> None:
-    """Spare TVMScript's inspect.stack() a search of all modules for each frame."""
-    for name in ("importlib._bootstrap", "importlib._bootstrap_external", "runpy"):
-        inspect.modulesbyfile[f"<frozen {name}>"] = name
-    inspect.modulesbyfile["<string>"] = "__main__"
 
 
 def broken_install(about: Record) -> str | None:
@@ -737,16 +653,12 @@ def broken_install(about: Record) -> str | None:
     return None
 
 
-def this_cpu() -> Record:
-    return {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
-
-
-def make_target(name: str) -> Any:
+def make_target(name: str, **settings: Any) -> Any:
+    native = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
     try:
-        return tvm.target.Target(this_cpu() if name == "native" else name)
+        return tvm.target.Target(native | settings if name == "native" else name)
     except Exception:
-        example = """'{"kind": "cuda", "arch": "sm_89"}'"""
-        raise UsageError(f"unknown target {name!r}: give native, a tag or {example}")
+        raise UsageError(f"unknown target {name!r}: give native, a TVM tag or JSON")
 
 
 def choose_target(named: str, given: str | None, gpu: Any) -> str:
@@ -774,7 +686,7 @@ def find_device(trial: Trial, local: bool = True) -> tuple[Any, Any]:
         raise UntestableError(f"Scripts run on cuda and llvm targets, not on {kind}.")
     about.update(target=name, target_kind=kind, arch=target.attrs.get("arch"))
     if kind == "llvm":
-        about["device"], trial.on_cpu = f"CPU ({this_cpu()['mcpu']})", True
+        about["device"], trial.on_cpu = f"CPU ({make_target('native').mcpu})", True
         return target, tvm.cpu()
     with contextlib.suppress(OSError, AttributeError):  # there is no driver
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(driver))
@@ -829,50 +741,44 @@ def cuda_compiler(trial: Trial) -> Iterator[Any]:
 
 
 def require_device(trial: Trial, device: Any) -> None:
+    trial.step(None, "looking for a device")
     driver = trial.environment.get("driver")
     if device is None and driver and driver < 13000:
         raise UntestableError("Install driver 580 or later, or a TVM for CUDA 12.")
     if device is None and driver and not tvm.runtime.enabled("cuda"):
         raise UntestableError(f"TVM could not load the CUDA runtime. {GET_CUDA}")
-    if device is None or trial.cannot_run:
-        no_gpu = "No CUDA GPU was found. For the CPU, add --target native."
-        raise UntestableError(trial.cannot_run or no_gpu)
+    if device is None:
+        raise UntestableError("No CUDA GPU was found. For a CPU, add --target native.")
 
 
-def cpu_seconds(trial: Trial, sample: Sample) -> tuple[float, float]:
-    """Of one run and one round. The rates are fixed, so all machines choose alike."""
-    work, elements = sample.facts["work"], sample.facts["bytes"] / 2
-    half = 4e-9 if trial.environment["target"] == "native" else 2e-8
-    rate = half if any("float16" in arg.dtype for arg in sample.args) else 2e-9
-    checking = sample.facts["numpy"] if trial.own_form == "numpy" else work * 5e-10
-    running = work * rate * trial.on_cpu
-    return running, running + checking + elements * 1e-8
+def cpu_seconds(trial: Trial, sample: Sample) -> float:
+    """Of one round. The rates are fixed, so that all machines pick the same samples."""
+    running = sample.facts["run"] / (5 if trial.options.target == "native" else 1)
+    checking = sample.facts["work"] * 5e-10 if trial.edited else sample.facts["check"]
+    return float(running * trial.on_cpu + checking)
 
 
 def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record]]:
     """Adds a row to the result for each sample, and yields those that can run here."""
-    trial.step(None, "looking for a device")
-    require_device(trial, device)
+    trial.hooks.get("require device", require_device)(trial, device)
     options, rows = trial.options, trial.result["measurements"]
-    costs = {s: cpu_seconds(trial, s) for s in trial.samples}
-    for sample, (one_run, one_round) in costs.items():
-        least = one_round <= min(costs[s][1] for s in costs if s.case == sample.case)
+    costs = {sample: cpu_seconds(trial, sample) for sample in trial.samples}
+    for sample, cost in costs.items():
+        least = cost == min(costs[s] for s in costs if s.case == sample.case)
         sample.rounds = ["exact", *["random"] * options.rounds]
-        if (least or one_round < options.cpu_budget / 100) and not trial.edited:
+        if (least or cost < options.cpu_budget / 100) and not trial.edited:
             left_out = [*USUAL, *["special"] * (not options.special_values)]
             left_out += [] if trial.on_cpu else sample.facts.get("cpu_only", [])
             sample.rounds += [r for r in sample.facts["rounds"] if r not in left_out]
-        cost = (options.rounds + 1) * one_round + 4 * one_run * (not options.check_only)
-        over = not least and cost > options.cpu_budget / (1 if sample.timed else 4)
-        if not sample.timed and (over or options.no_check):
-            continue
+        cost *= options.rounds + (5 if trial.on_cpu or not sample.timed else 1)
+        over = not least and cost > options.cpu_budget
         row: Record = {"schedule": trial.build["schedule"], "case": sample.case}
         row["shapes"] = [a.value if a.shape is None else a.shape for a in sample.args]
         row["weight"] = trial.script["INPUT_ARGS"][sample.case]["calls"] or 1
-        row.update(variables=sample.sizes, times=[], check="not checked")
+        row.update(variables=sample.sizes, times=[], check="not checked", ran=False)
         row.update(reference=None, reason="--no-check" if options.no_check else None)
         listed = sample.timed or options.check_only
-        (rows if listed else trial.result["extra_samples"]).append(row)
+        trial.result["measurements" if listed else "extra_samples"].append(row)
         sample.timed &= not options.check_only
         if over:
             row["reason"] = f"about {cost:.0f} s of CPU time is over --cpu-budget"
@@ -880,7 +786,7 @@ def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record
             row["reason"] = f"not run, no valid inputs: {invalid}. {SUPPLY_HINT}"
         elif not (over and trial.on_cpu):
             yield sample, row
-    if not any(row["times"] or "rounds" in row for row in rows):
+    if not any(row["ran"] for row in rows):
         raise UntestableError(rows[0]["reason"] if rows else "SAMPLES is empty.")
 
 
@@ -907,7 +813,7 @@ def spread(times: list[float]) -> float:
 def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
     memory, single, half = PEAKS.get(trial.environment["device"], (None, 0, 0))
     compute = half if any("float16" in arg.dtype for arg in sample.args) else single
-    row["median"] = median = float(np.median(row["times"]))
+    row.update(median=(median := float(np.median(row["times"]))), ran=True)
     row.update(spread=spread(row["times"]), deviation=float(np.std(row["times"])))
     for amount, rate in (("bytes", "gb_per_s"), ("flops", "gflop_per_s")):
         row[amount] = sample.facts[amount]
@@ -924,15 +830,15 @@ def supervise(job: Any, trial: Trial) -> Record:
         result = runner(job, trial, scratch)
         result["log"] = log.read_text(errors="replace")
     failed, stage = result["status"] == "failed", result["stage"]
-    rows, extra = result["measurements"], result["extra_samples"]
-    rows += [row for row in extra if row["check"] == "mismatched"]
+    rows = result["measurements"]
+    rows += [row for row in result["extra_samples"] if row["check"] == "mismatched"]
     if wrong := [row for row in rows if row["check"] == "mismatched"]:
         where = format_sizes(wrong[0]["variables"]) or "its one size"
         error = f"wrong result at {where} on {wrong[0]['reason']}"
         result.update(status="failed", stage="check", error=error)
     elif failed and stage == "check" and result["running"]:
         trial = Trial(trial.script, trial.options, trial.build["schedule"])
-        trial.why_unchecked = f"the CPU reference failed: {result['error']}"
+        trial.reference, trial.no_reference = None, f"it failed: {result['error']}"
         return supervise(job, trial)
     elif failed and stage in (None, "check"):  # the kernel was not what was running
         error = f"The script itself failed, {result['while']}: {result['error']}"
@@ -949,8 +855,7 @@ def supervise(job: Any, trial: Trial) -> Record:
 def attempt(job: Any, trial: Trial, scratch: str) -> Record:
     try:
         trial.step(None, "importing TVM")
-        recorded = trial.script.get("RECORDED_TVM", {})
-        load_tvm(scratch, trial.environment, recorded.get("packages"))
+        load_tvm(scratch, trial.environment, trial.script.get("RECORDED_TVM", {}))
         for function in [*BEFORE_JOB.values(), job]:
             function(trial)
         trial.result.update(ending="finished", stage=None)
@@ -1061,13 +966,11 @@ def main(script: Record) -> int:
         runner = run_against_baseline if options.baseline else run_schedules
         if (result := runner(script, options))["ending"] == "usage":
             raise UsageError(result["error"])
-        if options.show_cuda:
-            for build in result["builds"]:
-                print(build.get("cuda_source", "// no CUDA source was generated"))
+        for build in result["builds"] if options.show_cuda else ():
+            print(build.get("cuda_source", "// no CUDA source was generated"))
         print(bug_report(script, result) if options.report else summarise(result))
-        if json_file:
-            with open(json_file, "w") as file:
-                print(json.dumps(result, indent=1), file=file)
+        with open(json_file or os.devnull, "w") as file:
+            print(json.dumps(result, indent=1), file=file)
     except (UsageError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -1184,6 +1087,7 @@ def medians(result: Record) -> dict[str, float]:
 
 
 # ---- 7. The result as text, and as a bug report
+SPECIAL = ". TIR leaves much undefined for NaN, infinity and x / 0: it may be no bug"
 REFERENCES = {"numpy": "NumPy", "tvm": "TVM's own CPU build", "supplied": "supplied"}
 
 
@@ -1207,8 +1111,7 @@ def summarise(result: Record) -> str:
         lines.append("expected  {outcome}; {recorded}".format(**result["expected"]))
     if extra := [r["variables"] for r in result["extra_samples"] if r["reference"]]:
         lines.append(f"also      checked at {'; '.join(map(format_sizes, extra))}")
-    if result["measurements"]:
-        lines += ["", *measurement_table(result)]
+    lines += ["", *measurement_table(result)] if result["measurements"] else []
     return "\n".join([*lines, "", conclusion(result)])
 
 
@@ -1242,21 +1145,21 @@ def format_time(seconds: float) -> str:
 
 
 def conclusion(result: Record) -> str:
-    rows, error = result["measurements"], result["error"]
+    rows, error, builds = result["measurements"], result["error"], result["builds"]
     if result["status"] == "failed":
         doing = f", {result['while']}" if "while" in result else ""
+        error += SPECIAL if " on special inputs" in doing + error else ""
         return f"FAILED at stage {result['stage']}{doing}: {error}"
-    if result["status"] == "skipped" and any(b["compiled"] for b in result["builds"]):
+    if result["status"] == "skipped" and any(build["compiled"] for build in builds):
         return f"SKIPPED (compiled, but not run, checked or timed). {error}"
     if result["status"] == "skipped":
         return f"SKIPPED (not compiled or run). {error}"
-    count = sum(bool(row["times"] or row.get("rounds")) for row in rows)
-    ran = f"{count} of {len(rows)} samples ran"
+    ran = f"{sum(row['ran'] for row in rows)} of {len(rows)} samples ran"
     if matched := [row["reference"] for row in rows if row["check"] == "matched"]:
         source = REFERENCES[matched[0]]
-        if matched[0] == "tvm" and result["environment"]["target_kind"] == "llvm":
-            if all(build["applied"].startswith("none") for build in result["builds"]):
-                source += ", so the build was compared with nothing but itself"
+        is_plain = all(build["applied"].startswith("none") for build in builds)
+        if matched[0] == "tvm" and is_plain and not result["environment"]["arch"]:
+            source += ", so the build was compared with nothing but itself"
         return f"PASSED: {ran}, {len(matched)} matched the reference ({source})"
     return f"RAN, NOT CHECKED: {ran}" if rows else "COMPILED: not run, checked or timed"
 
@@ -1297,4 +1200,4 @@ def anonymous(text: str) -> str:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 5d9d4c771bb06e4b
+# While this digest fits the file, reprogen may replace or remove it: e1fe3f049df6663d

@@ -39,6 +39,7 @@ ROUNDERS = {"floor", "ceil", "round", "trunc", "nearbyint"}
 _OTHER_NAMES = {"Div": "truncdiv", "Mod": "truncmod", "fmod": "truncmod", "fabs": "abs"}
 _MOST_ALLOWANCE = 0.01
 _LARGEST_EPSILON = 1e-2
+_LARGEST_NORMALISED = 128  # the root of a long row
 
 
 @dataclass(frozen=True)
@@ -157,6 +158,14 @@ class Operation:
     def square(self, value: Value) -> Value:
         return self.fitted(_power(self._plain("*", value, value), value, 2))
 
+    def normalised(self, name: str, a: Value, b: Value) -> Value:
+        out = self._apply(name, [a, b])
+        ends = (
+            max(-_LARGEST_NORMALISED, min(e, _LARGEST_NORMALISED))
+            for e in (out.low, out.high)
+        )
+        return self.fitted(out.spanning(*ends))
+
     def _note_epsilon(self, a: Value, b: Value) -> None:
         small, other = (a, b) if a.is_constant else (b, a)
         if small.is_constant and 0 < small.low <= _LARGEST_EPSILON and other.sources:
@@ -168,7 +177,6 @@ class Operation:
             out,
             exact=not out.is_float or (a.exact and b.power_of_two),
             error=a.error + b.error + 4 * out.roundoff,  # 2 ulps under fast math
-            divided_out=out.divided_out | (a.sources & b.sources),
         )
         self.found.divisors |= b.sources
         if not out.is_float:
@@ -258,7 +266,7 @@ class Operation:
 
     def _through_a_curve(self, value: Value, error: float) -> None:
         """A sum's terms may cancel, so its error doesn't shrink with the sum itself."""
-        if value.summed and not value.divided_out and math.isfinite(error):
+        if value.summed and math.isfinite(error):
             self.found.sum_allowance = max(self.found.sum_allowance, error)
             if error > _MOST_ALLOWANCE:
                 self.found.strain(IMPRECISE, self.node, value)
@@ -301,7 +309,7 @@ class Operation:
         if name in functions.LOGARITHMS and max(map(abs, ends)) < 1 / 16:
             self.found.strain(IMPRECISE, self.node, x)  # its error near 1 is absolute
         if name == "rsqrt":
-            out = replace(out, divided_out=out.divided_out | x.sources)
+            out = replace(out, is_inverse_norm=x.summed)
         if name in functions.EXPONENTIALS:
             out = replace(out, reaches_high=x.reaches_high)
             if ends[1] > FLOAT_TYPES["float16"].largest and x.sources:
@@ -319,8 +327,6 @@ class Operation:
             for b in (base.low, base.high)
             for e in (exponent.low, exponent.high)
         ]
-        if exponent.high < 0:
-            out = replace(out, divided_out=out.divided_out | base.sources)
         out = replace(out, error=out.error + times(max(map(abs, logs)), exponent.error))
         return out.spanning(*(functions.without_overflow(math.exp, e) for e in logs))
 

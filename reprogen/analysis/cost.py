@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..model.formulas import Dim
+from ..model.formulas import Dim, Formula
 from ..tir.formulas import tidy
-from ..tir.syntax import SCALAR_TYPE, callee, dotted
+from ..tir.syntax import SCALAR_TYPE, callee, dotted, expression
 from .flow import Effect, Flow, loads_in
 from .intervals import Run
 from .linear import extreme, linear
@@ -65,6 +65,24 @@ def costs(flow: Flow, run: Run) -> Costs:
     if flow.opaque:
         work += [(1, product(flow, p.shape or [])) for p in flow.tensors.values()]
     return Costs(total(work), 0 if flow.opaque else total(flops), _bytes(flow))
+
+
+def run_seconds(work: Formula, dtypes: Iterable[str]) -> Formula:
+    """A plain x86 CPU emulates float16 in software."""
+    rate = 2e-8 if any("float16" in dtype for dtype in dtypes) else 2e-9
+    return _sum_of([(rate, work)])
+
+
+def check_seconds(work: Formula, size: Formula, numpy: Formula | None) -> Formula:
+    """`size` is in bytes. Without the seconds of a NumPy reference, it is TVM's."""
+    return _sum_of([(5e-10, work) if numpy is None else (1, numpy), (5e-9, size)])
+
+
+def _sum_of(parts: list[tuple[float, Formula]]) -> Formula:
+    if not any(isinstance(amount, str) for _, amount in parts):
+        return float(f"{sum(rate * float(amount) for rate, amount in parts):.2g}")
+    texts = [f"({amount})" + f" * {rate}" * (rate != 1) for rate, amount in parts]
+    return ast.unparse(expression(" + ".join(texts)))
 
 
 def _iterations(flow: Flow, effect: Effect) -> Product:

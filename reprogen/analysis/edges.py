@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from ..model.analysis import Number
 from ..translation.spelling import rounded
 from .magnitudes import Ends, Search
 from .thresholds import Threshold
@@ -64,7 +63,3 @@ def _around(threshold: Threshold, dtype: str, ties: bool) -> list[float]:
 def _shortest(value: float, dtype: str) -> float:
     shorter = (float(f"{value:.{digits}g}") for digits in range(1, 18))
     return next((each for each in shorter if rounded(each, dtype) == value), value)
-
-
-def as_number(value: float) -> Number:
-    return value if math.isfinite(value) else str(value)

@@ -58,11 +58,19 @@ class Fills:
         flow: Flow,
         sizes: Mapping[str, int],
         changed: Mapping[str, Range] | None = None,
-        listed: Collection[str] = (),
     ) -> Run:
+        return Run(flow, sizes, self.inputs(flow, sizes, changed or {}))
+
+    def inputs(
+        self,
+        flow: Flow,
+        sizes: Mapping[str, int],
+        changed: Mapping[str, Range],
+        listed: Collection[str] = (),
+    ) -> dict[str, Value]:
         """The `listed` inputs hold a few short numbers. Positive ones are powers of two."""
         inputs = {}
-        for name, ends in {**self.ranges, **(changed or {})}.items():
+        for name, ends in {**self.ranges, **changed}.items():
             low, high = (evaluate(end, sizes) for end in ends)
             dtype = flow.buffers[name].dtype
             inputs[name] = Value(
@@ -74,7 +82,7 @@ class Fills:
                 dtype=dtype,
                 power_of_two=low > 0 and name in listed,
             )
-        return Run(flow, sizes, inputs)
+        return inputs
 
 
 def guess_fills(flow: Flow, case: Case, sizes: Mapping[str, int]) -> Fills:

@@ -67,9 +67,8 @@ class Findings:
             self.strain(kind, node, value)
 
     def strain(self, kind: str, node: ast.AST, value: Value) -> None:
-        blamed = value.sources - (value.divided_out if kind == OVERFLOW else set())
-        if blamed:
-            self.strains[Strain(kind, id(node))] = blamed
+        if value.sources:
+            self.strains[Strain(kind, id(node))] = value.sources
 
     def step(self, value: Value) -> None:
         self.curved |= value.sources

@@ -20,9 +20,14 @@ class Run:
     """One pass over `flow` with the given sizes and input ranges."""
 
     def __init__(
-        self, flow: Flow, sizes: Mapping[str, int], inputs: Mapping[str, Value]
+        self,
+        flow: Flow,
+        sizes: Mapping[str, int],
+        inputs: Mapping[str, Value],
+        norms_hold: bool = False,
     ) -> None:
-        self.flow, self.sizes = flow, sizes
+        """`norms_hold`: take it, without proof, that a value over its own norm is small."""
+        self.flow, self.sizes, self.norms_hold = flow, sizes, norms_hold
         self.held = dict(inputs)
         self._seen: dict[int, tuple[ast.expr, Value]] = {}
         self._spans: Mapping[str, tuple[float, float]] = {}
@@ -140,6 +145,8 @@ class Run:
                     values[0].low - values[1].high, 0
                 )
                 return replace(operation.fitted(below), reaches_high=True)
+            if self.norms_hold and _is_normalised(name, *values):
+                return operation.normalised(name, *values)
         return operation.apply(name, values)
 
     def _variable(self, name: str) -> Value:
@@ -177,6 +184,15 @@ def _row(element: ast.expr, maximum: ast.Subscript) -> str:
     return re.sub(
         r"\w+@\d+", lambda name: numbers.get(name[0], "*"), ast.unparse(element)
     )
+
+
+def _is_normalised(name: str, a: Value, b: Value) -> bool:
+    """As x / sum(x * x) ** 0.5, or x * rsqrt(sum(x * x))."""
+    if not (a.is_float and a.sources & b.sources):
+        return False
+    if name == "*":
+        return a.is_inverse_norm != b.is_inverse_norm
+    return name == "truncdiv" and b.summed and b.low > 0
 
 
 def _reach(value: Value) -> tuple[float, float, frozenset[str]]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from .fills import Fills, Range
@@ -47,10 +48,14 @@ class Search:
     flow: Flow
     fills: Fills
     sizes: Mapping[str, int]
-    usual: Run
 
-    def run(self, changed: Mapping[str, Range]) -> Run:
-        return self.fills.run(self.flow, self.sizes, changed)
+    def run(self, changed: Mapping[str, Range], listed: Collection[str] = ()) -> Run:
+        inputs = self.fills.inputs(self.flow, self.sizes, changed, listed)
+        return Run(self.flow, self.sizes, inputs, norms_hold=True)
+
+    @functools.cached_property
+    def usual(self) -> Run:
+        return self.run({})
 
     def strained(self, run: Run) -> set[str]:
         """The inputs behind each strain that the usual ranges don't cause."""

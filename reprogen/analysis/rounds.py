@@ -6,13 +6,14 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..model.analysis import EXACT, RANDOM, SPECIAL, Draw, Role, Round, Thinning
+from ..model.analysis import EXACT, RANDOM, SPECIAL, Role, Round, Thinning
 from ..model.formulas import Dim, Sizes
 from ..tir.formulas import tidy
+from . import draws
 from .cost import product, total
-from .edges import as_number, edge_values
+from .edges import edge_values
 from .fills import Fills, Range, largest_of, unproved_inputs
-from .intervals import Run
+from .flow import Flow
 from .magnitudes import Ends, Search
 from .thresholds import Threshold, find_thresholds
 from .tolerance import Sparse, Tolerance, largest_input, length_of, sparse_input
@@ -31,50 +32,33 @@ class Rounds:
 
 
 def plan_rounds(
-    usual: Run, fills: Fills, samples: Sequence[Sizes], kernel: str, further: bool
+    flow: Flow, fills: Fills, samples: Sequence[Sizes], kernel: str, further: bool
 ) -> Rounds:
     """The exact and the random round and, if `further`, those that suit the kernel."""
-    planner = _Planner(usual, fills, samples, kernel)
+    planner = _Planner(flow, fills, samples, kernel)
+    usual = planner.usual
     sparse = sparse_input(usual, planner.signed_floats(list(fills.ranges)))
-    rounds = [planner.exact(sparse), Round(RANDOM, planner.tolerance.of_round(usual))]
-    if further:
-        for each in planner.further():
-            if each.draws and all(each.draws != other.draws for other in rounds):
-                rounds.append(each)
-    flushed = [
+    rounds = [planner.exact(sparse), planner.random()]
+    for each in planner.further() if further else ():
+        if each.draws and all(each.draws != other.draws for other in rounds):
+            rounds.append(each)
+    flushed = tuple(
         each.name
         for each in rounds
         if each.name == SUBNORMAL
-        and planner.search.dtype(each.draws[0].argument) in ("float32", "bfloat16")
-    ]
-    thinned = sparse and Thinning(sparse.argument, length_of(usual.flow, sparse.of))
-    return Rounds(tuple(rounds), thinned, tuple(flushed))
-
-
-def exact_pair(low: float, high: float) -> tuple[float, float]:
-    """Two powers of two within the range."""
-    top = 2 ** math.floor(math.log2(high))
-    return -top if low < 0 else max(top / 2, low), top
-
-
-def exact_draw(name: str, ends: Ends, thinning: tuple[int, int, Dim] | None) -> Draw:
-    """`thinning` is a filler, how many terms are kept, and how many there are."""
-    if not thinning:
-        return Draw(name, choices=tuple((value, 1) for value in exact_pair(*ends)))
-    filler, kept, terms = thinning
-    choices = [(value, kept) for value in exact_pair(*ends)]
-    fillers = tidy(f"max(2 * ({terms}) - {2 * kept}, {kept})")
-    return Draw(name, choices=(*choices, (filler, fillers)))
+        and planner.search.dtype(*each.draws) in ("float32", "bfloat16")
+    )
+    return Rounds(tuple(rounds), sparse and planner.thinning(sparse), flushed)
 
 
 class _Planner:
     def __init__(
-        self, usual: Run, fills: Fills, samples: Sequence[Sizes], kernel: str
+        self, flow: Flow, fills: Fills, samples: Sequence[Sizes], kernel: str
     ) -> None:
-        self.usual, self.found, self.flow = usual, usual.found, usual.flow
-        self.fills, self.samples, self.kernel = fills, samples, kernel
-        self.search = Search(usual.flow, fills, largest_of(samples), usual)
-        self.tolerance = Tolerance(usual.flow, kernel)
+        self.flow, self.fills, self.samples, self.kernel = flow, fills, samples, kernel
+        self.search = Search(flow, fills, largest_of(samples))
+        self.usual, self.found = self.search.usual, self.search.usual.found
+        self.tolerance = Tolerance(flow, kernel)
         self.free = self.search.free_inputs()
 
     def floats(self, names: Sequence[str]) -> list[str]:
@@ -84,15 +68,32 @@ class _Planner:
         return [name for name in self.floats(names) if self.search.ends(name)[0] < 0]
 
     def exact(self, sparse: Sparse | None) -> Round:
-        draws = []
+        drawn: dict[str, int | str] = {}
         for name in self.floats(list(self.fills.ranges)):
             thinning = None
             if sparse and sparse.argument == name and self.flow.buffers[name].shape:
                 terms = length_of(self.flow, sparse.of)
                 thinning = sparse.filler, sparse.terms_kept, terms
-            draws.append(exact_draw(name, self.search.ends(name), thinning))
-        rtol = self.tolerance.of_exact_round(self.usual, sparse)
-        return Round(EXACT, rtol, tuple(draws))
+            drawn[name] = draws.exact(*self.search.ends(name), thinning)
+        return Round(EXACT, self.tolerance.of_exact_round(self.usual, sparse), drawn)
+
+    def thinning(self, sparse: Sparse) -> Thinning | None:
+        dims = self.flow.buffers[sparse.argument].shape or []
+        sizes = [total([(1, product(self.flow, [dim]))]) for dim in dims]
+        high = self.search.ends(sparse.argument)[1]
+        return draws.thinning(
+            sparse.argument, sizes, length_of(self.flow, sparse.of), high
+        )
+
+    def random(self) -> Round:
+        rtol = self.tolerance.of_round(self.usual)
+        return Round(RANDOM, rtol, self.in_ranges(self.fills.ranges))
+
+    def in_ranges(self, ranges: Mapping[str, Range]) -> dict[str, int | str]:
+        return {
+            name: draws.in_range(ends, self.search.dtype(name), self.fills.roles[name])
+            for name, ends in ranges.items()
+        }
 
     def of_ranges(self, name: str, ranges: Mapping[str, Range]) -> Round:
         """It has no draws if it would be the random round again, or strain the kernel."""
@@ -101,8 +102,7 @@ class _Planner:
         }
         if not changed or self.search.strained(run := self.search.run(changed)):
             return Round(name, 0)
-        draws = tuple(Draw(each, ends) for each, ends in changed.items())
-        return Round(name, self.tolerance.of_round(run), draws)
+        return Round(name, self.tolerance.of_round(run), self.in_ranges(changed))
 
     def further(self) -> Iterator[Round]:
         search = self.search
@@ -188,7 +188,7 @@ class _Planner:
         if name in self.search.strained(run) or lost > 0.02:
             return Round("offset", 0)
         rtol = self.tolerance.of_round(self.usual, lost)
-        return Round("offset", rtol, (Draw(name, ends),))
+        return Round("offset", rtol, self.in_ranges({name: ends}))
 
     def small(self) -> Iterator[Round]:
         signed = self.signed_floats(self.free)
@@ -204,8 +204,20 @@ class _Planner:
                 f"{FLOAT_TYPES[self.search.dtype(name)].least_normal * 0.98:.2g}"
             )
             # Long sums of float32 subnormals are too slow on some CPUs.
-            if least > 1e-30 or not self.found.sums:
+            quick = least > 1e-30 or not self.found.sums
+            if quick and self.shows(name, (-least, least)):
                 yield self.of_ranges(SUBNORMAL, {name: (-least, least)})
+
+    def shows(self, name: str, ends: Ends) -> bool:
+        """Whether values so small make a difference to a choice, or to an output."""
+        held = self.search.run({name: ends}).held
+        outputs = [
+            held[n]
+            for n, role in self.fills.roles.items()
+            if role.is_written and n in held
+        ]
+        follows = any(each.low <= 0 <= each.high < 1 / 4 for each in outputs)
+        return follows or name in self.found.stepped
 
     def edges(self, wide: Mapping[str, Ends], thresholds: list[Threshold]) -> Round:
         for ties in (True, False):
@@ -214,40 +226,32 @@ class _Planner:
                 n: [x for x in each if math.isfinite(x)] for n, each in values.items()
             }
             hulls = {n: (each[0], each[-1]) for n, each in finite.items() if each}
-            run = self.fills.run(self.flow, self.search.sizes, hulls, listed=hulls)
+            run = self.search.run(hulls, listed=hulls)
             if not run.found.inexact_steps:
                 break
-        draws = tuple(
-            Draw(name, choices=tuple((as_number(value), 1) for value in each))
-            for name, each in values.items()
+        if self.search.strained(run):
+            return Round("edge", 0)
+        rtol = self.tolerance.of_round(run)
+        return Round(
+            "edge", rtol, {n: draws.one_of(each) for n, each in values.items()}
         )
-        valid = not self.search.strained(run)
-        return Round("edge", self.tolerance.of_round(run), draws if valid else ())
 
     def runs(self, thresholds: list[Threshold]) -> Iterator[Round]:
         """Whole rows of a value that the kernel looks for, such as a mask's."""
         if (length := self.longest_row()) == 1:
             return
         for each in thresholds:
-            if each.equality and not each.computed and each.source in self.free:
-                low, high = self.search.ends(each.source)
-                value = (
-                    each.value
-                    if "float" in self.search.dtype(each.source)
-                    else int(each.value)
+            name = each.source
+            if not each.equality or each.computed or name not in self.free:
+                continue
+            low, high = self.search.ends(name)
+            value = each.value if self.floats([name]) else int(each.value)
+            hull = {name: (min(low, value), max(high, value))}
+            if math.isinf(value) or not self.search.strained(self.search.run(hull)):
+                draw = draws.weighted(
+                    {value: length, low if value == high else high: 1}
                 )
-                hull = min(low, value), max(high, value)
-                strained = math.isfinite(value) and not low <= value <= high
-                if strained and self.search.strained(
-                    self.search.run({each.source: hull})
-                ):
-                    continue
-                choices = (as_number(value), length), (
-                    low if value == high else high,
-                    1,
-                )
-                draw = Draw(each.source, choices=choices)
-                yield Round("masked", self.tolerance.of_round(self.usual), (draw,))
+                yield Round("masked", self.tolerance.of_round(self.usual), {name: draw})
                 return
 
     def longest_row(self) -> Dim:
@@ -261,14 +265,13 @@ class _Planner:
 
     def special(self) -> Round:
         """About one NaN, infinity or zero in each row."""
-        draws, weight = [], self.longest_row()
+        drawn: dict[str, int | str] = {}
         for name in self.free:
             rare: list[float] = [0] if name in self.found.divisors else []
-            usual = self.search.ends(name)
             if self.floats([name]):
-                rare = [math.nan, math.inf, -math.inf, 0]
+                rare = [0, math.nan, math.inf, -math.inf]
             if rare:
-                common = [(value, tidy(f"2 * ({weight})")) for value in usual if value]
-                choices = *common, *((as_number(value), 1) for value in rare)
-                draws.append(Draw(name, choices=choices))
-        return Round(SPECIAL, self.tolerance.of_round(self.usual), tuple(draws))
+                usual = [end for end in self.search.ends(name) if end]
+                weights = dict.fromkeys(usual, tidy(f"2 * ({self.longest_row()})"))
+                drawn[name] = draws.weighted(weights | dict.fromkeys(rare, 1))
+        return Round(SPECIAL, self.tolerance.of_round(self.usual), drawn)

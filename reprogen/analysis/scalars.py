@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..model.analysis import Draw, Round
+from ..model.analysis import Round
 from ..model.formulas import Sizes, evaluate
 from ..model.reproducer import Case
 from ..tir.syntax import Function, callee, names_in
@@ -52,8 +52,7 @@ def flag_rounds(
                 other = replace(case, args=tuple(args))
                 flow = flatten(function, other)
                 if all(is_valid_at(flow, fills, other, sizes) for sizes in samples):
-                    draw = Draw(param.name, choices=((value, 1),))
-                    yield Round(f"{param.name}={value}", like.rtol, (draw,))
+                    yield Round(f"{param.name}={value}", like.rtol, {param.name: value})
 
 
 def _is_flag(function: Function, name: str, dtype: str) -> bool:

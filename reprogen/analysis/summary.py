@@ -14,7 +14,8 @@ from ..tir.formulas import limits_within, variables_in
 from ..tir.syntax import SCALAR_TYPE, Function, expression, read_kernel
 from ..translation import Translation, UntranslatableError, translate
 from . import reference
-from .cost import costs
+from .conditioning import is_sensitive
+from .cost import check_seconds, costs, run_seconds
 from .fills import Fills, guess_fills, has_room, settle_fills, unproved_inputs
 from .flattening import flatten
 from .intervals import Run
@@ -97,6 +98,8 @@ def analyse(
         no_reference = no_reference or call.fills.no_reference
     tensors, roles = flows[0].tensors.values(), guesses[0].roles
     outputs = [each.dtype for each in tensors if roles[each.name].is_written]
+    if not outputs:
+        no_reference = "the kernel has no output"
     promote = reference.promotion(pair.kernel, outputs)
     translation, no_numpy = _translated(pair, function, promote, samples)
     if not translation and not reference.has_cpu_form(pair.kernel):
@@ -109,7 +112,7 @@ def analyse(
         checksum=checksum(pair.kernel),
         entry=function.node.name,
         limits=tuple(limits),
-        promote=promote,
+        promote=(promote or "float64") if translation else promote,
         no_reference=no_reference,
         needs=tuple(unusual_names(pair.kernel)),
         cases=tuple(
@@ -120,6 +123,9 @@ def analyse(
         ),
         numpy_kernel=translation.source if translation else None,
         no_numpy=no_numpy,
+        sensitive=not may_vary
+        or not translation
+        or any(is_sensitive(c.run, c.fills, c.case, samples) for c in calls),
         branches=bool(translation) and reference.may_miss_a_branch(calls[0].run),
         extra_samples=tuple(extra),
         may_be_zero=tuple(
@@ -188,9 +194,12 @@ def _analyse_case(
     may_vary: bool,
 ) -> CaseAnalysis:
     case, fills, run = call.case, call.fills, call.run
-    planned = plan_rounds(run, fills, samples, pair.kernel, further=may_vary)
+    planned = plan_rounds(run.flow, fills, samples, pair.kernel, further=may_vary)
     flags = flag_rounds(function, case, fills, samples, like=planned.rounds[1])
     cost = costs(run.flow, run)
+    numpy = (
+        reference.numpy_seconds(translation, function, case) if translation else None
+    )
     return CaseAnalysis(
         variables=tuple(variables_in([case], pair.variables)),
         fill=tuple(
@@ -205,8 +214,8 @@ def _analyse_case(
         work=cost.work,
         flops=cost.flops,
         bytes=cost.bytes,
-        numpy_seconds=translation
-        and reference.numpy_seconds(translation, function, case),
+        run_seconds=run_seconds(cost.work, (arg.dtype for arg in case.args)),
+        check_seconds=check_seconds(cost.work, cost.bytes, numpy),
     )
 
 

@@ -60,8 +60,8 @@ class Value:
     power_of_two: bool = False
     reaches_high: bool = False
     """Whether every row holds `high` itself, as after subtracting the row's maximum."""
-    divided_out: frozenset[str] = frozenset()
-    """Sources that it doesn't grow with, as in a norm. Its ends are then far too wide."""
+    is_inverse_norm: bool = False
+    """Whether it is the rsqrt of a sum."""
 
     def spanning(self, *ends: float) -> Value:
         if any(map(math.isnan, ends)):
@@ -93,7 +93,6 @@ def join(values: Iterable[Value]) -> Value:
         any(v.summed for v in each),
         next((v.dtype for v in each if v.dtype), None),
         max(v.error for v in each),
-        divided_out=frozenset().union(*(v.divided_out for v in each)),
     )
 
 

@@ -52,7 +52,7 @@ def on_a_server(
             session, address = tracker.session(trial.options.timeout, queue)
         except ReprogenError as error:
             raise UntestableError(str(error)) from None
-        about["remote"], trial.place = address, _unguarded
+        about["remote"], trial.hooks["place"] = address, _unguarded
         trial.step("run", f"loading the library on {address}")
         try:
             on_gpu = about["target_kind"] == "cuda"

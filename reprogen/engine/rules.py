@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,7 +20,10 @@ from ..tir.syntax import read_kernel
 DLIGHT_RULES = tuple(job.DLIGHT)
 BUILT_IN_SCHEDULES = ("dlight", *DLIGHT_RULES, *command.OTHER_SCHEDULES)
 dlight_rule = job.dlight_rule
-speed_up_parsing = machine.speed_up_parsing
+
+
+def speed_up_parsing() -> None:
+    inspect.modulesbyfile.update(machine.NO_FILE)
 
 
 @contextlib.contextmanager

@@ -14,9 +14,9 @@ from typing import Any
 from ..harness import (  # noqa: F401  each adds itself
     branches,
     expected,
-    flips,
     foreign,
     needs,
+    rounding,
     supplied,
 )
 from ..harness.command import run_schedules
@@ -37,7 +37,7 @@ from .setup import Scheduled, Setup
 def warm_up(intrinsics: bool) -> None:
     """What each worker would otherwise do for itself."""
     try:
-        load_tvm(tempfile.mkdtemp(), {})
+        load_tvm(tempfile.mkdtemp(), {}, {})
     except UntestableError:  # each worker meets the same error, and reports it
         return
     cache.toolchain()

@@ -14,8 +14,9 @@ from ..engine.launches import BuildLog
 from ..engine.pool import WorkerDiedError
 from ..engine.worker import compile_and_log, harness_options
 from ..errors import ReprogenError, describe, headline
-from ..harness.machine import cpu_seconds, find_device, load_tvm
+from ..harness.machine import find_device, load_tvm
 from ..harness.trial import BEFORE_JOB, Sample, Trial, UntestableError, UsageError
+from ..model.analysis import EXACT, RANDOM, SPECIAL
 from ..model.formulas import evaluate
 from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
@@ -85,7 +86,7 @@ def _prepare(path: Path, reproducer: Reproducer) -> CudaFile:
     try:
         options = harness_options(RunOptions(build_only=True))
         trial = Trial(constants_of(reproducer), options, reproducer.schedule)
-        load_tvm(tempfile.mkdtemp(), trial.environment)
+        load_tvm(tempfile.mkdtemp(), trial.environment, {})
         for function in BEFORE_JOB.values():
             function(trial)
         log = _compile(path, trial)
@@ -125,7 +126,7 @@ def _describe(reproducer: Reproducer, trial: Trial, log: BuildLog) -> CudaFile:
     parameters = [f"void* v_{p.name}" for p in host.params if p.shape is not None]
     parameters += [f"{c_type} v_{name}" for name, c_type in scalars.items()]
     calls = []
-    for sample in trial.samples:
+    for sample in (each for each in trial.samples if each.timed):
         rounds, unchecked = _rounds(trial, sample)
         label = format_sizes(sample.sizes) or f"call {sample.case + 1}"
         values = [_scalar(reproducer, host, sample, name) for name in scalars]
@@ -141,15 +142,24 @@ def _describe(reproducer: Reproducer, trial: Trial, log: BuildLog) -> CudaFile:
 
 def _rounds(trial: Trial, sample: Sample) -> tuple[list[Round], str | None]:
     """The rounds of a sample, and why they check nothing if they don't."""
-    unchecked = None if trial.own_reference else trial.analysis.get("no_reference")
+    unchecked = None if trial.reference else trial.no_reference
     is_first = sample is next(
         each for each in trial.samples if each.case == sample.case
     )
-    if not unchecked and not is_first and cpu_seconds(sample, 1, False) > _CPU_SECONDS:
+    if not unchecked and not is_first and 2 * sample.facts["check"] > _CPU_SECONDS:
         unchecked = "too large for the CPU reference"
     if unchecked:
-        return [make_round(trial, sample, 1, check=False)], unchecked
-    rounds = [make_round(trial, sample, number, check=True) for number in (0, 1)]
+        return [make_round(trial, sample, RANDOM, check=False)], unchecked
+    further = [
+        kind
+        for kind, (_, draws) in sample.facts["rounds"].items()
+        if is_first
+        and kind not in (EXACT, RANDOM, SPECIAL, *sample.facts.get("cpu_only", ()))
+        and all(isinstance(draw, str) for draw in draws.values())  # a call's are fixed
+    ]
+    # The last round is the one that is timed.
+    kinds = [EXACT, *further, RANDOM]
+    rounds = [make_round(trial, sample, kind, check=True) for kind in kinds]
     if any(each.checks for each in rounds):
         return rounds, None
     return rounds, "the reference can't tell a right result from a wrong one"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,13 +12,13 @@ from ..engine.files import run_program
 from ..engine.probe import Probe
 from ..engine.rules import DLIGHT_RULES
 from ..errors import ReprogenError, headline
-from ..harness.job import exact_values
 from ..harness.trial import Argument, Sample, plan_samples
-from ..model.analysis import Role
+from ..model.analysis import EXACT, SPECIAL, Role
 from ..model.failure import Failure, failure_of
+from ..model.formulas import evaluate
 from ..model.reproducer import Reproducer
 from ..model.result import Result, Stage, Status
-from ..model.target import Target
+from ..model.target import NATIVE, Target
 from ..reduce.isolating import isolate
 from ..script.constants import constants_of
 from ..script.render import Renderer
@@ -35,7 +36,8 @@ class Program:
     reproducer: Reproducer
     entry: str
     in_module: bool
-    target: object
+    target: str
+    """As Python."""
     on_gpu: bool
     stored_schedule: str | None
     rules: list[str]
@@ -43,6 +45,7 @@ class Program:
     runs: bool
     checks: bool
     arguments: list[str]
+    numpy_kernel: str | None
     inputs: list[int]
     outputs: list[int]
     rtol: float
@@ -57,7 +60,7 @@ def export_plain(
     if failure and failure.stage in (Stage.RUN, Stage.CHECK):
         reproducer = isolate(reproducer, probe.fails_with(failure)) or reproducer
     if result.status is Status.SKIPPED:
-        program = _program(reproducer, result, exact=True)
+        program = _program(reproducer, result, EXACT)
         notes = [f"not confirmed: {headline(result.error)}"]
     else:
         program = _confirmed(path, reproducer, result, probe)
@@ -80,14 +83,15 @@ def export_plain(
 def _confirmed(
     path: Path, reproducer: Reproducer, result: Result, probe: Probe
 ) -> Program:
-    """With the inputs of the exact round if those show the failure, else random ones."""
+    """With the inputs of the first round that does what the script does."""
     failure = failure_of(result)
-    for exact in (True, False):
-        program = _program(reproducer, result, exact)
+    facts = reproducer.analysis.cases[0]
+    for name in (each.name for each in facts.rounds if each.name != SPECIAL):
+        program = _program(reproducer, result, name)
         seen = run_program(_as_program(program), probe.pool, probe.options.timeout)
         if _agrees(failure, seen):
             return program
-        if not failure or not program.runs:
+        if not program.runs:
             break
     what = headline(seen.error) or "no failure"
     raise ReprogenError(
@@ -120,7 +124,7 @@ def _as_test(program: Program, result: Result) -> str:
     )
 
 
-def _program(reproducer: Reproducer, result: Result, exact: bool) -> Program:
+def _program(reproducer: Reproducer, result: Result, kind: str) -> Program:
     sample = next(plan_samples(constants_of(reproducer), {}))
     stage = result.stage
     if result.status is not Status.FAILED:
@@ -137,20 +141,23 @@ def _program(reproducer: Reproducer, result: Result, exact: bool) -> Program:
     has_reference = bool(reproducer.reference or not reproducer.analysis.no_reference)
     stored = reproducer.schedules.get(reproducer.schedule)
     roles = [Role(arg.role) for arg in sample.args]
-    # Both sides round here, since the unscheduled kernel is not promoted.
-    rtol = 2 * sample.facts["exact_rtol" if exact else "rtol"]
+    rounds = sample.facts["rounds"]
+    draws = rounds["random"][1] | rounds[kind][1]
+    # The plain form measures against the mean output, and TVM's build rounds too.
+    rtol = 2 * evaluate(rounds[kind][0], sample.sizes)
     return Program(
         reproducer=reproducer,
         entry=entry_of(tree).name,
         in_module=entry_of(tree) not in tree.body,
-        target=json.loads(target) if target.lstrip().startswith("{") else str(target),
+        target=_target(target),
         on_gpu=not target.is_cpu,
         stored_schedule=stored and stored.rstrip(),
         rules=_rule_classes(reproducer, target),
         compiles=stage not in (Stage.PARSE, Stage.SCHEDULE),
         runs=runs,
         checks=stage is Stage.CHECK and has_reference,
-        arguments=[_argument(sample, arg, exact) for arg in sample.args],
+        arguments=[_argument(sample, arg, draws.get(arg.name)) for arg in sample.args],
+        numpy_kernel=None if reproducer.reference else reproducer.analysis.numpy_kernel,
         inputs=[index for index, role in enumerate(roles) if role is not Role.OUT],
         outputs=[index for index, role in enumerate(roles) if role.is_written],
         rtol=float(f"{max(rtol, 1e-6):.2g}"),
@@ -165,26 +172,22 @@ def _rule_classes(reproducer: Reproducer, target: Target) -> list[str]:
     return [_CLASSES.get(rule, rule.title().replace("-", "")) for rule in rules]
 
 
-def _argument(sample: Sample, arg: Argument, exact: bool) -> str:
+def _target(target: Target) -> str:
+    if target == NATIVE:
+        return '{"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}'
+    return repr(json.loads(target) if target.lstrip().startswith("{") else str(target))
+
+
+def _argument(sample: Sample, arg: Argument, draw: int | str | None) -> str:
     """An expression that draws from the values that the script draws from."""
     if arg.shape is None:
-        return (
-            f"float({str(arg.value)!r})"
-            if isinstance(arg.value, float)
-            else repr(arg.value)
-        )
-    shape, dtype, low, high = tuple(arg.shape), json.dumps(arg.dtype), arg.low, arg.high
+        value = arg.value if draw is None else draw
+        return f"float({str(value)!r})" if isinstance(value, float) else repr(value)
+    shape, dtype = tuple(arg.shape), json.dumps(arg.dtype)
     if arg.role == Role.OUT:
         return f"np.full({shape}, 7, {dtype})"
+    names = {**sample.sizes, "RNG": "rng", "COUNT": shape}
+    values = re.sub(r"(?<![\w.'])\w+", lambda m: str(names.get(m[0], m[0])), str(draw))
     if arg.role == Role.DISTINCT:
-        values = f"{low} + rng.choice({high - low + 1}, {shape}, replace=False)"
-    elif "float" not in arg.dtype:
-        values = f"rng.integers({low}, {high}, {shape}, {dtype}, endpoint=True)"
-    elif not exact:
-        values = f"rng.uniform({low}, {high}, {shape})"
-    else:
-        pair, kept, filler = exact_values(sample, arg)
-        values = f"rng.choice({pair}, {shape})"
-        if kept < 1:
-            values = f"np.where(rng.random({shape}) < {kept:.2g}, {values}, {filler})"
+        return f"np.resize({values}, {shape}).astype({dtype})"
     return f"np.asarray({values}).astype({dtype})"

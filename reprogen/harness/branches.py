@@ -57,7 +57,7 @@ def is_bound(value: Any) -> bool:
 
 def watch_branches(trial: Trial) -> None:
     if trial.analysis.get("branches"):
-        trial.numpy = WatchedNumpy(trial)
+        trial.hooks["np"] = WatchedNumpy(trial)
 
 
 BEFORE_JOB["branches"] = watch_branches

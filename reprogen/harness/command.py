@@ -28,13 +28,11 @@ def main(script: Record) -> int:
         runner = run_against_baseline if options.baseline else run_schedules
         if (result := runner(script, options))["ending"] == "usage":
             raise UsageError(result["error"])
-        if options.show_cuda:
-            for build in result["builds"]:
-                print(build.get("cuda_source", "// no CUDA source was generated"))
+        for build in result["builds"] if options.show_cuda else ():
+            print(build.get("cuda_source", "// no CUDA source was generated"))
         print(bug_report(script, result) if options.report else summarise(result))
-        if json_file:
-            with open(json_file, "w") as file:
-                print(json.dumps(result, indent=1), file=file)
+        with open(json_file or os.devnull, "w") as file:
+            print(json.dumps(result, indent=1), file=file)
     except (UsageError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

@@ -30,11 +30,7 @@ def got_past(script: Record, result: Record) -> bool:
         row["variables"].items()
         for row in result["measurements"]
         if row["schedule"] == schedule
-        and (
-            row.get("rounds")
-            if expected["stage"] == "run"
-            else row["check"] == "matched"
-        )
+        and (row["ran"] if expected["stage"] == "run" else row["check"] == "matched")
     ]
     tuned_at = script.get("TUNED_AT", {}).get(schedule)
     samples = [tuned_at] if tuned_at else script["SAMPLES"]

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from .machine import make_target, this_cpu
-from .trial import BEFORE_JOB, Trial
+from typing import Any
+
+from .machine import make_target, require_device
+from .trial import BEFORE_JOB, Trial, UntestableError
 
 
-def find_other_cpu(trial: Trial) -> None:
+def require_same_cpu(trial: Trial, device: Any) -> None:
     """Code for another CPU can be built here, but it must not be run."""
-    named = trial.options.target is None and make_target(trial.script["TARGET"])
-    if named and named.kind.name == "llvm":
-        here = dict(make_target("llvm").attrs) | this_cpu()
-        for key, value in named.attrs.items():
+    require_device(trial, device)
+    if trial.on_cpu and not trial.options.target:
+        here = dict(make_target("llvm").attrs) | {"mcpu": make_target("native").mcpu}
+        for key, value in make_target(trial.environment["target"]).attrs.items():
             if key in ("mcpu", "mtriple", "mattr") and value and value != here.get(key):
-                trial.cannot_run = f"{value} is another CPU. Add --target native."
+                raise UntestableError(f"{value} is another CPU. Add --target native.")
 
 
-BEFORE_JOB["foreign"] = find_other_cpu
+def look_at_the_cpu(trial: Trial) -> None:
+    trial.hooks["require device"] = require_same_cpu
+
+
+BEFORE_JOB["foreign"] = look_at_the_cpu

@@ -10,6 +10,7 @@ import time
 from typing import Any
 
 import numpy as np
+from ml_dtypes import finfo
 
 from .inputs import blank, guarded, make_inputs, to_device
 from .machine import (
@@ -17,9 +18,9 @@ from .machine import (
     cuda_compiler,
     excuse,
     find_device,
+    make_target,
     runnable_samples,
     spread,
-    this_cpu,
 )
 from .process import dump_ir, pass_watcher
 from .trial import (
@@ -62,8 +63,7 @@ def check_and_time(trial: Trial, lib: Any, device: Any, timer: Any) -> None:
         try:
             if not row["reason"]:  # which would say why this sample is only timed
                 row["check"], row["reason"] = check(trial, lib, device, sample)
-                row["reference"] = None if trial.why_unchecked else trial.reference
-                row["rounds"] = sample.rounds
+                row.update(reference=trial.reference, rounds=sample.rounds, ran=True)
             if sample.timed and row["check"] != MISMATCHED:
                 inputs = make_inputs(sample, "random", trial.options.seed, 1)
                 trial.step("run", f"timing the kernel{sample.where}")
@@ -140,69 +140,57 @@ def build(trial: Trial, mod: Any, target: Any) -> Any:
 
 def run(trial: Trial, lib: Any, device: Any, inputs: Sample) -> Record:
     """Call the kernel once, and fetch its outputs. Damage to memory is an error."""
-    traps, tensors = trial.on_cpu and inputs.round != "exact", {}
-    doing = f"running the kernel{inputs.where} on {inputs.label}"
-    trial.step("run", doing + ", where a read past a tensor's end is fatal" * traps)
+    place, traps = trial.hooks.get("place", guarded), inputs.round != "exact"
+    trial.step("run", f"running the kernel{inputs.where} on {inputs.round} inputs")
     with contextlib.ExitStack() as guards:
-        for arg, value in zip(inputs.args, inputs.values, strict=True):
-            if arg.shape is not None:
-                place = trial.place or guarded
-                value = guards.enter_context(place(arg, value, device, traps))
-            tensors[arg.name] = value
-        lib["main"](*tensors.values())
+        given = dict(zip(inputs.args, inputs.values, strict=True))
+        for arg in (arg for arg in given if arg.shape is not None):
+            tensor = place(arg, given[arg], device, traps and trial.on_cpu)
+            given[arg] = guards.enter_context(tensor)
+        lib["main"](*given.values())
         device.sync()
-        return {a.name: tensors[a.name].numpy() for a in inputs.args if "out" in a.role}
+        return {arg.name: given[arg].numpy() for arg in given if "out" in arg.role}
 
 
 def check(trial: Trial, lib: Any, device: Any, sample: Sample) -> tuple[str, Any]:
     """A verdict over all rounds, and its reason. Lack of evidence is never a match."""
-    reasons, extremes = dict[str, str](), {a.name: set[Any]() for a in sample.args}
+    seen = {arg.name: set[Any]() for arg in sample.args if "out" in arg.role}
+    reasons: dict[str, str] = {}
     for number, kind in enumerate(sample.rounds):
         trial.step(None, f"making inputs{sample.where}")
         inputs = make_inputs(sample, kind, trial.options.seed, number)
-        got = run(trial, lib, device, inputs)
-        if trial.why_unchecked:
-            reasons[NOT_CHECKED] = trial.why_unchecked
-            continue
-        found = {}
-        for name, want in (trial.own_reference or reference)(trial, inputs).items():
-            verdict, reason = compare(trial, inputs, name, got[name], want)
-            found[verdict] = reason and f"{inputs.label}: {reason}"
-            extremes[name] |= {want.min(), want.max()} if want.size else set()
-        if MISMATCHED in found:
-            return MISMATCHED, found[MISMATCHED]
-        if found and kind != "special":  # which can refute, and no more
-            worst = NOT_CHECKED if NOT_CHECKED in found else MATCHED
-            reasons[worst] = reasons.get(worst) or found.get(worst, "")
-    if MATCHED not in reasons or sample.flipped:
-        return NOT_CHECKED, f"{reasons[NOT_CHECKED]}. {SUPPLY_HINT}"
-    notes = [f"{n} was constant" for n, seen in extremes.items() if len(seen) == 1]
+        got, expect = run(trial, lib, device, inputs), trial.hooks.get("own", reference)
+        for name, want in expect(trial, inputs).items() if trial.reference else ():
+            verdict, why = compare(trial, inputs, name, got[name], want)
+            if verdict == MISMATCHED:
+                return verdict, f"{inputs.round} inputs: {why}"
+            if kind != "special":  # which can refute, and no more
+                seen[name] |= {want.min(), want.max()} if verdict == MATCHED else set()
+                reasons.setdefault(verdict, why and f"{inputs.round} inputs: {why}")
+    if "doubt" in sample.facts or not all(seen.values()) or not reasons:
+        why = reasons.get(NOT_CHECKED, f"no reference: {trial.no_reference}")
+        return NOT_CHECKED, f"{sample.facts.get('doubt', why)}. {SUPPLY_HINT}"
+    notes = [f"{name} was constant" for name, each in seen.items() if len(each) == 1]
     return MATCHED, "; ".join(filter(None, [*notes, *reasons.values()])) or None
 
 
 def reference(trial: Trial, inputs: Sample, as_written: bool = False) -> Record:
     """The outputs, with wider floats: by NUMPY_KERNEL, or else by TVM's plain build."""
     trial.step("check", "computing the reference", ("reference", trial.own_form))
-    wide = trial.analysis["promote"] or (trial.own_form == "numpy" and "float64")
-    values = [widened(value, not as_written and wide) for value in inputs.values]
+    values, wide = list(inputs.values), not as_written and trial.analysis["promote"]
+    for n, arg in enumerate(inputs.args):
+        dtype = wide if wide and "float" in arg.dtype else arg.dtype
+        values[n] = values[n] if arg.shape is None else values[n].astype(dtype)
     if trial.own_form == "numpy":
-        exec(trial.script["NUMPY_KERNEL"], scope := {"np": trial.numpy or np})
+        exec(trial.script["NUMPY_KERNEL"], scope := {"np": trial.hooks.get("np", np)})
         narrow = scope["reference"].__kwdefaults__ if as_written else None
         scope["reference"](*values, **{t: np.dtype(t).type for t in narrow or ()})
     else:
-        tensors, kernel = to_device(values, tvm.cpu()), trial.script["KERNEL"]
-        plain_build(kernel, trial.analysis["entry"], not as_written and wide)(*tensors)
+        tensors = to_device(values, tvm.cpu())
+        plain_build(trial.script["KERNEL"], trial.analysis["entry"], wide)(*tensors)
         values = [each.numpy() if hasattr(each, "numpy") else each for each in tensors]
     trial.step("check", "comparing the outputs")
-    pairs = zip(inputs.args, values, strict=True)
-    return {arg.name: value for arg, value in pairs if "out" in arg.role}
-
-
-def widened(value: Any, wide: Any) -> Any:
-    """A copy of an array, in that type if it holds floats."""
-    if not isinstance(value, np.ndarray):
-        return value
-    return value.astype(wide if wide and "float" in str(value.dtype) else value.dtype)
+    return {a.name: values[n] for n, a in enumerate(inputs.args) if "out" in a.role}
 
 
 @functools.cache
@@ -213,7 +201,7 @@ def plain_build(kernel: str, entry: str, wide: Any) -> Any:
     if wide:
         kernel = re.sub(narrow, wide, re.sub(no_dtype, r'\1, "float32"', kernel))
     settings = {"fast-math-reassoc": True} if wide else {"opt-level": 1}
-    with tvm.target.Target(this_cpu() | settings) as target:
+    with make_target("native", **settings) as target:
         return tvm.tirx.build(parse(kernel, entry), target=target)["main"]
 
 
@@ -223,46 +211,20 @@ def compare(trial: Trial, inputs: Sample, name: str, got: Any, want: Any) -> Any
     strict, is_float = rtol is not None or atol is not None, "float" in str(got.dtype)
     rtol = inputs.rtol if rtol is None else rtol
     errors = errors_of(trial, got, want, typical_size(inputs, want) * (atol is None))
-    if errors.max(initial=0) > rtol and not strict and trial.own_form:
-        scale, rtol, written = allow_for_rounding(trial, inputs, name, want)
-        errors = errors_of(trial, got, want, scale)
-        if trial.reference == "numpy":  # the kernel's own rounding is a right one too
-            errors = np.minimum(errors, errors_of(trial, got, written, scale))
-            rtol = inputs.rtol if errors.max() <= inputs.rtol else rtol
-    blanks = got == blank(str(got.dtype), inputs.round) if not is_float else got != got
-    if not (wrong := errors > rtol).any():
-        if rtol > WIDEST_RTOL and not strict and (is_float or rtol == np.inf):
-            return NOT_CHECKED, f"the kernel's rounding of {name} could hide a fault"
-        if (both := blanks.sum()) and got.dtype != bool:
-            verdict = NOT_CHECKED if both == got.size else MATCHED
-            return verdict, f"{both} of {name} are NaN or unwritten in both"
-        return MATCHED, ""
-    at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
-    text = f"{wrong.sum()} of {wrong.size} elements of {name} differ; worst at "
-    text += f"{list(at)}: got {got[at]}, expected {want[at]} (rtol {rtol:.2g})"
-    if lost := (wrong & blanks).sum():
-        return MISMATCHED, f"{text}; {lost} are NaN or were never written"
-    if not strict and trial.flips and trial.flips(inputs, name, wrong):
-        return (
-            NOT_CHECKED,
-            f"{text}, as rounding before a comparison or floor can cause",
-        )
-    return MISMATCHED, text
-
-
-def allow_for_rounding(trial: Trial, inputs: Sample, name: str, want: Any) -> Any:
-    """A scale and an rtol, from how far the kernel as written strays by itself."""
-    scale, written, noise = typical_size(inputs, want), want, 0.0
-    try:
-        if want.size < 16:  # so few outputs can all be near zero by chance
-            others = (make_inputs(inputs, inputs.round, n, 0) for n in range(8))
-            scale = typical_size(inputs, [reference(trial, o)[name] for o in others])
-        written = reference(trial, inputs, as_written=True)[name]
-        noise = errors_of(trial, written, reference(trial, inputs)[name], scale).max()
-    except Exception as error:
-        trial.result["warnings"].append(f"no allowance for rounding: {error!r}")
-        trial.step("check", "comparing the outputs")
-    return scale, 8 * float(noise) if noise > inputs.rtol / 2 else inputs.rtol, written
+    if errors.max(initial=0) > rtol and not strict and "second look" in trial.hooks:
+        errors, rtol = trial.hooks["second look"](trial, inputs, name, got, want)
+    blanks = got != got if is_float else got == blank(str(got.dtype), inputs.round)
+    if (wrong := errors > rtol).any():
+        at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
+        text = f"{wrong.sum()} of {wrong.size} elements of {name} differ; worst at "
+        text += f"{list(at)}: got {got[at]}, expected {want[at]} (rtol {rtol:.2g})"
+        lost = int((wrong & blanks).sum())
+        return MISMATCHED, text + f"; {lost} are NaN or were never written" * (lost > 0)
+    if rtol > WIDEST_RTOL and not strict and (is_float or rtol == np.inf):
+        return NOT_CHECKED, f"the kernel's rounding of {name} could hide a fault"
+    both = blanks.sum() if got.dtype != bool and inputs.round in USUAL else 0
+    note = f"{both} of {name} are NaN or unwritten in both" if both else ""
+    return NOT_CHECKED if both == got.size else MATCHED, note
 
 
 def typical_size(inputs: Sample, array: Any) -> float:
@@ -275,8 +237,6 @@ def typical_size(inputs: Sample, array: Any) -> float:
 
 def errors_of(trial: Trial, got: Any, want: Any, scale: float) -> Any:
     """Each element's relative error: infinite for a wrong integer, NaN or infinity."""
-    from ml_dtypes import finfo  # comes with TVM
-
     if "float" not in str(got.dtype):
         return np.where(got == want, 0.0, np.inf)
     limits, atol = finfo(got.dtype), trial.options.atol

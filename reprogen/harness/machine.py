@@ -35,6 +35,8 @@ CUDA_PARTS = ("cccl", "crt", "nvrtc", "runtime")
 CUDA_PACKAGES = ["cuda-bindings==13.*", *(f"nvidia-cuda-{p}==13.*" for p in CUDA_PARTS)]
 PIP = f"Run this file with `uv run`, or first run:\n  {sys.executable} -m pip install"
 GET_CUDA = f"{PIP} {shlex.join(CUDA_PACKAGES)}"
+FROZEN = ("importlib._bootstrap", "importlib._bootstrap_external", "runpy")
+NO_FILE = {f"<frozen {name}>": name for name in FROZEN} | {"<string>": "__main__"}
 PEAKS = {  # nominal GB/s, then dense TFLOP/s in float32 and on float16 tensor cores
     "Tesla T4": (320, 8.1, 65),
     "NVIDIA L4": (300, 30.3, 121),
@@ -48,7 +50,7 @@ PEAKS = {  # nominal GB/s, then dense TFLOP/s in float32 and on float16 tensor c
 }
 
 
-def load_tvm(scratch: str, about: Record, packages: Any = None) -> None:
+def load_tvm(scratch: str, about: Record, recorded: Record) -> None:
     """Import TVM, with pip's CUDA if it is there: TVM doesn't find that by itself."""
     roots = [Path(entry, "nvidia/cu13").absolute() for entry in sys.path]
     if root := next((r for r in roots if (r / "include/cccl").exists()), None):
@@ -60,24 +62,18 @@ def load_tvm(scratch: str, about: Record, packages: Any = None) -> None:
             Path(scratch, "targets").mkdir()
             Path(scratch, f"targets/{platform.machine()}-linux").symlink_to(root)
             os.environ["CUDA_PATH"] = scratch
-    speed_up_parsing()
+    # This spares TVMScript's inspect.stack() a search of all modules for each frame.
+    inspect.modulesbyfile.update(NO_FILE)
     try:
         import tvm.s_tir.dlight
         import tvm_ffi
     except Exception as error:
-        fix = f"{GET_CUDA} {shlex.join(packages or TVM_PACKAGES)}"
+        fix = f"{GET_CUDA} {shlex.join(recorded.get('packages', TVM_PACKAGES))}"
         raise UntestableError(f"TVM 0.25 or later can't be imported ({error}). {fix}")
     commit = getattr(sys.modules.get("tvm._version"), "commit_id", None)
     about.update(tvm=tvm.__version__, tvm_commit=commit, tvm_ffi=tvm_ffi.__version__)
     about["python"] = platform.python_version()
     about["platform"] = f"{platform.system()} {platform.machine()}"
-
-
-def speed_up_parsing() -> None:
-    """Spare TVMScript's inspect.stack() a search of all modules for each frame."""
-    for name in ("importlib._bootstrap", "importlib._bootstrap_external", "runpy"):
-        inspect.modulesbyfile[f"<frozen {name}>"] = name
-    inspect.modulesbyfile["<string>"] = "__main__"
 
 
 def broken_install(about: Record) -> str | None:
@@ -90,16 +86,12 @@ def broken_install(about: Record) -> str | None:
     return None
 
 
-def this_cpu() -> Record:
-    return {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
-
-
-def make_target(name: str) -> Any:
+def make_target(name: str, **settings: Any) -> Any:
+    native = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
     try:
-        return tvm.target.Target(this_cpu() if name == "native" else name)
+        return tvm.target.Target(native | settings if name == "native" else name)
     except Exception:
-        example = """'{"kind": "cuda", "arch": "sm_89"}'"""
-        raise UsageError(f"unknown target {name!r}: give native, a tag or {example}")
+        raise UsageError(f"unknown target {name!r}: give native, a TVM tag or JSON")
 
 
 def choose_target(named: str, given: str | None, gpu: Any) -> str:
@@ -127,7 +119,7 @@ def find_device(trial: Trial, local: bool = True) -> tuple[Any, Any]:
         raise UntestableError(f"Scripts run on cuda and llvm targets, not on {kind}.")
     about.update(target=name, target_kind=kind, arch=target.attrs.get("arch"))
     if kind == "llvm":
-        about["device"], trial.on_cpu = f"CPU ({this_cpu()['mcpu']})", True
+        about["device"], trial.on_cpu = f"CPU ({make_target('native').mcpu})", True
         return target, tvm.cpu()
     with contextlib.suppress(OSError, AttributeError):  # there is no driver
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(driver))
@@ -182,50 +174,44 @@ def cuda_compiler(trial: Trial) -> Iterator[Any]:
 
 
 def require_device(trial: Trial, device: Any) -> None:
+    trial.step(None, "looking for a device")
     driver = trial.environment.get("driver")
     if device is None and driver and driver < 13000:
         raise UntestableError("Install driver 580 or later, or a TVM for CUDA 12.")
     if device is None and driver and not tvm.runtime.enabled("cuda"):
         raise UntestableError(f"TVM could not load the CUDA runtime. {GET_CUDA}")
-    if device is None or trial.cannot_run:
-        no_gpu = "No CUDA GPU was found. For the CPU, add --target native."
-        raise UntestableError(trial.cannot_run or no_gpu)
+    if device is None:
+        raise UntestableError("No CUDA GPU was found. For a CPU, add --target native.")
 
 
-def cpu_seconds(trial: Trial, sample: Sample) -> tuple[float, float]:
-    """Of one run and one round. The rates are fixed, so all machines choose alike."""
-    work, elements = sample.facts["work"], sample.facts["bytes"] / 2
-    half = 4e-9 if trial.environment["target"] == "native" else 2e-8
-    rate = half if any("float16" in arg.dtype for arg in sample.args) else 2e-9
-    checking = sample.facts["numpy"] if trial.own_form == "numpy" else work * 5e-10
-    running = work * rate * trial.on_cpu
-    return running, running + checking + elements * 1e-8
+def cpu_seconds(trial: Trial, sample: Sample) -> float:
+    """Of one round. The rates are fixed, so that all machines pick the same samples."""
+    running = sample.facts["run"] / (5 if trial.options.target == "native" else 1)
+    checking = sample.facts["work"] * 5e-10 if trial.edited else sample.facts["check"]
+    return float(running * trial.on_cpu + checking)
 
 
 def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record]]:
     """Adds a row to the result for each sample, and yields those that can run here."""
-    trial.step(None, "looking for a device")
-    require_device(trial, device)
+    trial.hooks.get("require device", require_device)(trial, device)
     options, rows = trial.options, trial.result["measurements"]
-    costs = {s: cpu_seconds(trial, s) for s in trial.samples}
-    for sample, (one_run, one_round) in costs.items():
-        least = one_round <= min(costs[s][1] for s in costs if s.case == sample.case)
+    costs = {sample: cpu_seconds(trial, sample) for sample in trial.samples}
+    for sample, cost in costs.items():
+        least = cost == min(costs[s] for s in costs if s.case == sample.case)
         sample.rounds = ["exact", *["random"] * options.rounds]
-        if (least or one_round < options.cpu_budget / 100) and not trial.edited:
+        if (least or cost < options.cpu_budget / 100) and not trial.edited:
             left_out = [*USUAL, *["special"] * (not options.special_values)]
             left_out += [] if trial.on_cpu else sample.facts.get("cpu_only", [])
             sample.rounds += [r for r in sample.facts["rounds"] if r not in left_out]
-        cost = (options.rounds + 1) * one_round + 4 * one_run * (not options.check_only)
-        over = not least and cost > options.cpu_budget / (1 if sample.timed else 4)
-        if not sample.timed and (over or options.no_check):
-            continue
+        cost *= options.rounds + (5 if trial.on_cpu or not sample.timed else 1)
+        over = not least and cost > options.cpu_budget
         row: Record = {"schedule": trial.build["schedule"], "case": sample.case}
         row["shapes"] = [a.value if a.shape is None else a.shape for a in sample.args]
         row["weight"] = trial.script["INPUT_ARGS"][sample.case]["calls"] or 1
-        row.update(variables=sample.sizes, times=[], check="not checked")
+        row.update(variables=sample.sizes, times=[], check="not checked", ran=False)
         row.update(reference=None, reason="--no-check" if options.no_check else None)
         listed = sample.timed or options.check_only
-        (rows if listed else trial.result["extra_samples"]).append(row)
+        trial.result["measurements" if listed else "extra_samples"].append(row)
         sample.timed &= not options.check_only
         if over:
             row["reason"] = f"about {cost:.0f} s of CPU time is over --cpu-budget"
@@ -233,7 +219,7 @@ def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record
             row["reason"] = f"not run, no valid inputs: {invalid}. {SUPPLY_HINT}"
         elif not (over and trial.on_cpu):
             yield sample, row
-    if not any(row["times"] or "rounds" in row for row in rows):
+    if not any(row["ran"] for row in rows):
         raise UntestableError(rows[0]["reason"] if rows else "SAMPLES is empty.")
 
 
@@ -260,7 +246,7 @@ def spread(times: list[float]) -> float:
 def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
     memory, single, half = PEAKS.get(trial.environment["device"], (None, 0, 0))
     compute = half if any("float16" in arg.dtype for arg in sample.args) else single
-    row["median"] = median = float(np.median(row["times"]))
+    row.update(median=(median := float(np.median(row["times"]))), ran=True)
     row.update(spread=spread(row["times"]), deviation=float(np.std(row["times"])))
     for amount, rate in (("bytes", "gb_per_s"), ("flops", "gflop_per_s")):
         row[amount] = sample.facts[amount]

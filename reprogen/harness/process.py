@@ -34,15 +34,15 @@ def supervise(job: Any, trial: Trial) -> Record:
         result = runner(job, trial, scratch)
         result["log"] = log.read_text(errors="replace")
     failed, stage = result["status"] == "failed", result["stage"]
-    rows, extra = result["measurements"], result["extra_samples"]
-    rows += [row for row in extra if row["check"] == "mismatched"]
+    rows = result["measurements"]
+    rows += [row for row in result["extra_samples"] if row["check"] == "mismatched"]
     if wrong := [row for row in rows if row["check"] == "mismatched"]:
         where = format_sizes(wrong[0]["variables"]) or "its one size"
         error = f"wrong result at {where} on {wrong[0]['reason']}"
         result.update(status="failed", stage="check", error=error)
     elif failed and stage == "check" and result["running"]:
         trial = Trial(trial.script, trial.options, trial.build["schedule"])
-        trial.why_unchecked = f"the CPU reference failed: {result['error']}"
+        trial.reference, trial.no_reference = None, f"it failed: {result['error']}"
         return supervise(job, trial)
     elif failed and stage in (None, "check"):  # the kernel was not what was running
         error = f"The script itself failed, {result['while']}: {result['error']}"
@@ -59,8 +59,7 @@ def supervise(job: Any, trial: Trial) -> Record:
 def attempt(job: Any, trial: Trial, scratch: str) -> Record:
     try:
         trial.step(None, "importing TVM")
-        recorded = trial.script.get("RECORDED_TVM", {})
-        load_tvm(scratch, trial.environment, recorded.get("packages"))
+        load_tvm(scratch, trial.environment, trial.script.get("RECORDED_TVM", {}))
         for function in [*BEFORE_JOB.values(), job]:
             function(trial)
         trial.result.update(ending="finished", stage=None)

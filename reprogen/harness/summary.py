@@ -12,6 +12,7 @@ from pathlib import Path
 
 from .trial import Record, format_sizes
 
+SPECIAL = ". TIR leaves much undefined for NaN, infinity and x / 0: it may be no bug"
 REFERENCES = {"numpy": "NumPy", "tvm": "TVM's own CPU build", "supplied": "supplied"}
 
 
@@ -35,8 +36,7 @@ def summarise(result: Record) -> str:
         lines.append("expected  {outcome}; {recorded}".format(**result["expected"]))
     if extra := [r["variables"] for r in result["extra_samples"] if r["reference"]]:
         lines.append(f"also      checked at {'; '.join(map(format_sizes, extra))}")
-    if result["measurements"]:
-        lines += ["", *measurement_table(result)]
+    lines += ["", *measurement_table(result)] if result["measurements"] else []
     return "\n".join([*lines, "", conclusion(result)])
 
 
@@ -70,21 +70,21 @@ def format_time(seconds: float) -> str:
 
 
 def conclusion(result: Record) -> str:
-    rows, error = result["measurements"], result["error"]
+    rows, error, builds = result["measurements"], result["error"], result["builds"]
     if result["status"] == "failed":
         doing = f", {result['while']}" if "while" in result else ""
+        error += SPECIAL if " on special inputs" in doing + error else ""
         return f"FAILED at stage {result['stage']}{doing}: {error}"
-    if result["status"] == "skipped" and any(b["compiled"] for b in result["builds"]):
+    if result["status"] == "skipped" and any(build["compiled"] for build in builds):
         return f"SKIPPED (compiled, but not run, checked or timed). {error}"
     if result["status"] == "skipped":
         return f"SKIPPED (not compiled or run). {error}"
-    count = sum(bool(row["times"] or row.get("rounds")) for row in rows)
-    ran = f"{count} of {len(rows)} samples ran"
+    ran = f"{sum(row['ran'] for row in rows)} of {len(rows)} samples ran"
     if matched := [row["reference"] for row in rows if row["check"] == "matched"]:
         source = REFERENCES[matched[0]]
-        if matched[0] == "tvm" and result["environment"]["target_kind"] == "llvm":
-            if all(build["applied"].startswith("none") for build in result["builds"]):
-                source += ", so the build was compared with nothing but itself"
+        is_plain = all(build["applied"].startswith("none") for build in builds)
+        if matched[0] == "tvm" and is_plain and not result["environment"]["arch"]:
+            source += ", so the build was compared with nothing but itself"
         return f"PASSED: {ran}, {len(matched)} matched the reference ({source})"
     return f"RAN, NOT CHECKED: {ran}" if rows else "COMPILED: not run, checked or timed"
 

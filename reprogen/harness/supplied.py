@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import base64
+import copy
 import hashlib
 import io
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from .job import widened
 from .trial import BEFORE_JOB, USUAL, Record, Sample, Trial, UsageError
 
 
@@ -27,14 +28,24 @@ def supply_inputs(trial: Trial) -> None:
         for arg in (arg for arg in sample.args if arg.name in arrays):
             if list(arrays[arg.name].shape) != arg.shape:
                 raise UsageError(f"the stored {arg.name} doesn't fit: leave out --var")
-            arg.value, sample.supplied = arrays[arg.name].view(arg.dtype), True
+            arg.value = arrays[arg.name].view(arg.dtype)
+        # Supplied values are not exact, so the exact round has the random one's rtol.
+        rounds = sample.facts["rounds"]
+        exact = rounds["random"][0], rounds["exact"][1]
+        sample.facts["rounds"] = rounds | {"exact": exact}
+
+
+def widened(value: Any) -> Any:
+    """A copy, in float64 if it is an array of floats."""
+    is_float = "float" in str(getattr(value, "dtype", ""))
+    return value.astype("float64") if is_float else copy.copy(value)
 
 
 def numpy_reference(trial: Trial, inputs: Sample) -> Record:
     """REFERENCE gets copies of the inputs, floats as float64, and returns the outputs."""
     trial.step("check", "computing the reference", ("reference", "supplied"))
     pairs = zip(inputs.args, inputs.values, strict=True)
-    given = [widened(v, "float64") for arg, v in pairs if arg.role != "out"]
+    given = [widened(v) for arg, v in pairs if arg.role != "out"]
     outputs, scope = [a for a in inputs.args if "out" in a.role], Record(np=np)
     try:
         exec(compile(trial.script["REFERENCE"], "<REFERENCE>", "exec"), scope)
@@ -49,14 +60,15 @@ def numpy_reference(trial: Trial, inputs: Sample) -> Record:
     named = dict(
         zip((arg.name for arg in outputs), map(np.asarray, arrays), strict=True)
     )
-    named = {name: widened(array, "float64") for name, array in named.items()}
+    named = {name: widened(array) for name, array in named.items()}
     finite = all(np.isfinite(array).all() for array in named.values())
     # Those rounds are valid for the kernel, but the function may not be written for them.
     return named if finite or inputs.round in (*USUAL, "special") else {}
 
 
 def use_numpy_reference(trial: Trial) -> None:
-    trial.own_reference = numpy_reference if "REFERENCE" in trial.script else None
+    if "REFERENCE" in trial.script:
+        trial.hooks["own"] = numpy_reference
 
 
 BEFORE_JOB.update(INPUTS=supply_inputs, REFERENCE=use_numpy_reference)

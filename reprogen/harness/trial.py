@@ -35,14 +35,13 @@ class LazyTvm:
 tvm: Any = LazyTvm()  # so that a TVM that is missing, or crashes, is a result too
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Argument:
     name: str
     dtype: str
     shape: Any  # None for a scalar
     value: Any  # of a scalar, or of a tensor that the user supplied
     role: str  # in, out, inout, scalar, or distinct for indices that must not repeat
-    ends: tuple[Any, ...]  # of its usual range
 
 
 @dataclasses.dataclass(eq=False)
@@ -54,12 +53,9 @@ class Sample:
     facts: Record  # its case's part of ANALYSIS, at these sizes
     args: list[Argument]
     where: str
-    flipped: Record  # by output, the elements that rounding may have flipped
     timed: bool
-    rounds: list[str]
-    supplied: bool = False
+    rounds: Any = None  # the names of those that it is checked on
     round: str = ""  # this and the rest are of one round
-    label: str = ""
     values: Any = None
     rtol: float = 0
 
@@ -67,11 +63,6 @@ class Sample:
 class Trial:
     """The job under one schedule: what was asked for, and the result so far."""
 
-    own_reference: Any = None  # a section that only some scripts carry may set these
-    numpy: Any = None
-    flips: Any = None
-    cannot_run = ""
-    place: Any = None  # in place of guarded(), for a device that is elsewhere
     report: Any = None  # a function that gets the result at each step
     on_cpu, dumps = False, 0
 
@@ -85,11 +76,11 @@ class Trial:
         if "REFERENCE" in script and "REFERENCE" not in BEFORE_JOB:
             raise UsageError("to use REFERENCE, run: reprogen upgrade THIS_FILE")
         # What can run the kernel as written, and what the outputs are compared with.
-        why = self.analysis.get("no_reference")
-        has_numpy = "NUMPY_KERNEL" in script and not self.edited
-        self.own_form = None if why else "numpy" if has_numpy else "tvm"
+        form = "numpy" if "NUMPY_KERNEL" in script and not self.edited else "tvm"
+        self.no_reference = self.analysis.get("no_reference")  # why there is none
+        self.own_form = None if self.no_reference else form
         self.reference = "supplied" if "REFERENCE" in script else self.own_form
-        self.why_unchecked = None if self.reference else f"no reference: {why}"
+        self.hooks: Record = {}  # sections that only some scripts carry add to it
         self.build: Record = {"schedule": schedule, "applied": None, "compiled": False}
         self.environment: Record = {"named_target": script["TARGET"]}
         self.result: Record = {"format": 1, "func_hash": script["FUNC_HASH"]}
@@ -139,20 +130,18 @@ def plan_samples(script: Record, chosen: Record) -> Iterator[Sample]:
         raise UsageError(f"--var {unknown[0]}: the variables are {known}")
     if chosen:
         positive = [f"{n} > 0" for n in chosen if n not in analysis.get("zero_ok", ())]
-        limits = [*script["BOUNDS"], *analysis["limits"], *positive]
+        limits = [*script["BOUNDS"], *analysis.get("limits", []), *positive]
         timed, extra = list(choose_sizes(timed, chosen, limits)), []
     cases = zip(script["INPUT_ARGS"], analysis["cases"], strict=True)
     for case, (call, facts) in enumerate(cases):
         used = [{v: each[v] for v in facts["variables"]} for each in [*timed, *extra]]
-        for sizes in (each for n, each in enumerate(used) if each not in used[:n]):
+        for number, sizes in (p for p in enumerate(used) if p[1] not in used[: p[0]]):
             args = []
             for name, pickled in zip(facts["fill"], call["args"], strict=True):
                 shape, dtype, *scalar = pickle.loads(pickled)
-                role, *ends = facts["fill"][name]
                 shape = shape if shape is None else [evaluate(n, sizes) for n in shape]
                 value = evaluate(scalar[0], sizes) if scalar else None
-                args.append(Argument(name, dtype, shape, value, role, tuple(ends)))
+                args.append(Argument(name, dtype, shape, value, facts["fill"][name][0]))
             costs = {key: evaluate(cost, sizes) for key, cost in facts["cost"].items()}
             where = f" at {format_sizes(sizes)}" if sizes else ""
-            is_timed = sizes in used[: len(timed)]
-            yield Sample(case, sizes, facts | costs, args, where, {}, is_timed, [])
+            yield Sample(case, sizes, facts | costs, args, where, number < len(timed))

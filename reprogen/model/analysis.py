@@ -32,37 +32,26 @@ class Fill:
     """The least and the greatest valid value. An output or a scalar has none."""
 
 
-Number = int | float | str
-"""Text stands for what has no literal: "inf", "-inf" or "nan"."""
 EXACT, RANDOM, SPECIAL = "exact", "random", "special"
 
 
 @dataclass(frozen=True)
-class Draw:
-    """Where one input's values come from in one round."""
-
-    argument: str
-    ends: tuple[Formula, ...] = ()
-    """The least and the greatest value of a range."""
-    choices: tuple[tuple[Number, Formula], ...] = ()
-    """Or else the values to choose from, each with its weight."""
-
-
-@dataclass(frozen=True)
 class Round:
-    """One set of inputs. An input without a draw gets its usual range."""
+    """One set of inputs. An input that it doesn't draw is drawn as in the random round."""
 
     name: str
     rtol: Formula
-    draws: tuple[Draw, ...] = ()
+    draws: dict[str, int | str] = field(default_factory=dict, hash=False)
+    """By argument: a NumPy expression for a tensor's values, or a scalar's value."""
 
 
 class Thinning(NamedTuple):
     """In the exact round, all but a few terms of the longest sum become a filler."""
 
     argument: str
-    terms: Formula
-    """The length of that sum. Its first and last term are kept."""
+    axis: int
+    """The one that is summed along. Its two ends are kept, with the value `top`."""
+    top: int | float
 
 
 @dataclass(frozen=True)
@@ -71,11 +60,13 @@ class CaseAnalysis:
     fill: tuple[Fill, ...]
     rounds: tuple[Round, ...]
     work: Formula
-    """In multiply-adds, for the CPU budget."""
+    """In multiply-adds."""
     flops: Formula
     bytes: Formula
-    numpy_seconds: Formula | None = None
-    """Roughly how long the NumPy reference takes."""
+    run_seconds: Formula
+    """Roughly how long the kernel takes on a plain CPU."""
+    check_seconds: Formula
+    """The same for making one round's inputs, its reference, and comparing."""
     no_inputs: str | None = None
     """Why no valid inputs can be made up."""
     thinned: Thinning | None = None
@@ -103,6 +94,8 @@ class Analysis:
     """The kernel as a NumPy function. A script holds it as NUMPY_KERNEL."""
     no_numpy: str | None = None
     """What keeps it from being translated."""
+    sensitive: bool = False
+    """Whether the kernel may magnify its own rounding."""
     branches: bool = False
     """Whether what that function chooses or clamps depends on inputs or sizes."""
     extra_samples: tuple[Sizes, ...] = field(default=(), hash=False)

@@ -120,6 +120,7 @@ class Measurement:
     """Each tensor's sizes, and each scalar's value."""
     reason: str | None = None
     timing: Timing | None = None
+    ran: bool | None = None
     reference: Reference | None = None
     rounds: tuple[str, ...] | None = None
     """The names of the sets of inputs that it was to be checked on."""

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from ..analysis.rounds import exact_draw
-from ..model.analysis import EXACT, RANDOM, Analysis, CaseAnalysis, Draw
+from ..analysis import draws
+from ..analysis.cost import check_seconds, run_seconds
+from ..model.analysis import EXACT, RANDOM, Analysis, CaseAnalysis, Role
+from ..model.reproducer import Case
 
 Literal = dict[str, Any]
+_OF_KERNEL = ("version", "checksum", "entry", "promote")
+_OF_CASE = ("variables", "steps", "thinned", "cpu_only")
 
 
 def analysis_literal(analysis: Analysis) -> Literal:
@@ -15,11 +20,12 @@ def analysis_literal(analysis: Analysis) -> Literal:
         version=analysis.version or None,
         checksum=analysis.checksum,
         entry=analysis.entry,
-        limits=list(analysis.limits),
+        limits=list(analysis.limits) or None,
         zero_ok=list(analysis.may_be_zero) or None,
         extra_samples=list(analysis.extra_samples) or None,
         no_reference=analysis.no_reference,
         no_numpy=analysis.no_numpy,
+        sensitive=analysis.sensitive or None,
         branches=analysis.branches or None,
         needs=list(analysis.needs) or None,
     ) | {"promote": analysis.promote, "cases": [_case(case) for case in analysis.cases]}
@@ -33,86 +39,78 @@ def _case(case: CaseAnalysis) -> Literal:
         thinned=case.thinned and tuple(case.thinned),
         cpu_only=list(case.cpu_only) or None,
         steps=case.steps or None,
-        cost=_without_empty(
-            work=case.work, flops=case.flops, bytes=case.bytes, numpy=case.numpy_seconds
-        ),
-        rounds={
-            each.name: (each.rtol, {d.argument: _source(d) for d in each.draws})
-            for each in case.rounds
+        cost={
+            "work": case.work,
+            "flops": case.flops,
+            "bytes": case.bytes,
+            "run": case.run_seconds,
+            "check": case.check_seconds,
         },
+        rounds={each.name: (each.rtol, each.draws) for each in case.rounds},
     )
-
-
-def _source(draw: Draw) -> Any:
-    if draw.ends:
-        return draw.ends
-    weights = dict(draw.choices)
-    return list(weights) if set(weights.values()) == {1} else weights
 
 
 def _without_empty(**entries: object) -> Literal:
     return {key: value for key, value in entries.items() if value is not None}
 
 
-def analysis_fields(literal: Literal, dtypes: list[list[str]]) -> Literal:
-    """As the fields of an Analysis. `dtypes` are those of each case's arguments."""
-    cases = []
+def analysis_fields(literal: Literal, calls: Sequence[Case]) -> Literal:
+    """As the fields of an Analysis. `calls` are the script's INPUT_ARGS."""
+    cases, added = [], {
+        "may_be_zero": literal.get("zero_ok", ()),
+        "limits": literal.get("limits", ()),
+    }
     for number, case in enumerate(literal["cases"]):
         if "rounds" not in case:
-            case = _with_rounds(case, dtypes[number])
+            case, added["sensitive"] = _from_format_1(case, calls[number]), True
         fills, cost = case["fill"].items(), case["cost"]
         fill = [{"name": n, "role": role, "ends": ends} for n, (role, *ends) in fills]
         rounds = [
-            {
-                "name": name,
-                "rtol": rtol,
-                "draws": [_draw(*each) for each in draws.items()],
-            }
+            {"name": name, "rtol": rtol, "draws": draws}
             for name, (rtol, draws) in case["rounds"].items()
         ]
-        seconds = {"numpy_seconds": cost.get("numpy")}
+        seconds = {"run_seconds": cost["run"], "check_seconds": cost["check"]}
         cases.append(case | cost | seconds | {"fill": fill, "rounds": rounds})
-    return literal | {"cases": cases, "may_be_zero": literal.get("zero_ok", ())}
+    return literal | added | {"cases": cases}
 
 
-def _draw(argument: str, source: Any) -> Literal:
-    if isinstance(source, tuple):
-        return {"argument": argument, "ends": source}
-    weights = source if isinstance(source, dict) else dict.fromkeys(source, 1)
-    return {"argument": argument, "choices": list(weights.items())}
-
-
-def _with_rounds(case: Literal, dtypes: list[str]) -> Literal:
-    """Format 1 has the exact and the random round alone, and works out their values."""
+def _from_format_1(case: Literal, call: Case) -> Literal:
+    """Its harness worked out the exact and the random round, and their cost."""
     thinned, filler, kept = case.get("sparse", (None, 0, 0))
-    exact = {}
-    for (name, (_, *ends)), dtype in zip(case["fill"].items(), dtypes, strict=False):
-        if ends and "float" in dtype:
+    exact, random, ends_kept = {}, {}, None
+    for (name, (role, *ends)), arg in zip(
+        case["fill"].items(), call.args, strict=False
+    ):
+        if ends:
+            random[name] = draws.in_range(ends, arg.dtype, Role(role))
+        if ends and "float" in arg.dtype:
             thinning = (filler, kept, case["terms"]) if name == thinned else None
-            exact[name] = _source(exact_draw(name, (ends[0], ends[1]), thinning))
-    return case | {
-        "rounds": {EXACT: (case["exact_rtol"], exact), RANDOM: (case["rtol"], {})},
-        "thinned": thinned and (thinned, case["terms"]),
-        "cost": {key: case[key] for key in ("work", "flops", "bytes")},
-    }
+            exact[name] = draws.exact(ends[0], ends[1], thinning)
+        if name == thinned:
+            ends_kept = draws.thinning(name, arg.shape or (), case["terms"], ends[1])
+    cost = {key: case[key] for key in ("work", "flops", "bytes")}
+    cost["run"] = run_seconds(case["work"], (arg.dtype for arg in call.args))
+    cost["check"] = check_seconds(case["work"], case["bytes"], None)
+    rounds = {EXACT: (case["exact_rtol"], exact), RANDOM: (case["rtol"], random)}
+    return case | {"rounds": rounds, "thinned": ends_kept, "cost": cost}
 
 
 def laid_out(literal: Literal) -> str:
-    """One entry and one round to a line, where black would give each number its own."""
-    lines = ["{"]
-    for key, value in literal.items():
-        if key != "cases":
-            lines.append(f"    {_text(key)}: {_text(value)},")
-    lines.append('    "cases": [{')
+    """One entry or round to a line, where black would give each number its own."""
+    lines = ["{", *_entries(literal, _OF_KERNEL, "cases", 1), '    "cases": [{']
     for case in literal["cases"]:
-        for key, value in case.items():
-            if key != "rounds":
-                lines.append(f"        {_text(key)}: {_text(value)},")
-        lines.append('        "rounds": {')
-        for name, value in case["rounds"].items():
-            lines.append(f"            {_text(name)}: {_text(value)},")
-        lines += ["        },", "    }, {"]
+        lines += [*_entries(case, _OF_CASE, "rounds", 2), '        "rounds": {']
+        lines += [*_entries(case["rounds"], (), "", 3), "        },", "    }, {"]
     return "\n".join([*lines[:-1], "    }],", "}"])
+
+
+def _entries(
+    literal: Literal, short: Sequence[str], last: str, depth: int
+) -> list[str]:
+    """The `short` ones share the first line. `last` is left to the caller."""
+    together = {key: literal[key] for key in short if key in literal}
+    others = [{k: v} for k, v in literal.items() if k not in (*short, last)]
+    return [f"{'    ' * depth}{_text(e)[1:-1]}," for e in [together, *others] if e]
 
 
 def _text(value: object) -> str:

@@ -13,9 +13,9 @@ from .layout import HARNESS_END, HARNESS_START, SHARED_HARNESS, SHARED_IMPORT
 
 SECTIONS = ("job", "inputs", "trial", "machine", "process", "command", "summary")
 """What every script carries, in the order in which it is read."""
-EXTRA_SECTIONS = ("needs", "foreign", "flips", "branches", "supplied", "expected")
+EXTRA_SECTIONS = ("needs", "foreign", "rounding", "branches", "supplied", "expected")
 
-_IMPORTED_FIRST = {"__future__", "numpy", "os", "sys"}
+_IMPORTED_FIRST = {"__future__", "ml_dtypes", "numpy", "os", "sys"}
 _HARNESS = """\
 {start}B904, BLE001, E402, RUF100, S102
 {contents}
@@ -31,6 +31,7 @@ while sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
 
 with contextlib.suppress(ImportError):  # reported along with TVM
     import numpy as np
+    from ml_dtypes import finfo
 
 {sections}
 
@@ -95,7 +96,7 @@ def bundle_for(reproducer: Reproducer) -> Bundle:
         "needs": reproducer.analysis.needs,
         "foreign": reproducer.target.is_cpu
         and reproducer.target not in ("llvm", NATIVE),
-        "flips": any(case.steps for case in reproducer.analysis.cases),
+        "rounding": reproducer.analysis.sensitive,
         "branches": reproducer.analysis.branches,
         "supplied": reproducer.reference or reproducer.inputs,
         "expected": reproducer.expected_failure,

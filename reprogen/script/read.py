@@ -124,11 +124,9 @@ def _as_fields(name: str, constants: Constants) -> Any:
         return {"stage": value["stage"], "cause": cause}
     if name != "ANALYSIS":
         return value
-    dtypes = [
-        [_arg(data).dtype for data in case["args"]] for case in constants["INPUT_ARGS"]
-    ]
+    calls = [_case(case) for case in constants["INPUT_ARGS"]]
     source = constants.get("NUMPY_KERNEL")
-    return analysis_fields(value, dtypes) | {"numpy_kernel": source and _block(source)}
+    return analysis_fields(value, calls) | {"numpy_kernel": source and _block(source)}
 
 
 def _case(case: dict[str, Any]) -> Case:

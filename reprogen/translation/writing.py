@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from .arrays import Arrays, spread, tidy
 from .loops import REDUCERS, Assignment, Axes, Control, Step, factors_of, is_contraction
-from .spelling import OPERATIONS, exact_type, free_name, literal, working_type
+from .spelling import OPERATIONS, exact_type, free_name, working_type
 from .tree import Allocation, Buffer, Expr, Kernel, binary, constant, make
 
 

@@ -1,0 +1,74 @@
+"""A second look at a mismatch, for a kernel that may magnify its own rounding"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .inputs import make_inputs
+from .job import errors_of, reference, typical_size
+from .trial import BEFORE_JOB, Sample, Trial
+
+
+def second_look(trial: Trial, inputs: Sample, name: str, got: Any, want: Any) -> Any:
+    """Each element's error, and the rtol that it has to keep to."""
+    scale, rtol, written = allow_for_rounding(trial, inputs, name, want)
+    errors = errors_of(trial, got, want, scale)
+    if trial.reference == "numpy":  # to round as the kernel is written is right too
+        errors = np.minimum(errors, errors_of(trial, got, written, scale))
+    if errors.max() <= inputs.rtol:
+        return errors, inputs.rtol
+    wrong = errors > rtol
+    if wrong.any() and may_have_flipped(inputs, name, got, wrong):
+        inputs.facts["doubt"] = (
+            f"{wrong.sum()} of {wrong.size} elements of {name} differ, "
+            "as rounding before a comparison or floor can cause"
+        )
+        return errors, np.inf
+    return errors, rtol
+
+
+def allow_for_rounding(trial: Trial, inputs: Sample, name: str, want: Any) -> Any:
+    """A scale, an rtol, and the output of the kernel as written, which they come from."""
+    scale, written, noise = typical_size(inputs, want), want, 0.0
+    if not trial.own_form:
+        return scale, inputs.rtol, written
+    try:
+        if want.size < 16:  # so few outputs can all be near zero by chance
+            others = (make_inputs(inputs, inputs.round, n, 0) for n in range(8))
+            outputs = [reference(trial, each)[name] for each in others]
+            scale = typical_size(inputs, np.stack([want, *outputs]))
+        written = reference(trial, inputs, as_written=True)[name]
+        noise = errors_of(trial, written, reference(trial, inputs)[name], scale).max()
+    except Exception as error:
+        trial.result["warnings"].append(f"no allowance for rounding: {error!r}")
+        trial.step("check", "comparing the outputs")
+    return scale, 8 * float(noise) if noise > inputs.rtol / 2 else inputs.rtol, written
+
+
+def may_have_flipped(inputs: Sample, name: str, got: Any, wrong: Any) -> bool:
+    """Rounding flips a few elements, and other ones in each round. A fault stays put."""
+    flipped = inputs.facts.setdefault("flipped", {})
+    few = wrong.sum() <= max(1, wrong.size // 50)
+    stays = (wrong & flipped.get(name, False)).sum() > wrong.sum() / 2
+    lost = (wrong & (got != got)).any()
+    # The values of the edge round are exact, or well clear of each step.
+    if (
+        stays
+        or lost
+        or not few
+        or "steps" not in inputs.facts
+        or inputs.round == "edge"
+    ):
+        return False
+    flipped[name] = wrong
+    return True
+
+
+def look_twice(trial: Trial) -> None:
+    if trial.analysis.get("sensitive"):
+        trial.hooks["second look"] = second_look
+
+
+BEFORE_JOB["rounding"] = look_twice
