@@ -19,6 +19,15 @@ def mutants(kernel: str) -> Iterator[tuple[str, str]]:
             yield kind, ast.unparse(ast.fix_missing_locations(tree)) + "\n"
 
 
+def replacing_schedule(kernel: str) -> str:
+    """A stored schedule that swaps the kernel for this one."""
+    return (
+        "def schedule(sch):\n"
+        f"    func = tvm.script.from_source({kernel!r})\n"
+        '    return s_tir.Schedule(func.with_attr("global_symbol", "main"))\n'
+    )
+
+
 def _is_one(node: ast.expr) -> bool:
     return ast.unparse(node) in ("1", "T.int64(1)")
 

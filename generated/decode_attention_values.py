@@ -242,12 +242,12 @@ def build(trial: Trial, mod: Any, target: Any) -> Any:
 
 def run(trial: Trial, lib: Any, device: Any, inputs: Sample) -> Record:
     """Call the kernel once, and fetch its outputs. Damage to memory is an error."""
-    place, traps = trial.hooks.get("place", guarded), inputs.round != "exact"
+    traps = trial.on_cpu and os.name == "posix" and inputs.round != "exact"
     trial.step("run", f"running the kernel{inputs.where} on {inputs.round} inputs")
     with contextlib.ExitStack() as guards:
         given = dict(zip(inputs.args, inputs.values, strict=True))
         for arg in (arg for arg in given if arg.shape is not None):
-            tensor = place(arg, given[arg], device, traps and trial.on_cpu)
+            tensor = trial.hooks.get("place", guarded)(arg, given[arg], device, traps)
             given[arg] = guards.enter_context(tensor)
         lib["main"](*given.values())
         device.sync()
@@ -344,11 +344,12 @@ def errors_of(trial: Trial, got: Any, want: Any, scale: float) -> Any:
     limits, atol = finfo(got.dtype), trial.options.atol
     if atol is None:  # the spacing of subnormals, which GPUs flush to zero in float32
         atol = max(2 * float(limits.smallest_subnormal), 0 if trial.on_cpu else 1.2e-38)
-    same = (got == want.astype(got.dtype)) | (np.isnan(got) & np.isnan(want))
+    same, wide = got == want.astype(got.dtype), np.promote_types(want.dtype, "float32")
     # An infinity is close to a result that only just fits.
-    got = np.clip(got.astype("float64"), float(limits.min), float(limits.max))
-    error = (np.abs(got - want) - atol) / (np.abs(want.astype("float64")) + scale)
-    return np.where(same | (error <= 0), 0, np.where(np.isnan(error), np.inf, error))
+    got = got.astype(wide).clip(float(limits.min), float(limits.max))
+    error = (np.abs(got - want) - atol) / (np.abs(want) + wide.type(scale))
+    same |= (error <= 0) | ((got != got) & (want != want))
+    return np.where(same, 0, np.where(error != error, np.inf, error))
 
 
 def time_kernel(trial: Trial, lib: Any, device: Any, tensors: list[Any]) -> Record:
@@ -412,21 +413,18 @@ def guarded(arg: Argument, array: Any, device: Any, traps: bool) -> Iterator[Any
     """The array on the device, between two bands that the kernel must leave alone."""
     data, filler = array.ravel().view("uint8"), 0xA5 if "out" in arg.role else 0xFF
     pages = mmap.mmap(-1, (data.size // BAND + 3) * BAND, access=mmap.ACCESS_COPY)
-    memory = np.frombuffer(pages, "uint8")
-    start = (memory.size - BAND - data.size) // 64 * 64  # as TVM wants it aligned
-    memory[:], end = filler, start + data.size
-    memory[start:end] = data
-    if traps and os.name == "posix":  # so that even a read of the last band is fatal
+    start = (len(pages) - BAND - data.size) // 64 * 64  # as TVM wants it aligned
+    memory, end = np.frombuffer(pages, "uint8"), start + data.size
+    memory[:start], memory[start:end], memory[end:] = filler, data, filler
+    if traps:  # on the CPU, so that even a read of the last band is fatal
         ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory[-BAND:].ctypes.data), BAND, 0)
-        whole = tvm.runtime.from_dlpack(memory[:-BAND])
-    else:
-        whole = tvm.runtime.tensor(memory, device)
+    whole = tvm.runtime.from_dlpack(memory) if traps else to_device([memory], device)[0]
     view = whole._create_view(array.shape, str(array.dtype), start)
     # A kernel refuses a DLTensor's byte_offset, so add that to its pointer instead.
     fields = (ctypes.c_uint64 * 6).from_address(view.__chandle__() + 24)
     fields[0], fields[5] = fields[0] + fields[5], 0
     yield view
-    after = whole.numpy()
+    after = memory[:-BAND] if traps else whole.numpy()
     if (after[:start] != filler).any() or (after[end:] != filler).any():
         raise RuntimeError(f"the kernel wrote outside `{arg.name}`")
     if "out" not in arg.role and not np.array_equal(after[start:end], data):
@@ -1174,4 +1172,4 @@ def anonymous(text: str) -> str:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 89d574827c1b9c41
+# While this digest fits the file, reprogen may replace or remove it: 71cbf0b17f612043

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..tir.syntax import SCALAR_TYPE
 from . import functions
@@ -55,7 +55,7 @@ class Operation:
     def _apply(self, name: str, values: list[Value]) -> Value:
         out = join(values)
         if SCALAR_TYPE.fullmatch(name) and len(values) == 1:
-            return replace(values[0], is_float="float" in name, dtype=name)
+            return values[0]._replace(is_float="float" in name, dtype=name)
         if name in ("+", "-", "*"):
             return self._plain(name, *values)
         if name in ("truncdiv", "floordiv", "truncmod", "floormod"):
@@ -107,13 +107,13 @@ class Operation:
         if dtype in FLOAT_TYPES and FLOAT_TYPES[dtype].largest * 1.01 < value.size:
             if value.depth:  # else it is an infinite constant, or an input's own
                 self.found.hazard(OVERFLOW, self.node, value)
-        return self.fitted(replace(value, is_float="float" in dtype, dtype=dtype))
+        return self.fitted(value._replace(is_float="float" in dtype, dtype=dtype))
 
     def cast(self, dtype: str, value: Value) -> Value:
         if "float" in dtype:
-            out = replace(value, depth=value.depth + 1, dtype=dtype)
-            return self.stored(replace(out, error=out.error + out.roundoff), dtype)
-        out = replace(value, is_float=False, depth=0, dtype=dtype, error=0, exact=True)
+            out = value._replace(depth=value.depth + 1, dtype=dtype)
+            return self.stored(out._replace(error=out.error + out.roundoff), dtype)
+        out = value._replace(is_float=False, depth=0, dtype=dtype, error=0, exact=True)
         if dtype == "bool":
             self.found.step(value)
             return out.spanning(0, 1)
@@ -145,7 +145,7 @@ class Operation:
         if not out.is_float:
             self.found.stepped |= out.sources
         if name == "*":
-            out = replace(out, error=a.error + b.error + out.roundoff)
+            out = out._replace(error=a.error + b.error + out.roundoff)
             ends = (times(x, y) for x in (a.low, a.high) for y in (b.low, b.high))
             return out.spanning(*ends)
         if name == "+":
@@ -173,10 +173,9 @@ class Operation:
 
     def _division(self, name: str, a: Value, b: Value) -> Value:
         out = _rounded(join([a, b]))
-        out = replace(
-            out,
+        out = out._replace(
             exact=not out.is_float or (a.exact and b.power_of_two),
-            error=a.error + b.error + 4 * out.roundoff,  # 2 ulps under fast math
+            error=a.error + b.error + 4 * out.roundoff,
         )
         self.found.divisors |= b.sources
         if not out.is_float:
@@ -276,9 +275,9 @@ class Operation:
         if name not in (*functions.MONOTONE, *functions.PERIODIC, "pow", "cosh"):
             self.found.unknown |= out.sources
             ends = (-INF, INF) if out.is_float else type_range(out.dtype)
-            return replace(out, exact=not out.is_float).spanning(*ends)
+            return out._replace(exact=not out.is_float).spanning(*ends)
         own = functions.fast_math_error(name, values)
-        out = replace(out, exact=False, error=out.error + own)
+        out = out._replace(exact=False, error=out.error + own)
         self.found.curved |= out.sources
         if name in functions.STEEP_NEAR_ZERO:
             self._through_a_curve(x, times(x.size, x.error))
@@ -290,16 +289,19 @@ class Operation:
             return out.spanning(1, functions.without_overflow(math.cosh, x.size))
         return self._monotone(name, x, out)
 
+    def _allow(self, error: float) -> None:
+        self.found.function_allowance = max(self.found.function_allowance, error)
+
     def _periodic(self, name: str, angle: Value, out: Value, own: float) -> Value:
         error = own + times(angle.size, angle.error)
         if error < INF:
-            self.found.angle_allowance = max(self.found.angle_allowance, error)
+            self._allow(error)
         # Fast math's error is absolute, so it swamps the sine of a small angle too.
         near_pole = name == "tan" and angle.size > 1.5
         if error > _MOST_ALLOWANCE or angle.size < 1 / 16 or near_pole:
             self.found.strain(IMPRECISE, self.node, angle)
         top = 1 if name != "tan" else INF if near_pole else math.tan(angle.size)
-        return replace(out, error=error).spanning(-top, top)
+        return out._replace(error=error).spanning(-top, top)
 
     def _monotone(self, name: str, x: Value, out: Value) -> Value:
         function = functions.MONOTONE[name]
@@ -308,10 +310,14 @@ class Operation:
             self.found.hazard(INVALID, self.node, x)
         if name in functions.LOGARITHMS and max(map(abs, ends)) < 1 / 16:
             self.found.strain(IMPRECISE, self.node, x)  # its error near 1 is absolute
+        if name in functions.BUILT_FROM_EXP_OR_LOG and 0 < x.size < 1:
+            self._allow(error := 4 * out.roundoff / x.size)
+            if error > _MOST_ALLOWANCE:
+                self.found.strain(IMPRECISE, self.node, x)
         if name == "rsqrt":
-            out = replace(out, is_inverse_norm=x.summed)
+            out = out._replace(is_inverse_norm=x.summed)
         if name in functions.EXPONENTIALS:
-            out = replace(out, reaches_high=x.reaches_high)
+            out = out._replace(reaches_high=x.reaches_high)
             if ends[1] > FLOAT_TYPES["float16"].largest and x.sources:
                 self.found.hazards.append(x.sources)  # too steep for the usual rounds
         return out.spanning(*ends)
@@ -327,14 +333,14 @@ class Operation:
             for b in (base.low, base.high)
             for e in (exponent.low, exponent.high)
         ]
-        out = replace(out, error=out.error + times(max(map(abs, logs)), exponent.error))
+        out = out._replace(error=out.error + times(max(map(abs, logs)), exponent.error))
         return out.spanning(*(functions.without_overflow(math.exp, e) for e in logs))
 
 
 def _rounded(value: Value) -> Value:
     if not value.is_float:
         return value
-    return replace(value, depth=value.depth + 1, error=value.error + value.roundoff)
+    return value._replace(depth=value.depth + 1, error=value.error + value.roundoff)
 
 
 def _quotient(name: str, a: float, b: float, like: Value) -> float:

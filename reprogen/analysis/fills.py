@@ -146,6 +146,10 @@ def settle_fills(
         fills.ranges.update(better[0])
         run = better[1]
     unproved = (hopeless or unproved_inputs(flow, fills, samples, run)) - given
+    if len(unproved) == 1 and not hopeless and not flow.opaque:
+        if found := _proved_range(flow, fills, samples, run, *unproved):
+            fills.ranges.update(found)
+            run, unproved = fills.run(flow, largest), set()
     for names, harm in [
         (unproved, "index out of range"),
         (run.found.asserted - given, "break an assertion"),
@@ -162,14 +166,17 @@ def settle_fills(
 
 
 def largest_of(samples: Sequence[Mapping[str, int]]) -> Mapping[str, int]:
-    return max(samples, key=lambda sizes: math.prod(sizes.values()))
+    return max(
+        samples, key=lambda sizes: math.prod(size + 1 for size in sizes.values())
+    )
 
 
 def _proved_range(
     flow: Flow, fills: Fills, samples: Sequence[Mapping[str, int]], run: Run, name: str
 ) -> dict[str, Range] | None:
     """For an index that isn't linear in its input: the first small range that is safe."""
-    for ends in _INDEX_RANGES:
+    is_float = "float" in flow.buffers[name].dtype
+    for ends in _FLOAT_RANGES if is_float else _INDEX_RANGES:
         other = replace(fills, ranges=fills.ranges | {name: ends})
         if name not in unproved_inputs(flow, other, samples, run):
             return {name: ends}
@@ -193,12 +200,16 @@ def unproved_inputs(
         for access in computed:
             index = proof.value(access.index)
             # Coordinates computed from floats come with the kernel's own test.
-            tested = not index.sources & fills.indices and any(
-                proof.value(guard).sources & index.sources for guard in access.guards
-            )
+            tested = not index.sources & fills.indices and _is_tested(access)
             if not tested and not proved_inside(proof, access):
                 unproved |= index.sources
     return unproved
+
+
+def _is_tested(access: Access) -> bool:
+    """Whether its guards look at every element that the index is computed from."""
+    seen = {ast.dump(load) for guard in access.guards for load in loads_in(guard)}
+    return seen.issuperset(map(ast.dump, loads_in(access.index)))
 
 
 def has_room(flow: Flow, fills: Fills, name: str, sizes: Mapping[str, int]) -> bool:
@@ -304,5 +315,5 @@ def _roles(flow: Flow, case: Case) -> dict[str, Role]:
 
 def _usual_range(dtype: str) -> Range:
     if "float" in dtype:
-        return -1, 1
+        return (0.25, 1) if dtype.endswith("fnu") else (-1, 1)  # e8m0fnu has no sign
     return (0, 1) if dtype == "bool" else (0, 15) if dtype.startswith("u") else (-8, 8)

@@ -58,8 +58,8 @@ class Findings:
     """Whether that value is rounded even if the inputs have few bits."""
     sum_allowance: float = 0.0
     """What a sum's rounding may cost once it has passed through a curve."""
-    angle_allowance: float = 0.0
-    """What fast math may cost in the sine or cosine of a large angle."""
+    function_allowance: float = 0.0
+    """What a function's absolute error may cost, as in the sine of a large angle."""
 
     def hazard(self, kind: str, node: ast.AST, value: Value) -> None:
         if value.sources:

@@ -98,6 +98,16 @@ class Flow:
     """Whether it has a kind of statement that the analysis doesn't understand."""
 
     @functools.cached_property
+    def _computed(self) -> set[int]:
+        nodes = (node for e in self.effects for node in (e.value, e.target) if node)
+        loads = (load for node in nodes for load in loads_in(node))
+        return {id(load) for load in loads if any(loads_in(load.slice))}
+
+    def is_computed(self, load: ast.Subscript) -> bool:
+        """Whether its index is read from a buffer."""
+        return id(load) in self._computed
+
+    @functools.cached_property
     def feeds_back(self) -> bool:
         """Whether a loop reads a buffer that it goes on to change, other than by reducing."""
         read: dict[str, set[str]] = {}

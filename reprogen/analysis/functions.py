@@ -45,6 +45,8 @@ LOGARITHMS = {"log", "log2", "log10"}
 EXPONENTIALS = {"exp", "exp2", "exp10"}
 STEEP_NEAR_ZERO = {*EXPONENTIALS, *PERIODIC, "sinh", "cosh", "tanh", "erf", "sigmoid"}
 """They pass on the absolute error of their argument, however small their result is."""
+BUILT_FROM_EXP_OR_LOG = {"tanh", "sinh", "atanh", "asinh"}
+"""As TVM lowers them for a CPU, so near zero they are only as exact as 1 + x is."""
 
 _ULP = 2.0**-23
 
@@ -72,8 +74,8 @@ def fast_math_error(name: str, arguments: list[Value]) -> float:
         return 2.0**-11
     if name in PERIODIC:
         # The guide says only "larger" beyond pi. Scaling x by 1 / 2 pi costs two ulps.
-        return 2.0**-21.19 + 2 * _ULP * x.size
+        return math.pow(2, -21.19) + 2 * _ULP * x.size
     if name == "pow":  # exp2(y * log2(x))
-        logarithm = max(abs(math.log2(end or 1)) for end in (abs(x.low), abs(x.high)))
+        logarithm = max(abs(math.log2(abs(end) or 1)) for end in (x.low, x.high))
         return (2 + 2 * min(arguments[1].size * max(logarithm, 1), 256)) * _ULP
     return 4 * _ULP

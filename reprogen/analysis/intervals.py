@@ -7,7 +7,6 @@ import copy
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 
 from ..tir.syntax import callee, dotted, elements
 from .arithmetic import OPERATORS, Operation
@@ -24,11 +23,12 @@ class Run:
         flow: Flow,
         sizes: Mapping[str, int],
         inputs: Mapping[str, Value],
-        norms_hold: bool = False,
+        floats_only: bool = False,
     ) -> None:
-        """`norms_hold`: take it, without proof, that a value over its own norm is small."""
-        self.flow, self.sizes, self.norms_hold = flow, sizes, norms_hold
+        """With `floats_only` it proves no index, and takes a normalised value to be small."""
+        self.flow, self.sizes, self.floats_only = flow, sizes, floats_only
         self.held = dict(inputs)
+        self._found = Findings()
         self._seen: dict[int, tuple[ast.expr, Value]] = {}
         self._spans: Mapping[str, tuple[float, float]] = {}
         self._last: dict[int, Value] = {}
@@ -59,7 +59,7 @@ class Run:
             value = self.value(reduction[1] if reduction else effect.value)
             # How often a while loop runs is as good as a source of what it stores.
             tests = [self.value(test).sources for test in effect.context.while_tests]
-            value = replace(value, sources=value.sources.union(*tests))
+            value = value._replace(sources=value.sources.union(*tests))
             last = self._last.get(id(effect))
             value = self._last[id(effect)] = _widened(last, value) if last else value
             grew |= not last or _reach(last) != _reach(value)
@@ -101,14 +101,14 @@ class Run:
             self._found.sums.append(Sum(effect, term, extents))
             if term.low < 0 < term.high:  # signs cancel: four standard deviations
                 error, most = error / 8, min(count, 2 * math.sqrt(count))
-            both = replace(both, depth=both.depth + 1, error=both.error + error)
+            both = both._replace(depth=both.depth + 1, error=both.error + error)
         low, high = times(term.low, most), times(term.high, most)
         if not complete:
             low, high = min(low, 0), max(high, 0)
         elif term.reaches_high and term.low >= 0:
             low = max(low, term.high)
         both = both.spanning(before.low + low, before.high + high)
-        return replace(both, exact=not term.is_float, summed=True)
+        return both._replace(exact=not term.is_float, summed=True)
 
     def value(self, node: ast.expr) -> Value:
         if id(node) not in self._seen:
@@ -121,13 +121,19 @@ class Run:
         if isinstance(node, ast.Name):
             return self._variable(node.id)
         if isinstance(node, ast.Subscript):
-            for index in elements(node.slice):
-                self.value(index)
+            if not self.floats_only or self.flow.is_computed(node):
+                for index in elements(node.slice):
+                    self.value(index)
             return self._loaded(dotted(node.value))
         operation, name = Operation(self._found, node), callee(node)
-        if isinstance(node, ast.Call) and name in ("Cast", "reinterpret", "FloatImm"):
+        if isinstance(node, ast.Call) and name in (
+            "Cast",
+            "reinterpret",
+            "FloatImm",
+            "IntImm",
+        ):
             dtype, value = str(getattr(node.args[0], "value", "")), node.args[1]
-            if name == "FloatImm":
+            if name.endswith("Imm"):
                 return operation.apply(dtype, [self.value(value)])
             convert = operation.cast if name == "Cast" else operation.reinterpret
             return convert(dtype, self.value(value))
@@ -144,8 +150,8 @@ class Run:
                 below = operation.apply("+", values).spanning(
                     values[0].low - values[1].high, 0
                 )
-                return replace(operation.fitted(below), reaches_high=True)
-            if self.norms_hold and _is_normalised(name, *values):
+                return operation.fitted(below)._replace(reaches_high=True)
+            if self.floats_only and _is_normalised(name, *values):
                 return operation.normalised(name, *values)
         return operation.apply(name, values)
 
@@ -156,7 +162,9 @@ class Run:
             return constant(self.sizes.get(name))
         start, extent = self.value(loop.start), self.value(loop.extent)
         last = start.high + max(extent.high - 1, 0)
-        return replace(join([start, extent]), dtype=None).spanning(start.low, last)
+        if not (start.sources or extent.sources):
+            return Value(start.low, max(last, start.low))
+        return join([start, extent])._replace(dtype=None).spanning(start.low, last)
 
     def _loaded(self, name: str) -> Value:
         buffer, held = self.flow.buffers.get(name), self.held.get(name)

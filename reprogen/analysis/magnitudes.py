@@ -51,7 +51,7 @@ class Search:
 
     def run(self, changed: Mapping[str, Range], listed: Collection[str] = ()) -> Run:
         inputs = self.fills.inputs(self.flow, self.sizes, changed, listed)
-        return Run(self.flow, self.sizes, inputs, norms_hold=True)
+        return Run(self.flow, self.sizes, inputs, floats_only=True)
 
     @functools.cached_property
     def usual(self) -> Run:
@@ -91,8 +91,8 @@ class Search:
         """Its usual range, grown or shrunk. A range that keeps clear of zero still does."""
         (low, high), (least, most) = self.ends(name), type_range(self.dtype(name))
         if self.dtype(name) in FLOAT_TYPES:
-            low, high = low * 2.0**power, high * 2.0**power
-            return _short(max(low, least)), _short(min(high, most))
+            factor = min(2.0**power, most / max(-low, high))
+            return _short(low * factor), _short(high * factor)
         if low < 0:
             return max(low * 2**power, least), min(high * 2**power, most)
         return low, min((high + 1) * 2**power - 1, most)

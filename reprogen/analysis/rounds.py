@@ -48,7 +48,7 @@ def plan_rounds(
         if each.name == SUBNORMAL
         and planner.search.dtype(*each.draws) in ("float32", "bfloat16")
     )
-    return Rounds(tuple(rounds), sparse and planner.thinning(sparse), flushed)
+    return Rounds(tuple(rounds), planner.thinning(sparse) if sparse else None, flushed)
 
 
 class _Planner:

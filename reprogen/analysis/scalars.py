@@ -10,7 +10,7 @@ from ..model.analysis import Round
 from ..model.formulas import Sizes, evaluate
 from ..model.reproducer import Case
 from ..tir.syntax import Function, callee, names_in
-from .bounds import found_outside
+from .bounds import found_outside, proved_inside
 from .fills import Fills, unproved_inputs
 from .flattening import flatten
 from .flow import Flow, loads_in
@@ -34,7 +34,12 @@ def is_valid_at(flow: Flow, fills: Fills, case: Case, sizes: Sizes) -> bool:
                     return False
     if flow.opaque or any(run.value(extent).high < 1 for extent in extents):
         return False
-    plain = [access for access in flow.accesses if not any(loads_in(access.index))]
+    doubtful = {
+        tuple(map(ast.dump, (access.index, access.extent, *access.guards))): access
+        for access in flow.accesses
+        if not proved_inside(run, access)
+    }
+    plain = [each for each in doubtful.values() if not any(loads_in(each.index))]
     return not unproved_inputs(flow, fills, [sizes], run) and not any(
         found_outside(run, access) for access in plain
     )
@@ -51,7 +56,7 @@ def flag_rounds(
                 args[index] = replace(args[index], value=value)
                 other = replace(case, args=tuple(args))
                 flow = flatten(function, other)
-                if all(is_valid_at(flow, fills, other, sizes) for sizes in samples):
+                if all(is_valid_at(flow, fills, other, sizes) for sizes in samples[:2]):
                     yield Round(f"{param.name}={value}", like.rtol, {param.name: value})
 
 

@@ -180,7 +180,7 @@ def _may_be_zero(
     allowed = [sizes for sizes in zeroed if not broken_limits(limits, sizes)]
     return bool(allowed) and all(
         is_valid_at(call.run.flow, call.fills, call.case, sizes)
-        for sizes in allowed
+        for sizes in allowed[:2]
         for call in calls
     )
 
@@ -194,7 +194,13 @@ def _analyse_case(
     may_vary: bool,
 ) -> CaseAnalysis:
     case, fills, run = call.case, call.fills, call.run
-    planned = plan_rounds(run.flow, fills, samples, pair.kernel, further=may_vary)
+    planned = plan_rounds(
+        run.flow,
+        fills,
+        samples,
+        pair.kernel,
+        further=may_vary and not fills.no_reference,
+    )
     flags = flag_rounds(function, case, fills, samples, like=planned.rounds[1])
     cost = costs(run.flow, run)
     numpy = (

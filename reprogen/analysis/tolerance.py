@@ -89,7 +89,7 @@ class Tolerance:
                 (4 * self.unit, f"max(1, 1, {', '.join(sorted(dims))})", 0.5),
             ]
         base = (2 + min(depth, 14)) * self.unit if depth else 0.0
-        base += self.fast_math + allowance + run.found.angle_allowance
+        base += self.fast_math + allowance + run.found.function_allowance
         parts = []
         for factor, terms, power in dict.fromkeys(sums):
             if isinstance(terms, int):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 INF = math.inf
@@ -30,6 +30,7 @@ FLOAT_TYPES = {
 }
 
 
+@functools.cache
 def type_range(dtype: str | None) -> tuple[float, float]:
     if dtype in FLOAT_TYPES:
         return -FLOAT_TYPES[dtype].largest, FLOAT_TYPES[dtype].largest
@@ -41,8 +42,7 @@ def type_range(dtype: str | None) -> tuple[float, float]:
     return (0, count - 1) if integer[1] else (-count // 2, count // 2 - 1)
 
 
-@dataclass(frozen=True)
-class Value:
+class Value(NamedTuple):
     low: float = -INF
     high: float = INF
     is_float: bool = False
@@ -66,7 +66,7 @@ class Value:
     def spanning(self, *ends: float) -> Value:
         if any(map(math.isnan, ends)):
             ends = (-INF, INF)
-        return replace(self, low=min(ends), high=max(ends))
+        return Value(min(ends), max(ends), *self[2:])
 
     @property
     def size(self) -> float:
@@ -82,20 +82,28 @@ class Value:
 
 
 def join(values: Iterable[Value]) -> Value:
-    each = list(values) or [Value()]
-    return Value(
-        min(v.low for v in each),
-        max(v.high for v in each),
-        any(v.is_float for v in each),
-        frozenset().union(*(v.sources for v in each)),
-        max(v.depth for v in each),
-        all(v.exact for v in each),
-        any(v.summed for v in each),
-        next((v.dtype for v in each if v.dtype), None),
-        max(v.error for v in each),
-    )
+    first, *others = list(values) or [Value()]
+    out = first
+    if not others:  # what holds of one value needn't hold of one made from it
+        return first._replace(
+            power_of_two=False, reaches_high=False, is_inverse_norm=False
+        )
+    for each in others:
+        out = Value(
+            min(out.low, each.low),
+            max(out.high, each.high),
+            out.is_float or each.is_float,
+            out.sources | each.sources,
+            max(out.depth, each.depth),
+            out.exact and each.exact,
+            out.summed or each.summed,
+            out.dtype or each.dtype,
+            max(out.error, each.error),
+        )
+    return out
 
 
+@functools.lru_cache(maxsize=1024, typed=True)
 def constant(number: object) -> Value:
     if isinstance(number, str) and number.lstrip("-") == "inf":
         number = float(number)

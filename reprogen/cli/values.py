@@ -28,21 +28,19 @@ def percentage(text: str) -> float:
 
 
 def variable_values(text: str) -> tuple[str, list[int]]:
-    return _named_sizes(
-        text, "give a name and whole numbers from 1 up, as in n=1,32,128"
-    )
+    return _named_sizes(text, 0, "give a name and whole numbers, as in n=1,32,128")
 
 
 def input_shape(text: str) -> tuple[str, list[int]]:
-    return _named_sizes(text, "give a name and sizes, as in x=1,3,640,640")
+    return _named_sizes(text, 1, "give a name and sizes, as in x=1,3,640,640")
 
 
-def _named_sizes(text: str, advice: str) -> tuple[str, list[int]]:
+def _named_sizes(text: str, least: int, advice: str) -> tuple[str, list[int]]:
     name, _, sizes = text.rpartition("=")
     numbers = [
-        int(size) if size.strip().isdecimal() else 0 for size in sizes.split(",")
+        int(size) if size.strip().isdecimal() else -1 for size in sizes.split(",")
     ]
-    if not name.strip() or not all(0 < number < 2**63 for number in numbers):
+    if not name.strip() or not all(least <= number < 2**63 for number in numbers):
         raise argparse.ArgumentTypeError(f"{text!r}: {advice}")
     return name.strip(), numbers
 

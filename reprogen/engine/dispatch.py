@@ -10,9 +10,11 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..errors import ReprogenError
 from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
 from ..model.result import Ending, Result, Stage, Status
+from ..model.target import NATIVE
 from . import worker
 from .files import run_script_file
 from .pool import Pool
@@ -118,6 +120,11 @@ class _Devices:
     def __init__(self, pool: Pool, first: Job, tracker: Tracker | None) -> None:
         self.pool, self.tracker, self.target = pool, tracker, first.options.target
         gpus: list[str | None] = []
+        if tracker and self.target == NATIVE:
+            raise ReprogenError(
+                "--target native is this machine's CPU, not a server's. Give llvm, "
+                "or JSON with the server's mcpu."
+            )
         if tracker:
             self.count = pool.call(tracker.servers).total
             if not self.target and first.reproducer:

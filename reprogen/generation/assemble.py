@@ -11,6 +11,7 @@ from typing import Any
 from ..analysis.sizes import fit, propose
 from ..analysis.summary import analyse
 from ..engine.rules import choose_sizes
+from ..errors import ReprogenError
 from ..metaschedule.workloads import TUNED
 from ..model.formulas import Sizes, broken_limits
 from ..model.reproducer import Pair, Reproducer
@@ -31,6 +32,12 @@ def assemble(
         values.update({variable: [size] for variable, size in fixed.items()})
     choose = functools.partial(_choose_samples, pair, name, values, settings)
     samples, analysis = analyse(pair, choose, arrays)
+    for variable in (v for v, sizes in values.items() if 0 in sizes):
+        if variable not in analysis.may_be_zero:
+            raise ReprogenError(
+                f"{name}: {variable}=0 would leave this kernel an empty tensor or loop, "
+                "or an index out of range. Give whole numbers from 1 up."
+            )
     inputs, files = pack_arrays(arrays, name) if arrays else (None, {})
     reproducer = Reproducer(
         pair=pair,

@@ -74,9 +74,9 @@ def make_settings(
 def _sizes(name: str, given: int | Sequence[int]) -> list[int]:
     sizes = list(given) if isinstance(given, Iterable) else [given]
     if not sizes or not all(
-        isinstance(n, numbers.Integral) and int(n) > 0 for n in sizes
+        isinstance(n, numbers.Integral) and int(n) >= 0 for n in sizes
     ):
         raise ReprogenError(
-            f"The variable {name} is {given!r}. Give whole numbers from 1 up."
+            f"The variable {name} is {given!r}. Give whole numbers, none below 0."
         )
     return [int(size) for size in sizes]

@@ -7,7 +7,6 @@ import ctypes
 import dataclasses
 import math
 import mmap
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -55,21 +54,18 @@ def guarded(arg: Argument, array: Any, device: Any, traps: bool) -> Iterator[Any
     """The array on the device, between two bands that the kernel must leave alone."""
     data, filler = array.ravel().view("uint8"), 0xA5 if "out" in arg.role else 0xFF
     pages = mmap.mmap(-1, (data.size // BAND + 3) * BAND, access=mmap.ACCESS_COPY)
-    memory = np.frombuffer(pages, "uint8")
-    start = (memory.size - BAND - data.size) // 64 * 64  # as TVM wants it aligned
-    memory[:], end = filler, start + data.size
-    memory[start:end] = data
-    if traps and os.name == "posix":  # so that even a read of the last band is fatal
+    start = (len(pages) - BAND - data.size) // 64 * 64  # as TVM wants it aligned
+    memory, end = np.frombuffer(pages, "uint8"), start + data.size
+    memory[:start], memory[start:end], memory[end:] = filler, data, filler
+    if traps:  # on the CPU, so that even a read of the last band is fatal
         ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory[-BAND:].ctypes.data), BAND, 0)
-        whole = tvm.runtime.from_dlpack(memory[:-BAND])
-    else:
-        whole = tvm.runtime.tensor(memory, device)
+    whole = tvm.runtime.from_dlpack(memory) if traps else to_device([memory], device)[0]
     view = whole._create_view(array.shape, str(array.dtype), start)
     # A kernel refuses a DLTensor's byte_offset, so add that to its pointer instead.
     fields = (ctypes.c_uint64 * 6).from_address(view.__chandle__() + 24)
     fields[0], fields[5] = fields[0] + fields[5], 0
     yield view
-    after = whole.numpy()
+    after = memory[:-BAND] if traps else whole.numpy()
     if (after[:start] != filler).any() or (after[end:] != filler).any():
         raise RuntimeError(f"the kernel wrote outside `{arg.name}`")
     if "out" not in arg.role and not np.array_equal(after[start:end], data):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import os
 import re
 import time
 from typing import Any
@@ -140,12 +141,12 @@ def build(trial: Trial, mod: Any, target: Any) -> Any:
 
 def run(trial: Trial, lib: Any, device: Any, inputs: Sample) -> Record:
     """Call the kernel once, and fetch its outputs. Damage to memory is an error."""
-    place, traps = trial.hooks.get("place", guarded), inputs.round != "exact"
+    traps = trial.on_cpu and os.name == "posix" and inputs.round != "exact"
     trial.step("run", f"running the kernel{inputs.where} on {inputs.round} inputs")
     with contextlib.ExitStack() as guards:
         given = dict(zip(inputs.args, inputs.values, strict=True))
         for arg in (arg for arg in given if arg.shape is not None):
-            tensor = place(arg, given[arg], device, traps and trial.on_cpu)
+            tensor = trial.hooks.get("place", guarded)(arg, given[arg], device, traps)
             given[arg] = guards.enter_context(tensor)
         lib["main"](*given.values())
         device.sync()
@@ -242,11 +243,12 @@ def errors_of(trial: Trial, got: Any, want: Any, scale: float) -> Any:
     limits, atol = finfo(got.dtype), trial.options.atol
     if atol is None:  # the spacing of subnormals, which GPUs flush to zero in float32
         atol = max(2 * float(limits.smallest_subnormal), 0 if trial.on_cpu else 1.2e-38)
-    same = (got == want.astype(got.dtype)) | (np.isnan(got) & np.isnan(want))
+    same, wide = got == want.astype(got.dtype), np.promote_types(want.dtype, "float32")
     # An infinity is close to a result that only just fits.
-    got = np.clip(got.astype("float64"), float(limits.min), float(limits.max))
-    error = (np.abs(got - want) - atol) / (np.abs(want.astype("float64")) + scale)
-    return np.where(same | (error <= 0), 0, np.where(np.isnan(error), np.inf, error))
+    got = got.astype(wide).clip(float(limits.min), float(limits.max))
+    error = (np.abs(got - want) - atol) / (np.abs(want) + wide.type(scale))
+    same |= (error <= 0) | ((got != got) & (want != want))
+    return np.where(same, 0, np.where(error != error, np.inf, error))
 
 
 def time_kernel(trial: Trial, lib: Any, device: Any, tensors: list[Any]) -> Record:

@@ -222,6 +222,17 @@ class Result:
         return Check.MATCHED if Check.MATCHED in seen else Check.NOT_CHECKED
 
     @property
+    def checked(self) -> list[Measurement]:
+        return [row for row in self.measurements if row.check is not Check.NOT_CHECKED]
+
+    @property
+    def is_own_reference(self) -> bool:
+        """Whether an unscheduled CPU build was compared with TVM's unscheduled CPU build."""
+        by_tvm = any(row.reference is Reference.TVM for row in self.checked)
+        plain = all((build.applied or "").startswith("none") for build in self.builds)
+        return by_tvm and plain and self.environment.on_cpu
+
+    @property
     def compiled(self) -> bool:
         return any(build.compiled for build in self.builds)
 

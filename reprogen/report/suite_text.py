@@ -8,8 +8,14 @@ from collections.abc import Iterable
 from ..errors import headline
 from ..model.changes import Device
 from ..model.ranking import Ranking, Suite, rank
-from ..model.result import Check, Result, Status
+from ..model.result import Check, Reference, Result, Status
 from .formatting import align, format_device, format_seconds, format_sizes
+
+_REFERENCES: dict[Reference | None, str] = {
+    Reference.NUMPY: "NumPy",
+    Reference.TVM: "TVM's own CPU build",
+    Reference.SUPPLIED: "the supplied reference",
+}
 
 
 def devices_of(results: Iterable[Result]) -> list[str]:
@@ -26,7 +32,9 @@ def suite_lines(suite: Suite) -> list[str]:
     lines = [f"device  {device}" for device in devices_of(suite.results)]
     for ranking in rank(suite.results):
         lines += ["", *_ranking_lines(ranking, suite)]
-    lines += ["", *_trouble_lines(suite), _count_line(suite)]
+    if untimed := [r for r in suite.results if r.checked and not r.timed()]:
+        lines += ["", *_check_lines(untimed)]
+    lines += ["", *_trouble_lines(suite), *_reference_lines(suite), _count_line(suite)]
     if suite.unfinished:
         lines.append(
             f"Interrupted with {len(suite.unfinished)} to go. Add --resume to go on."
@@ -61,6 +69,25 @@ def _ranking_lines(ranking: Ranking, suite: Suite) -> list[str]:
     if ranking.missing:
         lines.append(f"not in that total: {', '.join(ranking.missing)}")
     return lines
+
+
+def _check_lines(results: list[Result]) -> list[str]:
+    rows = [["script", "samples checked", "check"]]
+    for result in results:
+        count = f"{len(result.checked)} of {len(result.measurements)}"
+        rows.append([result.script, count, str(result.check)])
+    return align(rows)
+
+
+def _reference_lines(suite: Suite) -> list[str]:
+    """What the scripts were checked against, and which builds only against themselves."""
+    scripts: dict[str, list[str]] = defaultdict(list)
+    for result in (each for each in suite.results if each.checked):
+        source = _REFERENCES.get(result.checked[0].reference, "their own reference")
+        scripts[
+            "nothing but their own build" if result.is_own_reference else source
+        ].append(result.script)
+    return [f"CHECKED  {_names(s)} against {source}" for source, s in scripts.items()]
 
 
 def _trouble_lines(suite: Suite) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Iterable
 
 from ..model.reproducer import Case
@@ -45,6 +46,7 @@ def is_index_cast(call: ast.Call) -> bool:
     return dtype in ("int32", "int64", "uint32", "uint64")
 
 
+@functools.lru_cache(maxsize=4096)
 def tidy(text: str) -> int | str:
     """A formula without needless brackets, or its value if it has no variables."""
     tree = ast.parse(text, mode="eval")

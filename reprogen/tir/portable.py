@@ -14,7 +14,8 @@ from .syntax import Function, Param, callee, functions_in, names_in, read_functi
 
 def portable(printed: str, entry: str) -> str:
     """`printed` is a PrimFunc, or a module of PrimFuncs. `entry` names the kernel."""
-    printed = re.sub(r"\bT\.float64\((-?\d{39,}\.\d*)\)", _large_constant, printed)
+    printed = re.sub(r"\bT\.float64\((-?\d{39,}\.\d*)\)", _large_float, printed)
+    printed = re.sub(r"\bT\.uint64\((\d{19,})\)", _large_integer, printed)
     tree, lines = ast.parse(printed), printed.split("\n")
     kept = [
         "\n".join(lines[node.lineno - 1 : node.end_lineno])
@@ -29,9 +30,16 @@ def portable(printed: str, entry: str) -> str:
     return "\n".join([*kept, "@I.ir_module", "class Module:", "\n\n".join(members), ""])
 
 
-def _large_constant(match: re.Match[str]) -> str:
+def _large_float(match: re.Match[str]) -> str:
     """The parser takes the number in ``T.float64(...)`` for a float32 first."""
     return f'T.FloatImm("float64", {float(match[1])!r})'
+
+
+def _large_integer(match: re.Match[str]) -> str:
+    """The parser takes the number in ``T.uint64(...)`` for an int64 first."""
+    if int(match[1]) == 2**64 - 1:
+        return 'T.max_value("uint64")'
+    return match[0] if int(match[1]) < 2**63 else f'T.IntImm("uint64", {match[1]})'
 
 
 def _function(function: Function, name: str, lines: list[str]) -> str:

@@ -161,6 +161,8 @@ class Scope:
             return self._number(name, call.args[0])
         if name in ("FloatImm", "IntImm"):
             return self._number(checked_type(first), call.args[1])
+        if name == "max_value" and first == "uint64":
+            return constant(2**64 - 1, "uint64")
         if name == "Cast":
             return cast(checked_type(first), self.read(call.args[1]))
         if name == "reinterpret":

@@ -132,6 +132,8 @@ class _Reader:
                 return self.block(node, [], scope)
             if isinstance(call, ast.Call) and callee(call) == "launch_thread":
                 return self.threads(target, call, node.body, scope)
+            if _is_pragma(call):
+                return self.body(node.body, scope)
             raise UntranslatableError(f"T.{callee(call)}")
         if isinstance(node, ast.Assert | ast.Pass) or declared(node):
             return []  # the inputs are chosen to keep every assertion
@@ -143,7 +145,8 @@ class _Reader:
             if helper := self.helpers.get(callee(call)):
                 arguments = [scope.argument(arg) for arg in call.args]
                 return self.body(helper.body, self.called(helper, arguments, scope))
-            if callee(call) in _NO_EFFECT or ast.unparse(call) == "T.evaluate(0)":
+            is_empty = ast.unparse(call) == "T.evaluate(0)"
+            if callee(call) in _NO_EFFECT or _is_pragma(call) or is_empty:
                 return []
             raise UntranslatableError(dotted(call.func))
         raise UntranslatableError(f"a statement of kind {type(node).__name__.lower()}")
@@ -342,6 +345,10 @@ def _nested(loops: list[Loop], body: Sequence[Statement]) -> Sequence[Statement]
     for loop in reversed(loops):
         body = [replace(loop, body=tuple(body))]
     return body
+
+
+def _is_pragma(call: ast.expr) -> bool:
+    return callee(call) == "attr" and "'pragma_" in ast.unparse(call)
 
 
 def _opens(node: ast.With, kind: str) -> bool:

@@ -1,6 +1,7 @@
 """A stand-in CUDA driver that executes TVM's CUDA source on the host.
 
-It checks numbers and control flow. Its times mean nothing and are never reported.
+It checks numbers and control flow, with the errors of fast math (fast_math.h). Its times mean nothing
+and are never reported.
 
 Settings are environment variables:
 

@@ -80,6 +80,7 @@ static void launch(const unsigned *dims, void *args, void (*body)()) {
   gridDim = {dims[0], dims[1], dims[2]};
   blockDim = {dims[3], dims[4], dims[5]};
   threads = dims[3] * dims[4] * dims[5], arguments = (uint64_t *)args, kernel = body;
+  FlushSubnormals as_a_card_does;
   for (unsigned z = 0; z < dims[2]; z++)
     for (unsigned y = 0; y < dims[1]; y++)
       for (unsigned x = 0; x < dims[0]; x++) blockIdx = {x, y, z}, run_block();

@@ -23,9 +23,7 @@ EMU_VECTORS(long long, longlong) EMU_VECTORS(unsigned long long, ulonglong)
 // As on a GPU, a NaN loses.
 template <class A, class B> std::common_type_t<A, B> max(A a, B b) { return a > b || b != b ? a : b; }
 template <class A, class B> std::common_type_t<A, B> min(A a, B b) { return a < b || b != b ? a : b; }
-inline float rsqrtf(float x) { return 1 / sqrtf(x); }
-#define __expf expf
-#define __logf logf
+#include "fast_math.h"
 #define CUDART_INF_F INFINITY
 #define CUDART_NAN_F NAN
 
