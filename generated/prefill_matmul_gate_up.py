@@ -243,7 +243,8 @@ def build(trial: Trial, mod: Any, target: Any) -> Any:
 def run(trial: Trial, lib: Any, device: Any, inputs: Sample) -> Record:
     """Call the kernel once, and fetch its outputs. Damage to memory is an error."""
     traps = trial.on_cpu and os.name == "posix" and inputs.round != "exact"
-    trial.step("run", f"running the kernel{inputs.where} on {inputs.round} inputs")
+    doing = f"running the kernel{inputs.where} on {inputs.round} inputs"
+    trial.step("run", f"{doing}, with a trap past the end of each" if traps else doing)
     with contextlib.ExitStack() as guards:
         given = dict(zip(inputs.args, inputs.values, strict=True))
         for arg in (arg for arg in given if arg.shape is not None):
@@ -1172,4 +1173,4 @@ def anonymous(text: str) -> str:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: c3629ce053f46e15
+# While this digest fits the file, reprogen may replace or remove it: 9e1fdbbd99eab47c

@@ -7,9 +7,10 @@ from hypothesis import settings
 
 import reprogen
 from reprogen.cli import main
+from reprogen.script.read import read_file
 
 from . import standin
-from .support import Machine
+from .support import Machine, replacing_schedule
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None
@@ -88,6 +89,24 @@ def script(tmp_path, save):
         return path
 
     return generate
+
+
+@pytest.fixture
+def miscompiled(script, cpu, save):
+    """Runs a kernel's script with `old` replaced by `new` in the code under test alone."""
+
+    def run(source, old, new, *options, machine=cpu):
+        kernel = read_file(script(source)).pair.kernel
+        assert old in kernel
+        schedule = save(replacing_schedule(kernel.replace(old, new)), "wrong.py")
+        return machine(
+            script(
+                source, schedules={"wrong": f"{schedule}:schedule"}, schedule="wrong"
+            ),
+            *options,
+        )
+
+    return run
 
 
 @pytest.fixture

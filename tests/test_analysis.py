@@ -119,3 +119,61 @@ def test_built_in_samplers():
     )
     with pytest.raises(ReprogenError, match="m=None"):
         draw(list_sampler([{"n": 3}]), 1, both)
+
+
+def lookup(index, length):
+    return kernels.elementwise(f"table[{index}]", table=("float32", length), k="int32")
+
+
+def test_an_index_that_wraps_or_truncates_stays_inside():
+    narrowed = lookup('T.Cast("int32", T.Cast("int8", k[v]))', 256)
+    assert reproducer_of(narrowed).analysis.cases[0].fill[1].ends == (0, 127)
+    truncated = lookup("T.truncmod(k[v] - 3, 5)", 5)
+    assert reproducer_of(truncated).analysis.cases[0].fill[1].ends[0] >= 3
+
+
+def counting(body):
+    signature = 'c: T.Buffer((4,), "int32"), y: T.Buffer((4,), "int32")'
+    return reproducer_of(kernels.prim_func(signature, body)).analysis.cases[0]
+
+
+def test_a_while_loop_runs_any_number_of_times():
+    case = counting("""
+        j = T.alloc_buffer((1,), "int32")
+        j[0] = 0
+        while j[0] < c[0]:
+            y[j[0]] = 1
+            j[0] = j[0] + 1
+        """)
+    assert "random values of c could index out of range" in case.no_inputs
+
+
+def test_inputs_keep_an_assertion_or_there_are_none():
+    asserting = "for i in range(4):\n    assert {}, 'no'\n    y[i] = c[i]"
+    case = counting(asserting.format("c[i] >= 0"))
+    assert not case.no_inputs
+    assert not any("(-" in draw for each in case.rounds for draw in each.draws.values())
+    assert "break an assertion" in counting(asserting.format("c[i] == 1000")).no_inputs
+
+
+def test_an_assertion_on_a_size_is_a_limit():
+    kernel = kernels.dynamic().replace(
+        "    for i", "    assert n % 8 == 0, 'no'\n    for i"
+    )
+    assert all(sizes["n"] % 8 == 0 for sizes in reproducer_of(kernel).samples)
+
+
+def test_what_is_not_understood_is_unknown():
+    assert reproducer_of(lookup("T.clz(k[v])", 8)).analysis.cases[0].no_inputs
+    case = counting("for i in range(4):\n    y[i] = 0\n    y[i] += c[i]")
+    assert [each.name for each in case.rounds] == ["exact", "random"]
+
+
+def test_chained_lets_do_not_multiply():
+    """Substituted, these would make an expression of 3 ** 40 nodes."""
+    lets = [
+        f"t{n + 1}: T.float32 = t{n} * t{n} * T.float32(0.5) + t{n}" for n in range(40)
+    ]
+    lines = ["t0: T.float32 = x[v]", *lets, "y[v] = t40"]
+    kernel = kernels.elementwise("0").replace("y[v] = 0", f"\n{' ' * 12}".join(lines))
+    assert reproducer_of(kernel).analysis.numpy_kernel.count("\n") < 45

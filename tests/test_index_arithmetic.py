@@ -3,15 +3,17 @@
 import ast
 import itertools
 import math
+import operator
 import types
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reprogen.analysis.bounds import found_outside, proved_inside
-from reprogen.analysis.flow import flatten
-from reprogen.analysis.intervals import Run, Value
+from reprogen.analysis.flattening import flatten
+from reprogen.analysis.intervals import Run
 from reprogen.analysis.linear import extreme, linear
+from reprogen.analysis.values import Value
 from reprogen.model.formulas import evaluate
 from reprogen.model.reproducer import Arg, Case
 from reprogen.tir.syntax import read_kernel
@@ -121,3 +123,62 @@ def test_the_tolerance_follows_the_type_and_the_length_of_a_sum():
     assert 1e-3 < rtol(64, "float16") < rtol(4096, "float16")
     copy = reproducer_of(kernels.elementwise("x[v]"))
     assert copy.analysis.cases[0].rtol == 0
+
+
+def wrap(dtype, value):
+    count = 2 ** int(dtype.lstrip("uint"))
+    least = 0 if dtype.startswith("u") else -count // 2
+    return (value - least) % count + least
+
+
+def truncmod(a, b):
+    return abs(a) % abs(b) * (1 if a >= 0 else -1)
+
+
+C_LIKE = types.SimpleNamespace(
+    **vars(T),
+    Cast=wrap,
+    truncmod=truncmod,
+    truncdiv=lambda a, b: (a - truncmod(a, b)) // b,
+    shift_right=operator.rshift,
+    bitwise_and=operator.and_,
+    bitwise_or=operator.or_,
+    bitwise_xor=operator.xor,
+)
+
+
+def any_integer(inner):
+    divisors = st.integers(-9, 9).filter(bool)
+    divisions = ["T.truncmod({}, {})", "T.truncdiv({}, {})", "({} // {})", "({} % {})"]
+    bits = [f"T.bitwise_{name}({{}}, {{}})" for name in ("and", "or", "xor")]
+    narrow = st.sampled_from(["int8", "uint8"])
+    return st.one_of(
+        any_index(inner),
+        filling(divisions, inner, divisors),
+        filling(bits, inner, inner),
+        filling(["T.shift_right({}, {})"], inner, st.integers(0, 4)),
+        filling(['T.Cast("int32", T.Cast("{}", {} * 37))'], narrow, inner),
+    )
+
+
+@settings(max_examples=400)
+@given(
+    st.recursive(
+        st.sampled_from(["k[0]", "(k[0] - 3)"]) | LEAVES, any_integer, max_leaves=5
+    ),
+    st.integers(-40, 40),
+    st.integers(0, 12),
+)
+def test_a_concrete_integer_lies_in_its_interval(expression, low, width):
+    kernel = kernels.prim_func(
+        'k: T.Buffer((1,), "int32"), y: T.Buffer((1,), "int32")',
+        f"for i, j in T.grid({ROWS}, {COLUMNS}):\n    y[0] = {expression}",
+    )
+    flow = flatten(read_kernel(kernel), Case((Arg("int32", (1,)),) * 2, 1))
+    given_k = Value(low, low + width, sources=frozenset("k"), dtype="int32")
+    interval = Run(flow, {}, {"k": given_k}).held["y"]
+    for i, j, k in itertools.product(
+        range(ROWS), range(COLUMNS), range(low, low + width + 1)
+    ):
+        value = eval(expression, {"T": C_LIKE, "i": i, "j": j, "k": [k]})
+        assert interval.low <= wrap("int32", value) <= interval.high

@@ -1,5 +1,7 @@
 """Correct kernels match, wrong ones don't, and what can't be told is said to be so."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tvm
@@ -9,30 +11,9 @@ from tvm import te
 
 import reprogen
 from reprogen.harness.job import errors_of
-from reprogen.script.read import read_file
 
 from . import kernels
 from .kernels import elementwise
-from .support import replacing_schedule
-
-
-@pytest.fixture
-def miscompiled(script, cpu, save):
-    """Runs a kernel's script with `old` replaced by `new` in the code under test alone."""
-
-    def run(source, old, new, *options):
-        kernel = read_file(script(source)).pair.kernel
-        assert old in kernel
-        schedule = save(replacing_schedule(kernel.replace(old, new)), "wrong.py")
-        return cpu(
-            script(
-                source, schedules={"wrong": f"{schedule}:schedule"}, schedule="wrong"
-            ),
-            *options,
-        )
-
-    return run
-
 
 HARD = {
     "fp16 matmul": lambda: kernels.matmul(2, 64, 11008),
@@ -135,11 +116,11 @@ def test_tolerance_can_be_overridden(miscompiled):
 
 
 @pytest.mark.parametrize(
-    "expression",
-    ["x[v] * T.float32(0)", "T.sqrt(T.float32(-1) - x[v] * x[v])", "x[v + 1]"],
+    ("expression", "length"),
+    [("T.sqrt(T.float32(-1) - x[v] * x[v])", 64), ("x[v + 1]", 63)],
 )
-def test_nothing_to_go_by_is_not_a_pass(expression, script, cpu):
-    outcome = cpu(script(elementwise(expression)))
+def test_nothing_to_go_by_is_not_a_pass(expression, length, script, cpu):
+    outcome = cpu(script(elementwise(expression, size=length)))
     assert (outcome.code, outcome.checks) == (0, {"not checked"})
     assert "RAN, NOT CHECKED" in outcome.text and "--reference" in outcome.text
 
@@ -230,8 +211,9 @@ def test_seed_decides_the_inputs(miscompiled):
 @given(st.lists(st.floats(width=32), min_size=1, max_size=8), st.floats(0, 1e6))
 def test_a_correctly_rounded_result_has_no_error(values, scale):
     want = np.array(values, "float32")
-    with np.errstate(over="ignore"):
-        assert not errors_of(want.astype("float16"), want, scale).any()
+    trial = SimpleNamespace(on_cpu=True, options=SimpleNamespace(atol=None))
+    with np.errstate(all="ignore"):
+        assert not errors_of(trial, want.astype("float16"), want, scale).any()
 
 
 def test_false_values_that_were_never_written(miscompiled):

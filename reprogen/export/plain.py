@@ -74,7 +74,8 @@ def export_plain(
     if form is Format.PYTEST:
         return Exported(_as_test(program, result), notes)
     text = _as_program(program)
-    if (count := text.count("\n") - reproducer.pair.kernel.count("\n")) > MOST_LINES:
+    kernels = reproducer.pair.kernel + (program.numpy_kernel or "")
+    if (count := text.count("\n") - kernels.count("\n")) > MOST_LINES:
         advice = "`reprogen reduce` may shorten the schedule"
         notes.append(f"it has {count} lines besides the kernel; {advice}")
     return Exported(text, notes)
@@ -139,6 +140,8 @@ def _program(reproducer: Reproducer, result: Result, kind: str) -> Program:
         reproducer.pair.kernel
     )
     has_reference = bool(reproducer.reference or not reproducer.analysis.no_reference)
+    checks = stage is Stage.CHECK and has_reference
+    numpy_kernel = reproducer.analysis.numpy_kernel
     stored = reproducer.schedules.get(reproducer.schedule)
     roles = [Role(arg.role) for arg in sample.args]
     rounds = sample.facts["rounds"]
@@ -155,9 +158,9 @@ def _program(reproducer: Reproducer, result: Result, kind: str) -> Program:
         rules=_rule_classes(reproducer, target),
         compiles=stage not in (Stage.PARSE, Stage.SCHEDULE),
         runs=runs,
-        checks=stage is Stage.CHECK and has_reference,
+        checks=checks,
         arguments=[_argument(sample, arg, draws.get(arg.name)) for arg in sample.args],
-        numpy_kernel=None if reproducer.reference else reproducer.analysis.numpy_kernel,
+        numpy_kernel=numpy_kernel if checks and not reproducer.reference else None,
         inputs=[index for index, role in enumerate(roles) if role is not Role.OUT],
         outputs=[index for index, role in enumerate(roles) if role.is_written],
         rtol=float(f"{max(rtol, 1e-6):.2g}"),

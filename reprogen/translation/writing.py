@@ -125,8 +125,12 @@ class _Writer:
         axes = {name: kept[name] for name in sliced[1]} if sliced else kept
         value = self.value(step, axes, bool(masks))
         if defines:
-            is_view = step.value.op == "load" and not step.reducer
-            copy = tidy(f"({value}).copy()") if is_view else value
+            source = step.value
+            while source.op in ("cast", "reinterpret"):  # NumPy may make no copy
+                source = source.args[0]
+            is_view = source.op == "load" and not step.reducer
+            may_change = is_view and self.stores[source.value] > 0
+            copy = tidy(f"({value}).copy()") if may_change else value
             self.lines.append(f"{step.target.value.name} = {copy}")
         elif masks:
             self.masked_store(step.target, value, axes, _all_of(masks), sliced)
