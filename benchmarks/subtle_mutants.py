@@ -243,5 +243,5 @@ def _lowering(name: str, wrong: str) -> str:
         "        dtype = str(getattr(x, 'dtype', None) or x.ty)\n"
         f"        return tvm.tirx.Cast(dtype, {wrong.replace('T.', 'tvm.tirx.')})\n"
         "\n"
-        f"    tvm.ir.register_intrin_lowering('tirx.{name}', 'llvm', f=lower, level=99)\n"
+        f"    tvm.tirx.op.register_intrin_lowering('tirx.{name}', 'llvm', f=lower, level=99)\n"
     )

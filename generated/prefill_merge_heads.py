@@ -324,7 +324,7 @@ def compare(trial: Trial, inputs: Sample, name: str, got: Any, want: Any) -> Any
         return MISMATCHED, text + f"; {lost} are NaN or were never written" * (lost > 0)
     if rtol > WIDEST_RTOL and not strict and (is_float or rtol == np.inf):
         return NOT_CHECKED, f"the kernel's rounding of {name} could hide a fault"
-    both = blanks.sum() if got.dtype != bool and inputs.round in USUAL else 0
+    both = blanks.sum() if is_float or got.itemsize > 1 else 0
     note = f"{both} of {name} are NaN or unwritten in both" if both else ""
     return NOT_CHECKED if both == got.size else MATCHED, note
 
@@ -734,11 +734,12 @@ def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record
     """Adds a row to the result for each sample, and yields those that can run here."""
     trial.hooks.get("require device", require_device)(trial, device)
     options, rows = trial.options, trial.result["measurements"]
+    usual_only = trial.edited or options.rtol is not None or options.atol is not None
     costs = {sample: cpu_seconds(trial, sample) for sample in trial.samples}
     for sample, cost in costs.items():
         least = cost == min(costs[s] for s in costs if s.case == sample.case)
         sample.rounds = ["exact", *["random"] * options.rounds]
-        if (least or cost < options.cpu_budget / 100) and not trial.edited:
+        if (least or cost < options.cpu_budget / 100) and not usual_only:
             left_out = [*USUAL, *["special"] * (not options.special_values)]
             left_out += [] if trial.on_cpu else sample.facts.get("cpu_only", [])
             sample.rounds += [r for r in sample.facts["rounds"] if r not in left_out]
@@ -1172,4 +1173,4 @@ def anonymous(text: str) -> str:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 7ab141fdd577cc2d
+# While this digest fits the file, reprogen may replace or remove it: 6d07f0cb96b24fab

@@ -116,13 +116,14 @@ def test_the_tolerance_follows_the_type_and_the_length_of_a_sum():
         return (
             reproducer_of(kernel.replace("def main", "def kernel"))
             .analysis.cases[0]
+            .rounds[1]
             .rtol
         )
 
     assert rtol(64, "float32") < rtol(4096, "float32") < 1e-4
     assert 1e-3 < rtol(64, "float16") < rtol(4096, "float16")
     copy = reproducer_of(kernels.elementwise("x[v]"))
-    assert copy.analysis.cases[0].rtol == 0
+    assert copy.analysis.cases[0].rounds[1].rtol == 0
 
 
 def wrap(dtype, value):

@@ -14,7 +14,7 @@ def schedule(sch):
     def lower(call):
         return tvm.tirx.exp2(call.args[0])
 
-    tvm.ir.register_intrin_lowering("tirx.exp", "llvm", f=lower, level=99)
+    tvm.tirx.op.register_intrin_lowering("tirx.exp", "llvm", f=lower, level=99)
 """
 EXTERN = 'T.call_pure_extern("float32", "cbrtf", x[v])'
 

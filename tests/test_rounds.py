@@ -26,7 +26,7 @@ def centred_squares(x):
 
 
 def norm(x):
-    return x * topi.rsqrt(topi.sum(x * x, 1, keepdims=True) / 64.0 + 1e-6)
+    return x * topi.rsqrt(topi.sum(x * x, 1, keepdims=True) / 64.0 + 1e-12)
 
 
 def ints(expression, dtype="int32"):
@@ -79,8 +79,8 @@ FAULTS = {
     ),
     "wrong epsilon": (
         lambda: of_rows(norm),
-        "T.float32(9.9999999999999995e-07)",
-        "T.float32(1e-7)",
+        "T.float32(9.9999999999999998e-13)",
+        "T.float32(1e-13)",
         "tiny",
     ),
     "variance in one pass": (
@@ -174,7 +174,8 @@ def test_fast_math_raises_no_alarm(expression, script, gpu):
 
 def test_the_stand_in_errs_as_fast_math_may(script, gpu, cpu):
     path = script(elementwise("T.sin(x[v] * T.float32(512))"))
-    assert gpu(path, "--check-only").code == 0
+    outcome = gpu(path, "--check-only")
+    assert outcome.code == 0, outcome.text
     assert cpu(path, "--check-only", "--rtol", 1e-6).code == 0
     assert gpu(path, "--check-only", "--rtol", 1e-6).code == 1
 

@@ -174,7 +174,7 @@ def test_real_values_reproduce_a_bug_that_depends_on_data(
         assert cpu(path).code == 2
         (tmp_path / "away").rename(data)
     cli(*options)
-    assert cpu(path).checks == {"matched"} and not data.exists()
+    assert "on wide inputs" in cpu(path).text and not data.exists()
 
 
 def test_inputs_and_references_that_cannot_work(script, cpu):

@@ -293,6 +293,7 @@ class Operation:
         self.found.function_allowance = max(self.found.function_allowance, error)
 
     def _periodic(self, name: str, angle: Value, out: Value, own: float) -> Value:
+        self.found.angles |= angle.sources
         error = own + times(angle.size, angle.error)
         if error < INF:
             self._allow(error)

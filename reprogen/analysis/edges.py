@@ -56,7 +56,7 @@ def _around(threshold: Threshold, dtype: str, ties: bool) -> list[float]:
             step = max(FLOAT_TYPES[dtype].least_normal, 2.0**-24)
         on = [value] if ties and has_few_bits(value) else []
         return [float(f"{value - step:.4g}"), *on, float(f"{value + step:.4g}")]
-    step = 2.0 ** math.frexp(value)[1] * FLOAT_TYPES[dtype].roundoff
+    step = math.ldexp(FLOAT_TYPES[dtype].roundoff, math.frexp(value)[1])
     return [_shortest(each, dtype) for each in (value - step, value, value + step)]
 
 

@@ -44,6 +44,8 @@ class Findings:
     """Inputs that reach a library function, a comparison, a clamp or a rounding."""
     stepped: set[str] = field(default_factory=set)
     """Inputs that reach a comparison, a clamp, a rounding or integer arithmetic."""
+    angles: set[str] = field(default_factory=set)
+    """Inputs of a sine or cosine. On a few short values, all results may be near zero."""
     divisors: set[str] = field(default_factory=set)
     sums: list[Sum] = field(default_factory=list)
     extremes: dict[str, set[str]] = field(default_factory=dict)

@@ -37,7 +37,8 @@ def plan_rounds(
     """The exact and the random round and, if `further`, those that suit the kernel."""
     planner = _Planner(flow, fills, samples, kernel)
     usual = planner.usual
-    sparse = sparse_input(usual, planner.signed_floats(list(fills.ranges)))
+    plain = [name for name in fills.ranges if name not in usual.found.angles]
+    sparse = sparse_input(usual, planner.signed_floats(plain))
     rounds = [planner.exact(sparse), planner.random()]
     for each in planner.further() if further else ():
         if each.draws and all(each.draws != other.draws for other in rounds):
@@ -69,12 +70,15 @@ class _Planner:
 
     def exact(self, sparse: Sparse | None) -> Round:
         drawn: dict[str, int | str] = {}
-        for name in self.floats(list(self.fills.ranges)):
+        floats = self.floats(list(self.fills.ranges))
+        for name in (each for each in floats if each not in self.found.angles):
             thinning = None
             if sparse and sparse.argument == name and self.flow.buffers[name].shape:
                 terms = length_of(self.flow, sparse.of)
                 thinning = sparse.filler, sparse.terms_kept, terms
             drawn[name] = draws.exact(*self.search.ends(name), thinning)
+        if len(drawn) < len(floats):
+            return Round(EXACT, self.tolerance.of_round(self.usual), drawn)
         return Round(EXACT, self.tolerance.of_exact_round(self.usual, sparse), drawn)
 
     def thinning(self, sparse: Sparse) -> Thinning | None:
@@ -121,7 +125,8 @@ class _Planner:
         yield from self.small()
         thresholds = find_thresholds(self.usual)
         if self.found.stepped & set(self.free):
-            yield self.edges(wide, thresholds)
+            plain = {k: v for k, v in wide.items() if k not in self.found.angles}
+            yield self.edges(plain, thresholds)
         yield from self.runs(thresholds)
         yield self.special()
 

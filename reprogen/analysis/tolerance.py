@@ -21,6 +21,7 @@ _FAST_MATH = {
     "tanh": 2.0**-10,
     **dict.fromkeys(["exp", "exp2", "exp10", "sigmoid", "pow"], 2.0**-15),
     **dict.fromkeys(["log", "log2", "log10", "sin", "cos", "tan"], 2.0**-17),
+    **dict.fromkeys(["sqrt", "rsqrt"], 2.0**-21),
 }
 _SOFTMAX_FILLER, _SOFTMAX_TERMS, _NORM_TERMS = -16, 16, 8
 _ONE_ROUNDING = re.compile(r"T\.Cast\(\'b?float16\', \w+\[[^\[\]]*\]\)")
@@ -46,6 +47,7 @@ class Tolerance:
         if narrowed := re.findall(r'Cast\("float8_e\dm(\d)', kernel):
             self.unit = 2.0 ** -(int(min(narrowed)) + 1) / 4  # one last rounding
         used = [error for name, error in _FAST_MATH.items() if f"T.{name}(" in kernel]
+        used += [2.0**-21] if " / " in kernel else []
         self.fast_math = 0 if named == {"float64"} else max(used, default=0)
         self.only_narrows = "float64" not in named and all(
             _ONE_ROUNDING.fullmatch(ast.unparse(each.value)) for each in flow.effects

@@ -224,7 +224,7 @@ def compare(trial: Trial, inputs: Sample, name: str, got: Any, want: Any) -> Any
         return MISMATCHED, text + f"; {lost} are NaN or were never written" * (lost > 0)
     if rtol > WIDEST_RTOL and not strict and (is_float or rtol == np.inf):
         return NOT_CHECKED, f"the kernel's rounding of {name} could hide a fault"
-    both = blanks.sum() if got.dtype != bool and inputs.round in USUAL else 0
+    both = blanks.sum() if is_float or got.itemsize > 1 else 0
     note = f"{both} of {name} are NaN or unwritten in both" if both else ""
     return NOT_CHECKED if both == got.size else MATCHED, note
 

@@ -39,7 +39,12 @@ def with_constants(text: str, old: Reproducer, new: Reproducer) -> str:
 def with_current_format(text: str, reproducer: Reproducer) -> str:
     if constants_in(split_at_marker(text)[0])["FORMAT"] == FORMAT:
         return text
-    return _keeping_seal(text, lambda body: _reassigned(body, reproducer, {"FORMAT"}))
+
+    def change(body: str) -> str:
+        body = body.replace("FILE --target llvm    on", "FILE --target native  on", 1)
+        return _reassigned(body, reproducer, {"FORMAT"})
+
+    return _keeping_seal(text, change)
 
 
 def with_harness(text: str, reproducer: Reproducer, shared: bool) -> str:

@@ -28,3 +28,5 @@ def translate(kernel: str, wide: str) -> Translation:
         return Translation(write_function(tree, steps, wide), tuple(costs_of(steps)))
     except (RecursionError, MemoryError, SyntaxError):  # the limits of Python's parser
         raise UntranslatableError("an expression that is nested too deeply") from None
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise UntranslatableError(f"a form that isn't foreseen ({error!r})") from None
