@@ -71,8 +71,7 @@ def reference(gv7, gv5, mixed, *, float16=np.float32, float32=np.float32):
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 2, "checksum": 3130677607, "entry": "attention_values", "promote": "float32",
-    "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
+    "version": 2, "checksum": 3130677607, "entry": "attention_values", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
     "cases": [{
         "variables": ["n"], "thinned": ("gv7", 2, 1),
         "fill": {"gv7": ("in", -1, 1), "gv5": ("in", -1, 1), "mixed": ("out",)},
@@ -83,8 +82,7 @@ ANALYSIS = {
             "wide": ("0.00195 + 0.00195 * n ** 0.5", {"gv7": "RNG.uniform(-16, 16, COUNT)", "gv5": "RNG.uniform(-16, 16, COUNT)"}),
             "subnormal": ("0.00195 + 0.00195 * n ** 0.5", {"gv7": "RNG.uniform(-6e-05, 6e-05, COUNT)"}),
             "special": ("0.00195 + 0.00195 * n ** 0.5", {"gv7": "RNG.choice(np.repeat([-1, 1, 0, np.nan, np.inf, -np.inf], [2 * n, 2 * n, 1, 1, 1, 1]), COUNT)", "gv5": "RNG.choice(np.repeat([-1, 1, 0, np.nan, np.inf, -np.inf], [2 * n, 2 * n, 1, 1, 1, 1]), COUNT)"}),
-        },
-    }],
+    }}],
 }  # fmt: skip
 
 # ======== reprogen harness: nothing below depends on the kernel ========
@@ -133,7 +131,6 @@ from typing import Any
 
 with contextlib.suppress(ImportError):  # reported along with TVM
     import numpy as np
-    from ml_dtypes import finfo
 
 # ---- 1. The job: parse, schedule, build, run, check, time
 DLIGHT = ["matmul", "gemv", "reduction", "general-reduction", "fallback"]
@@ -241,29 +238,28 @@ def build(trial: Trial, mod: Any, target: Any) -> Any:
     return lib
 
 
-def run(trial: Trial, lib: Any, device: Any, inputs: Sample) -> Record:
-    """Call the kernel once, and fetch its outputs. Damage to memory is an error."""
+def run(trial: Trial, lib: Any, device: Any, inputs: Sample, guards: Any) -> Record:
+    """Call the kernel once, and fetch its outputs. Its tensors go into the guards."""
     traps = trial.on_cpu and os.name == "posix" and inputs.round != "exact"
     doing = f"running the kernel{inputs.where} on {inputs.round} inputs"
     trial.step("run", f"{doing}, with a trap past the end of each" if traps else doing)
-    with contextlib.ExitStack() as guards:
-        given = dict(zip(inputs.args, inputs.values, strict=True))
-        for arg in (arg for arg in given if arg.shape is not None):
-            tensor = trial.hooks.get("place", guarded)(arg, given[arg], device, traps)
-            given[arg] = guards.enter_context(tensor)
-        lib["main"](*given.values())
-        device.sync()
-        return {arg.name: given[arg].numpy() for arg in given if "out" in arg.role}
+    given = dict(zip(inputs.args, inputs.values, strict=True))
+    for arg in (arg for arg in given if arg.shape is not None):
+        tensor = trial.hooks.get("place", guarded)(arg, given[arg], device, traps)
+        given[arg] = guards.enter_context(tensor)
+    lib["main"](*given.values())
+    device.sync()
+    return {arg.name: given[arg].numpy() for arg in given if "out" in arg.role}
 
 
 def check(trial: Trial, lib: Any, device: Any, sample: Sample) -> tuple[str, Any]:
     """A verdict over all rounds, and its reason. Lack of evidence is never a match."""
     seen = {arg.name: set[Any]() for arg in sample.args if "out" in arg.role}
-    reasons: dict[str, str] = {}
+    reasons, expect = Record(), trial.hooks.get("own", reference)
     for number, kind in enumerate(sample.rounds):
         trial.step(None, f"making inputs{sample.where}")
         inputs = make_inputs(sample, kind, trial.options.seed, number)
-        got, expect = run(trial, lib, device, inputs), trial.hooks.get("own", reference)
+        got = run(trial, lib, device, inputs, guards := contextlib.ExitStack())
         for name, want in expect(trial, inputs).items() if trial.reference else ():
             verdict, why = compare(trial, inputs, name, got[name], want)
             if verdict == MISMATCHED:
@@ -271,6 +267,8 @@ def check(trial: Trial, lib: Any, device: Any, sample: Sample) -> tuple[str, Any
             if kind != "special":  # which can refute, and no more
                 seen[name] |= {want.min(), want.max()} if verdict == MATCHED else set()
                 reasons.setdefault(verdict, why and f"{inputs.round} inputs: {why}")
+        trial.step("run", f"looking for stray writes{sample.where} on {kind} inputs")
+        guards.close()  # which raises if there is any
     if "doubt" in sample.facts or not all(seen.values()) or not reasons:
         why = reasons.get(NOT_CHECKED, f"no reference: {trial.no_reference}")
         return NOT_CHECKED, f"{sample.facts.get('doubt', why)}. {SUPPLY_HINT}"
@@ -317,7 +315,7 @@ def compare(trial: Trial, inputs: Sample, name: str, got: Any, want: Any) -> Any
     errors = errors_of(trial, got, want, typical_size(inputs, want) * (atol is None))
     if errors.max(initial=0) > rtol and not strict and "second look" in trial.hooks:
         errors, rtol = trial.hooks["second look"](trial, inputs, name, got, want)
-    blanks = got != got if is_float else got == blank(str(got.dtype), inputs.round)
+    blanks = np.isnan(got) if is_float else got == blank(got.dtype.name, inputs.round)
     if (wrong := errors > rtol).any():
         at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
         text = f"{wrong.sum()} of {wrong.size} elements of {name} differ; worst at "
@@ -343,15 +341,15 @@ def errors_of(trial: Trial, got: Any, want: Any, scale: float) -> Any:
     """Each element's relative error: infinite for a wrong integer, NaN or infinity."""
     if "float" not in str(got.dtype):
         return np.where(got == want, 0.0, np.inf)
-    limits, atol = finfo(got.dtype), trial.options.atol
-    if atol is None:  # the spacing of subnormals, which GPUs flush to zero in float32
+    limits = importlib.import_module("ml_dtypes").finfo(got.dtype)  # comes with TVM
+    if (atol := trial.options.atol) is None:  # subnormals: a GPU flushes float32's
         atol = max(2 * float(limits.smallest_subnormal), 0 if trial.on_cpu else 1.2e-38)
     same, wide = got == want.astype(got.dtype), np.promote_types(want.dtype, "float32")
     # An infinity is close to a result that only just fits.
     got = got.astype(wide).clip(float(limits.min), float(limits.max))
     error = (np.abs(got - want) - atol) / (np.abs(want) + wide.type(scale))
-    same |= (error <= 0) | ((got != got) & (want != want))
-    return np.where(same, 0, np.where(error != error, np.inf, error))
+    same |= (error <= 0) | (np.isnan(got) & np.isnan(want))
+    return np.where(same, 0, np.where(np.isnan(error), np.inf, error))
 
 
 def time_kernel(trial: Trial, lib: Any, device: Any, tensors: list[Any]) -> Record:
@@ -390,9 +388,8 @@ def make_inputs(sample: Sample, kind: str, seed: int, number: int) -> Sample:
             value = np.full(arg.shape, blank(arg.dtype, kind), arg.dtype)
         elif value is None:
             names: Any = {"np": np, "RNG": np.random.default_rng([seed, number, index])}
-            names["COUNT"] = min(math.prod(arg.shape), POOL)
-            pool = evaluate(draws[arg.name], sample.sizes | names).astype(arg.dtype)
-            value = np.resize(pool, arg.shape)
+            names |= {"COUNT": min(math.prod(arg.shape), POOL), **sample.sizes}
+            value = np.resize(eval(draws[arg.name], names).astype(arg.dtype), arg.shape)
             if kind == "exact" and arg.name == thinned:
                 np.moveaxis(value, axis, 0)[[0, -1]] = top  # a sum's ends are kept
         values.append(value)
@@ -736,12 +733,12 @@ def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record
     """Adds a row to the result for each sample, and yields those that can run here."""
     trial.hooks.get("require device", require_device)(trial, device)
     options, rows = trial.options, trial.result["measurements"]
-    usual_only = trial.edited or options.rtol is not None or options.atol is not None
+    usual_only = trial.edited or (options.rtol, options.atol) != (None, None)
     costs = {sample: cpu_seconds(trial, sample) for sample in trial.samples}
     for sample, cost in costs.items():
         least = cost == min(costs[s] for s in costs if s.case == sample.case)
         sample.rounds = ["exact", *["random"] * options.rounds]
-        if (least or cost < options.cpu_budget / 100) and not usual_only:
+        if (least or cost < options.cpu_budget / 400) and not usual_only:
             left_out = [*USUAL, *["special"] * (not options.special_values)]
             left_out += [] if trial.on_cpu else sample.facts.get("cpu_only", [])
             sample.rounds += [r for r in sample.facts["rounds"] if r not in left_out]
@@ -1175,4 +1172,4 @@ def anonymous(text: str) -> str:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 4cae4f09ee148f85
+# While this digest fits the file, reprogen may replace or remove it: cf223d02251f99e3

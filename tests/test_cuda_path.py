@@ -121,7 +121,7 @@ DYNAMIC_SHARED = kernels.thread_bound(
             "INVALID_VALUE",
         ),
         (DYNAMIC_SHARED, "shared memory"),
-        (kernels.thread_bound(store="y[v + 1] = x[v]"), "illegal memory access"),
+        (kernels.thread_bound(store="y[v + 16448] = x[v]"), "illegal memory access"),
     ],
     ids=["threads", "grid", "shared", "overrun"],
 )
@@ -159,16 +159,20 @@ def doubled(x):
     return 2 * x
 
 
-def test_thread_bound_kernel_needs_a_reference(script, gpu):
-    outcome = gpu(script(kernels.thread_bound()))
-    assert (outcome.code, outcome.checks) == (
-        0,
-        {"not checked"},
-    ) and "--reference" in outcome.text
-    assert gpu(script(kernels.thread_bound(), reference=doubled)).checks == {"matched"}
-    assert gpu(
-        script(kernels.thread_bound(store="y[v] = x[v]"), reference=doubled)
-    ).checks == {"mismatched"}
+def test_threads_that_share_memory_need_a_reference(script, gpu):
+    def sharing(factor):
+        steps = [
+            's = T.sblock_alloc_buffer((32,), scope="shared")',
+            f"s[t] = x[v] * T.float32({factor})",
+            "y[v] = s[t]",
+        ]
+        return kernels.thread_bound(store=f"\n{' ' * 16}".join(steps))
+
+    outcome = gpu(script(sharing(2)))
+    assert (outcome.code, outcome.checks) == (0, {"not checked"})
+    assert "memory that threads share" in outcome.text and "--reference" in outcome.text
+    assert gpu(script(sharing(2), reference=doubled)).checks == {"matched"}
+    assert gpu(script(sharing(3), reference=doubled)).checks == {"mismatched"}
 
 
 def test_a_reference_that_breaks_is_not_the_kernels_fault(script, gpu):
@@ -179,7 +183,7 @@ def test_a_reference_that_breaks_is_not_the_kernels_fault(script, gpu):
     assert (outcome.code, outcome.checks) == (
         0,
         {"not checked"},
-    ) and "the CPU reference failed" in outcome.text
+    ) and "no reference: it failed" in outcome.text
 
 
 def test_cold_timing_flushes_before_each_run(simple, gpu, tmp_path):

@@ -59,7 +59,7 @@ def test_without_a_gpu_it_compiles_and_says_so(no_gpu):
         "GEMV rule",
         "sm_86",
         "compiled, but not run, checked or timed",
-        "--target llvm",
+        "--target native",
         "__global__",
     ):
         assert words in outcome.text

@@ -47,4 +47,4 @@ def test_the_table_of_contents_names_every_section():
     lines = SCRIPTS[0].read_text().splitlines()
     listed = [line[4:] for line in lines if line.startswith("#   ") and line[4] != " "]
     headings = [line[7:] for line in lines if line.startswith("# ---- ")]
-    assert listed == headings[:-1] and len(listed) == 6
+    assert listed == headings[:-1] and len(listed) == 7

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reprogen.model.analysis import Analysis, CaseAnalysis, Fill, Role, Thinning
+from reprogen.model.analysis import Analysis, CaseAnalysis, Fill, Role, Round, Thinning
 from reprogen.model.failure import Cause, Failure
 from reprogen.model.reproducer import (
     Arg,
@@ -59,8 +59,20 @@ PAIRS = st.builds(
 )
 RENDERER = Renderer()
 FILLS = Fill("x", Role.IN, (-1, "n - 1")), Fill("y", Role.OUT)
+ROUNDS = Round("exact", 0.5), Round("random", "n", {"x": "RNG.f('\"')", "flag": 0})
 CASE = CaseAnalysis(
-    ("n",), FILLS, 0.5, "n", 1, 2, 3, "why", "n", Thinning("x", 0, 8), True
+    ("n",),
+    FILLS,
+    ROUNDS,
+    1,
+    2,
+    3,
+    "n",
+    0.1,
+    "why",
+    Thinning("x", 0, 1),
+    ("exact",),
+    True,
 )
 FULL = Reproducer(
     pair=Pair("m", "f", "k", "kernel", ()),

@@ -59,7 +59,7 @@ def test_an_older_analysis_is_made_again(script, cli):
     path = script(kernels.elementwise("T.log(x[v])"))
     fresh, current = path.read_text(), read_file(path)
     [case] = current.analysis.cases
-    older = replace(current.analysis, version=0, cases=(replace(case, rtol=9.0),))
+    older = replace(current.analysis, version=0, cases=(replace(case, work=9),))
     path.write_text(Renderer().render(replace(current, analysis=older)))
     assert "1 upgraded" in cli("upgrade", path)[1]
     assert path.read_text() == fresh
@@ -105,7 +105,7 @@ def has_own_text(path):
 def test_upgrade_keeps_a_templates_text(generate, cli, own_templates):
     path = generate(kernels.dynamic(), own_templates)
     fresh = path.read_text()
-    older = unsealed(fresh).replace('"version": 1', '"version": 0')
+    older = unsealed(fresh).replace(f'"version": {summary.VERSION}', '"version": 0')
     path.write_text(sealed(older.replace("WIDEST_RTOL", "AN_OLDER_NAME")))
     assert "1 upgraded" in cli("upgrade", path)[1]
     assert path.read_text() == fresh and has_own_text(path)

@@ -60,4 +60,4 @@ def watch_branches(trial: Trial) -> None:
         trial.hooks["np"] = WatchedNumpy(trial)
 
 
-BEFORE_JOB["branches"] = watch_branches
+BEFORE_JOB.update(branches=watch_branches)

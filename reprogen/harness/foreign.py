@@ -22,4 +22,4 @@ def look_at_the_cpu(trial: Trial) -> None:
     trial.hooks["require device"] = require_same_cpu
 
 
-BEFORE_JOB["foreign"] = look_at_the_cpu
+BEFORE_JOB.update(foreign=look_at_the_cpu)

@@ -29,9 +29,8 @@ def make_inputs(sample: Sample, kind: str, seed: int, number: int) -> Sample:
             value = np.full(arg.shape, blank(arg.dtype, kind), arg.dtype)
         elif value is None:
             names: Any = {"np": np, "RNG": np.random.default_rng([seed, number, index])}
-            names["COUNT"] = min(math.prod(arg.shape), POOL)
-            pool = evaluate(draws[arg.name], sample.sizes | names).astype(arg.dtype)
-            value = np.resize(pool, arg.shape)
+            names |= {"COUNT": min(math.prod(arg.shape), POOL), **sample.sizes}
+            value = np.resize(eval(draws[arg.name], names).astype(arg.dtype), arg.shape)
             if kind == "exact" and arg.name == thinned:
                 np.moveaxis(value, axis, 0)[[0, -1]] = top  # a sum's ends are kept
         values.append(value)

@@ -11,7 +11,6 @@ import time
 from typing import Any
 
 import numpy as np
-from ml_dtypes import finfo
 
 from .inputs import blank, guarded, make_inputs, to_device
 from .machine import (
@@ -139,29 +138,28 @@ def build(trial: Trial, mod: Any, target: Any) -> Any:
     return lib
 
 
-def run(trial: Trial, lib: Any, device: Any, inputs: Sample) -> Record:
-    """Call the kernel once, and fetch its outputs. Damage to memory is an error."""
+def run(trial: Trial, lib: Any, device: Any, inputs: Sample, guards: Any) -> Record:
+    """Call the kernel once, and fetch its outputs. Its tensors go into the guards."""
     traps = trial.on_cpu and os.name == "posix" and inputs.round != "exact"
     doing = f"running the kernel{inputs.where} on {inputs.round} inputs"
     trial.step("run", f"{doing}, with a trap past the end of each" if traps else doing)
-    with contextlib.ExitStack() as guards:
-        given = dict(zip(inputs.args, inputs.values, strict=True))
-        for arg in (arg for arg in given if arg.shape is not None):
-            tensor = trial.hooks.get("place", guarded)(arg, given[arg], device, traps)
-            given[arg] = guards.enter_context(tensor)
-        lib["main"](*given.values())
-        device.sync()
-        return {arg.name: given[arg].numpy() for arg in given if "out" in arg.role}
+    given = dict(zip(inputs.args, inputs.values, strict=True))
+    for arg in (arg for arg in given if arg.shape is not None):
+        tensor = trial.hooks.get("place", guarded)(arg, given[arg], device, traps)
+        given[arg] = guards.enter_context(tensor)
+    lib["main"](*given.values())
+    device.sync()
+    return {arg.name: given[arg].numpy() for arg in given if "out" in arg.role}
 
 
 def check(trial: Trial, lib: Any, device: Any, sample: Sample) -> tuple[str, Any]:
     """A verdict over all rounds, and its reason. Lack of evidence is never a match."""
     seen = {arg.name: set[Any]() for arg in sample.args if "out" in arg.role}
-    reasons: dict[str, str] = {}
+    reasons, expect = Record(), trial.hooks.get("own", reference)
     for number, kind in enumerate(sample.rounds):
         trial.step(None, f"making inputs{sample.where}")
         inputs = make_inputs(sample, kind, trial.options.seed, number)
-        got, expect = run(trial, lib, device, inputs), trial.hooks.get("own", reference)
+        got = run(trial, lib, device, inputs, guards := contextlib.ExitStack())
         for name, want in expect(trial, inputs).items() if trial.reference else ():
             verdict, why = compare(trial, inputs, name, got[name], want)
             if verdict == MISMATCHED:
@@ -169,6 +167,8 @@ def check(trial: Trial, lib: Any, device: Any, sample: Sample) -> tuple[str, Any
             if kind != "special":  # which can refute, and no more
                 seen[name] |= {want.min(), want.max()} if verdict == MATCHED else set()
                 reasons.setdefault(verdict, why and f"{inputs.round} inputs: {why}")
+        trial.step("run", f"looking for stray writes{sample.where} on {kind} inputs")
+        guards.close()  # which raises if there is any
     if "doubt" in sample.facts or not all(seen.values()) or not reasons:
         why = reasons.get(NOT_CHECKED, f"no reference: {trial.no_reference}")
         return NOT_CHECKED, f"{sample.facts.get('doubt', why)}. {SUPPLY_HINT}"
@@ -215,7 +215,7 @@ def compare(trial: Trial, inputs: Sample, name: str, got: Any, want: Any) -> Any
     errors = errors_of(trial, got, want, typical_size(inputs, want) * (atol is None))
     if errors.max(initial=0) > rtol and not strict and "second look" in trial.hooks:
         errors, rtol = trial.hooks["second look"](trial, inputs, name, got, want)
-    blanks = got != got if is_float else got == blank(str(got.dtype), inputs.round)
+    blanks = np.isnan(got) if is_float else got == blank(got.dtype.name, inputs.round)
     if (wrong := errors > rtol).any():
         at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
         text = f"{wrong.sum()} of {wrong.size} elements of {name} differ; worst at "
@@ -241,15 +241,15 @@ def errors_of(trial: Trial, got: Any, want: Any, scale: float) -> Any:
     """Each element's relative error: infinite for a wrong integer, NaN or infinity."""
     if "float" not in str(got.dtype):
         return np.where(got == want, 0.0, np.inf)
-    limits, atol = finfo(got.dtype), trial.options.atol
-    if atol is None:  # the spacing of subnormals, which GPUs flush to zero in float32
+    limits = importlib.import_module("ml_dtypes").finfo(got.dtype)  # comes with TVM
+    if (atol := trial.options.atol) is None:  # subnormals: a GPU flushes float32's
         atol = max(2 * float(limits.smallest_subnormal), 0 if trial.on_cpu else 1.2e-38)
     same, wide = got == want.astype(got.dtype), np.promote_types(want.dtype, "float32")
     # An infinity is close to a result that only just fits.
     got = got.astype(wide).clip(float(limits.min), float(limits.max))
     error = (np.abs(got - want) - atol) / (np.abs(want) + wide.type(scale))
-    same |= (error <= 0) | ((got != got) & (want != want))
-    return np.where(same, 0, np.where(error != error, np.inf, error))
+    same |= (error <= 0) | (np.isnan(got) & np.isnan(want))
+    return np.where(same, 0, np.where(np.isnan(error), np.inf, error))
 
 
 def time_kernel(trial: Trial, lib: Any, device: Any, tensors: list[Any]) -> Record:

@@ -195,12 +195,12 @@ def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record
     """Adds a row to the result for each sample, and yields those that can run here."""
     trial.hooks.get("require device", require_device)(trial, device)
     options, rows = trial.options, trial.result["measurements"]
-    usual_only = trial.edited or options.rtol is not None or options.atol is not None
+    usual_only = trial.edited or (options.rtol, options.atol) != (None, None)
     costs = {sample: cpu_seconds(trial, sample) for sample in trial.samples}
     for sample, cost in costs.items():
         least = cost == min(costs[s] for s in costs if s.case == sample.case)
         sample.rounds = ["exact", *["random"] * options.rounds]
-        if (least or cost < options.cpu_budget / 100) and not usual_only:
+        if (least or cost < options.cpu_budget / 400) and not usual_only:
             left_out = [*USUAL, *["special"] * (not options.special_values)]
             left_out += [] if trial.on_cpu else sample.facts.get("cpu_only", [])
             sample.rounds += [r for r in sample.facts["rounds"] if r not in left_out]

@@ -18,4 +18,4 @@ def require_names(trial: Trial) -> None:
     trial.step(None, "looking for a device")
 
 
-BEFORE_JOB["needs"] = require_names
+BEFORE_JOB.update(needs=require_names)

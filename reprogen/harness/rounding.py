@@ -52,7 +52,7 @@ def may_have_flipped(inputs: Sample, name: str, got: Any, wrong: Any) -> bool:
     flipped = inputs.facts.setdefault("flipped", {})
     few = wrong.sum() <= max(1, wrong.size // 50)
     stays = (wrong & flipped.get(name, False)).sum() > wrong.sum() / 2
-    lost = (wrong & (got != got)).any()
+    lost = np.isnan(got[wrong].astype("float64")).any()
     # The values of the edge round are exact, or well clear of each step.
     if (
         stays
@@ -71,4 +71,4 @@ def look_twice(trial: Trial) -> None:
         trial.hooks["second look"] = second_look
 
 
-BEFORE_JOB["rounding"] = look_twice
+BEFORE_JOB.update(rounding=look_twice)

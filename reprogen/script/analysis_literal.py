@@ -11,7 +11,7 @@ from ..model.analysis import EXACT, RANDOM, Analysis, CaseAnalysis, Role
 from ..model.reproducer import Case
 
 Literal = dict[str, Any]
-_OF_KERNEL = ("version", "checksum", "entry", "promote")
+_OF_KERNEL = ("version", "checksum", "entry", "promote", "extra_samples")
 _OF_CASE = ("variables", "steps", "thinned", "cpu_only")
 
 
@@ -100,8 +100,8 @@ def laid_out(literal: Literal) -> str:
     lines = ["{", *_entries(literal, _OF_KERNEL, "cases", 1), '    "cases": [{']
     for case in literal["cases"]:
         lines += [*_entries(case, _OF_CASE, "rounds", 2), '        "rounds": {']
-        lines += [*_entries(case["rounds"], (), "", 3), "        },", "    }, {"]
-    return "\n".join([*lines[:-1], "    }],", "}"])
+        lines += [*_entries(case["rounds"], (), "", 3), "    }}, {"]
+    return "\n".join([*lines[:-1], "    }}],", "}"])
 
 
 def _entries(

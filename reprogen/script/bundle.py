@@ -15,7 +15,7 @@ SECTIONS = ("job", "inputs", "trial", "machine", "process", "command", "summary"
 """What every script carries, in the order in which it is read."""
 EXTRA_SECTIONS = ("needs", "foreign", "rounding", "branches", "supplied", "expected")
 
-_IMPORTED_FIRST = {"__future__", "ml_dtypes", "numpy", "os", "sys"}
+_IMPORTED_FIRST = {"__future__", "numpy", "os", "sys"}
 _HARNESS = """\
 {start}B904, BLE001, E402, RUF100, S102
 {contents}
@@ -31,7 +31,6 @@ while sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
 
 with contextlib.suppress(ImportError):  # reported along with TVM
     import numpy as np
-    from ml_dtypes import finfo
 
 {sections}
 
