@@ -105,7 +105,6 @@ def reported_time(path: Path) -> None:
 
 
 def main(corpus: Path) -> None:
-
     with scratch() as folder:
         for name in (
             "llama7b.fused.py",

@@ -26,7 +26,7 @@ class Mutant:
 def subtle_mutants(reproducer: Reproducer) -> Iterator[Mutant]:
     kernel = reproducer.pair.kernel
     for kind, rewrite in _REWRITES.items():
-        if text := _rewritten(kernel, rewrite):
+        if (text := _rewritten(kernel, rewrite)) and not _changes_nothing(text):
             yield Mutant(kind, replacing_schedule(text))
     for kind, statement in _added_statements(reproducer):
         yield Mutant(kind, replacing_schedule(f"{kernel}    {statement}\n"))
@@ -35,9 +35,14 @@ def subtle_mutants(reproducer: Reproducer) -> Iterator[Mutant]:
             yield Mutant("lowering that every build shares", _lowering(name, wrong))
 
 
+def _changes_nothing(text: str) -> bool:
+    """Unsigned numbers have the same remainder under either rounding."""
+    return "T.truncmod" in text and "'uint" in text
+
+
 def _rewritten(kernel: str, rewrite: Rewrite) -> str | None:
     """With the first stored or bound expression that `rewrite` has another text for."""
-    tree, done = ast.parse(kernel), []
+    tree, done = ast.parse(kernel), list[ast.expr]()
 
     class Rewriter(ast.NodeTransformer):
         def visit_Expr(self, node: ast.Expr) -> ast.AST:
@@ -89,13 +94,11 @@ def _moved_clamp(node: ast.expr) -> str | None:
 
 
 def _tie(node: ast.expr) -> str | None:
-    """Of a comparison between data that is itself the result, or chooses an index."""
-    test = next(iter(_arguments(node, "Select")), node)
-    sides = test.values if isinstance(test, ast.BoolOp) else []
-    for side in (each for each in sides if isinstance(each, ast.Compare)):
-        if isinstance(side.ops[0], ast.Lt | ast.Gt) and _of_data(side.comparators[0]):
-            weak = re.sub(r" ([<>]) ", r" \1= ", ast.unparse(side))
-            return ast.unparse(node).replace(ast.unparse(side), weak)
+    """Among equal values, an argmax takes the last index for the first."""
+    if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
+        equal, earlier = map(ast.unparse, node.values[:2])
+        if " == " in equal and "[" in equal and " < " in earlier and "[" in earlier:
+            return f"{equal} and {earlier.replace(' < ', ' > ')}"
     return None
 
 

@@ -22,7 +22,7 @@ from reprogen.script.render import Renderer
 from .common import generate, results_of, scratch, standin
 from .mutants import mutants, replacing_schedule
 from .onnx_operators import operator_scripts
-from .subtle_mutants import subtle_mutants
+from .subtle_mutants import Mutant, subtle_mutants
 
 QUICK = ["--check-only", "--cpu-budget", 2]
 TINY = ["llama_tiny.fused.py", "llama_tiny_q4.fused.py"]
@@ -143,14 +143,17 @@ def blunt_faults(corpus: Path, folder: Path, env: dict[str, str]) -> None:
 
 
 def subtle_faults(corpus: Path, folder: Path, operators: list[Path]) -> None:
-    """Of each kind, faults in kernels that are evenly spread over all that it fits."""
+    """The operator tests add to the kinds for which the models have few places."""
     paths = small_models(corpus, folder)
     paths += generate(corpus / "ch_PP-OCRv4_det_infer.onnx", folder)
-    found = defaultdict(list)
-    for path in distinct([*paths, *operators]):
-        reproducer = read_file(path)
-        for mutant in subtle_mutants(reproducer):
-            found[mutant.kind].append((path, reproducer, mutant))
+    found: dict[str, list[tuple[Path, Reproducer, Mutant]]] = defaultdict(list)
+    for group in (distinct(paths), operators):
+        full = {kind for kind, each in found.items() if len(each) >= MOST_OF_A_KIND}
+        for path in group:
+            reproducer = read_file(path)
+            for mutant in subtle_mutants(reproducer):
+                if mutant.kind not in full:
+                    found[mutant.kind].append((path, reproducer, mutant))
     faults = Faults(folder / "subtle")
     for kind, each in found.items():
         for path, reproducer, mutant in each[:: math.ceil(len(each) / MOST_OF_A_KIND)]:

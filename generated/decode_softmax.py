@@ -105,7 +105,7 @@ ANALYSIS = {
             "random": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": "RNG.uniform(-1, 1, COUNT)"}),
             "medium": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": "RNG.uniform(-8, 8, COUNT)"}),
             "wide": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": "RNG.uniform(-65504, 65504, COUNT)"}),
-            "negative": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": "RNG.uniform(-65504, -32752, COUNT)"}),
+            "negative": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": "RNG.uniform(-65504, -32752.0, COUNT)"}),
             "special": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": "RNG.choice(np.repeat([-1, 1, 0, np.nan, np.inf, -np.inf], [2 * n, 2 * n, 1, 1, 1, 1]), COUNT)"}),
     }}],
 }  # fmt: skip
@@ -334,9 +334,8 @@ def plain_build(kernel: str, entry: str, wide: Any) -> Any:
 
 def compare(trial: Trial, inputs: Sample, name: str, got: Any, want: Any) -> Any:
     """An element may differ by rtol * (|expected| + the size of a typical output)."""
-    rtol, atol = trial.options.rtol, trial.options.atol
-    strict, is_float = rtol is not None or atol is not None, "float" in str(got.dtype)
-    rtol = inputs.rtol if rtol is None else rtol
+    atol, strict, is_float = trial.options.atol, trial.strict, "float" in got.dtype.name
+    rtol = inputs.rtol if trial.options.rtol is None else trial.options.rtol
     errors = errors_of(trial, got, want, typical_size(inputs, want) * (atol is None))
     if errors.max(initial=0) > rtol and not strict and "second look" in trial.hooks:
         errors, rtol = trial.hooks["second look"](trial, inputs, name, got, want)
@@ -369,10 +368,10 @@ def errors_of(trial: Trial, got: Any, want: Any, scale: float) -> Any:
     limits = importlib.import_module("ml_dtypes").finfo(got.dtype)  # comes with TVM
     if (atol := trial.options.atol) is None:  # subnormals: a GPU flushes float32's
         atol = max(2 * float(limits.smallest_subnormal), 0 if trial.on_cpu else 1.2e-38)
-    same, wide = got == want.astype(got.dtype), np.promote_types(want.dtype, "float32")
-    # An infinity is close to a result that only just fits.
-    got = got.astype(wide).clip(float(limits.min), float(limits.max))
-    error = (np.abs(got - want) - atol) / (np.abs(want) + wide.type(scale))
+    wide = np.promote_types(want.dtype, "float32" if scale < 1e30 else "float64")
+    same, want, top = got == want.astype(got.dtype), want.astype(wide), limits.max
+    got = got.astype(wide).clip(-float(top), float(top))  # as good as an overflow
+    error = (np.abs(got - want) - atol) / (np.abs(want) + scale)
     same |= (error <= 0) | (np.isnan(got) & np.isnan(want))
     return np.where(same, 0, np.where(np.isnan(error), np.inf, error))
 
@@ -525,6 +524,7 @@ class Trial:
         self.no_reference = self.analysis.get("no_reference")  # why there is none
         self.own_form = None if self.no_reference else form
         self.reference = "supplied" if "REFERENCE" in script else self.own_form
+        self.strict = (options.rtol, options.atol) != (None, None)  # the user's own
         self.hooks: Record = {}  # sections that only some scripts carry add to it
         self.build: Record = {"schedule": schedule, "applied": None, "compiled": False}
         self.environment: Record = {"named_target": script["TARGET"]}
@@ -757,18 +757,17 @@ def cpu_seconds(trial: Trial, sample: Sample) -> float:
 def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record]]:
     """Adds a row to the result for each sample, and yields those that can run here."""
     trial.hooks.get("require device", require_device)(trial, device)
-    options, rows = trial.options, trial.result["measurements"]
-    usual_only = trial.edited or (options.rtol, options.atol) != (None, None)
+    options, budget = trial.options, trial.options.cpu_budget
     costs = {sample: cpu_seconds(trial, sample) for sample in trial.samples}
     for sample, cost in costs.items():
-        least = cost == min(costs[s] for s in costs if s.case == sample.case)
+        least = min(costs[s] for s in costs if s.case == sample.case)
         sample.rounds = ["exact", *["random"] * options.rounds]
-        if (least or cost < options.cpu_budget / 400) and not usual_only:
-            left_out = [*USUAL, *["special"] * (not options.special_values)]
+        if cost <= max(least, budget / 400) and not (trial.edited or trial.strict):
+            left_out = [*USUAL, "" if options.special_values else "special"]
             left_out += [] if trial.on_cpu else sample.facts.get("cpu_only", [])
-            sample.rounds += [r for r in sample.facts["rounds"] if r not in left_out]
-        cost *= options.rounds + (5 if trial.on_cpu or not sample.timed else 1)
-        over = not least and cost > options.cpu_budget
+            further = [kind for kind in sample.facts["rounds"] if kind not in left_out]
+            sample.rounds += further * sample.facts.get("repeats", 1)
+        total = cost * (options.rounds + (5 if trial.on_cpu or not sample.timed else 1))
         row: Record = {"schedule": trial.build["schedule"], "case": sample.case}
         row["shapes"] = [a.value if a.shape is None else a.shape for a in sample.args]
         row["weight"] = trial.script["INPUT_ARGS"][sample.case]["calls"] or 1
@@ -777,12 +776,13 @@ def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record
         listed = sample.timed or options.check_only
         trial.result["measurements" if listed else "extra_samples"].append(row)
         sample.timed &= not options.check_only
-        if over:
-            row["reason"] = f"about {cost:.0f} s of CPU time is over --cpu-budget"
+        if over := cost > least and total > budget:
+            row["reason"] = f"about {total:.0f} s of CPU time is over --cpu-budget"
         if invalid := sample.facts.get("no_inputs"):
             row["reason"] = f"not run, no valid inputs: {invalid}. {SUPPLY_HINT}"
         elif not (over and trial.on_cpu):
             yield sample, row
+    rows = trial.result["measurements"]
     if not any(row["ran"] for row in rows):
         raise UntestableError(rows[0]["reason"] if rows else "SAMPLES is empty.")
 
@@ -1153,9 +1153,9 @@ def conclusion(result: Record) -> str:
         return f"SKIPPED (not compiled or run). {error}"
     ran = f"{sum(row['ran'] for row in rows)} of {len(rows)} samples ran"
     if matched := [row["reference"] for row in rows if row["check"] == "matched"]:
-        source = REFERENCES[matched[0]]
+        source, about = REFERENCES[matched[0]], result["environment"]
         is_plain = all(build["applied"].startswith("none") for build in builds)
-        if matched[0] == "tvm" and is_plain and not result["environment"]["arch"]:
+        if matched[0] == "tvm" and is_plain and about["target_kind"] == "llvm":
             source += ", so the build was compared with nothing but itself"
         return f"PASSED: {ran}, {len(matched)} matched the reference ({source})"
     return f"RAN, NOT CHECKED: {ran}" if rows else "COMPILED: not run, checked or timed"
@@ -1197,4 +1197,4 @@ def anonymous(text: str) -> str:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: a375790f8d53d9c6
+# While this digest fits the file, reprogen may replace or remove it: fff961de36e3ab5b

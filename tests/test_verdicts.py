@@ -270,3 +270,9 @@ def test_a_norm_that_drops_one_square(miscompiled):
         te.create_prim_func([x, y]), "k in T.grid(1, 4096)", "k in T.grid(1, 4095)"
     )
     assert outcome.verdict == (1, "failed", "check")
+
+
+def test_a_mask_at_the_end_of_its_type_is_still_compared(miscompiled):
+    mask = "T.float32(-340282346638528859811704183484516925440.0)"
+    kernel = elementwise(f'T.Cast("float32", k[v]) * {mask}', k="bool", size=8)
+    assert miscompiled(kernel, mask, "T.float32(-10000)").checks == {"mismatched"}

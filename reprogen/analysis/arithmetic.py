@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..tir.syntax import SCALAR_TYPE
 from . import functions
-from .findings import IMPRECISE, INVALID, OVERFLOW, UNDERFLOW, Findings
+from .findings import FLIPS, IMPRECISE, INVALID, OVERFLOW, UNDERFLOW, Findings
 from .values import FLOAT_TYPES, INF, MASK, Value, join, times, type_range
 
 OPERATORS: dict[type, str] = {
@@ -261,7 +261,7 @@ class Operation:
     def _round(self, value: Value) -> None:
         self.found.step(value)
         if value.depth and times(value.size, value.error) > _MOST_ALLOWANCE / 4:
-            self.found.strain(IMPRECISE, self.node, value)
+            self.found.strain(FLIPS, self.node, value)
 
     def _through_a_curve(self, value: Value, error: float) -> None:
         """A sum's terms may cancel, so its error doesn't shrink with the sum itself."""

@@ -79,6 +79,7 @@ class Findings:
         self.inexact_steps |= bool(value.depth) and not value.exact
 
 
+FLIPS = "flips"
 OVERFLOW, UNDERFLOW, INVALID, IMPRECISE = (
     "overflow",
     "underflow",

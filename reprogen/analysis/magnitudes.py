@@ -57,10 +57,12 @@ class Search:
     def usual(self) -> Run:
         return self.run({})
 
-    def strained(self, run: Run) -> set[str]:
+    def strained(self, run: Run, ignoring: str | None = None) -> set[str]:
         """The inputs behind each strain that the usual ranges don't cause."""
         new = run.found.strains.keys() - self.usual.found.strains.keys()
-        return set().union(*(run.found.strains[each] for each in new))
+        return set().union(
+            *(run.found.strains[each] for each in new if each.kind != ignoring)
+        )
 
     def dtype(self, name: str) -> str:
         return self.flow.buffers[name].dtype
@@ -96,6 +98,13 @@ class Search:
         if low < 0:
             return max(low * 2**power, least), min(high * 2**power, most)
         return low, min((high + 1) * 2**power - 1, most)
+
+    def outer_half(self, name: str, power: int, positive: bool) -> Ends:
+        """Of one side of its scaled range."""
+        low, high = self.scaled(name, power)
+        end = high if positive else low
+        half = end / 2 if self.dtype(name) in FLOAT_TYPES else end // 2
+        return min(end, half), max(end, half)
 
     def grown(self, names: Sequence[str], scaler: Scaler) -> dict[str, int]:
         """For each input the highest power that strains nothing. They grow together."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from . import draws
 from .cost import product, total
 from .edges import edge_values
 from .fills import Fills, Range, largest_of, unproved_inputs
+from .findings import FLIPS
 from .flow import Flow
 from .magnitudes import Ends, Search
 from .thresholds import Threshold, find_thresholds
@@ -21,6 +23,8 @@ from .values import FLOAT_TYPES, type_range
 
 _MEDIUM_POWER = 3
 _OFFSET = 256
+_LARGEST_THRESHOLD = 65504
+_ENOUGH_VALUES, _MOST_REPEATS = 256, 16
 SUBNORMAL = "subnormal"
 
 
@@ -29,6 +33,7 @@ class Rounds:
     rounds: tuple[Round, ...]
     thinned: Thinning | None
     cpu_only: tuple[str, ...]
+    repeats: int
 
 
 def plan_rounds(
@@ -49,7 +54,8 @@ def plan_rounds(
         if each.name == SUBNORMAL
         and planner.search.dtype(*each.draws) in ("float32", "bfloat16")
     )
-    return Rounds(tuple(rounds), planner.thinning(sparse) if sparse else None, flushed)
+    thinned = planner.thinning(sparse) if sparse else None
+    return Rounds(tuple(rounds), thinned, flushed, planner.repeats() if further else 1)
 
 
 class _Planner:
@@ -89,6 +95,13 @@ class _Planner:
             sparse.argument, sizes, length_of(self.flow, sparse.of), high
         )
 
+    def repeats(self) -> int:
+        """Small tensors hold few of a round's values, so they are drawn again."""
+        shapes = [self.flow.buffers[name].shape or [] for name in self.fills.ranges]
+        counts = [math.prod(self.usual.value(d).high for d in each) for each in shapes]
+        most = max(counts, default=_ENOUGH_VALUES)
+        return min(math.ceil(_ENOUGH_VALUES / max(most, 1)), _MOST_REPEATS)
+
     def random(self) -> Round:
         rtol = self.tolerance.of_round(self.usual)
         return Round(RANDOM, rtol, self.in_ranges(self.fills.ranges))
@@ -110,7 +123,14 @@ class _Planner:
 
     def further(self) -> Iterator[Round]:
         search = self.search
-        powers = search.grown(self.free, search.scaled)
+        # A quotient would stay as it is if its divisor grew too.
+        held = [
+            n
+            for n in self.floats(self.free)
+            if n in self.found.divisors and search.ends(n)[0] > 0
+        ]
+        growing = [name for name in self.free if name not in held] or held
+        powers = dict.fromkeys(self.free, 0) | search.grown(growing, search.scaled)
         wide = {name: search.scaled(name, power) for name, power in powers.items()}
         if self.found.curved & set(self.free):
             medium = {n: min(power, _MEDIUM_POWER) for n, power in powers.items()}
@@ -161,20 +181,15 @@ class _Planner:
         approximate = any(f"T.{f}(" in self.kernel for f in ("tanh", "sin", "cos"))
         if self.found.hazards or approximate:
             return
+        is_copy = not any(each.depth for each in self.usual.held.values())
         for kind, title in (("max", "negative"), ("min", "positive")):
             names = [name for name in self.free if name in extremes.get(kind, ())]
-            if names := [name for name in names if search.ends(name)[0] < 0]:
-                name, side = largest_input(self.usual, names), kind == "min"
-
-                def outer_half(name: str, power: int, side: bool = side) -> Ends:
-                    end = search.scaled(name, power)[side]
-                    half = (
-                        end // 2 if isinstance(end, int) and abs(end) > 1 else end / 2
-                    )
-                    return min(end, half), max(end, half)
-
-                power = search.grown([name], outer_half)[name]
-                yield self.of_ranges(title, {name: outer_half(name, power)})
+            names = [name for name in names if search.ends(name)[0] < 0]
+            if names and not is_copy:  # two negative factors would give a positive one
+                names = [largest_input(self.usual, names)]
+            scaler = functools.partial(search.outer_half, positive=kind == "min")
+            powers = search.grown(names, scaler)
+            yield self.of_ranges(title, {n: scaler(n, p) for n, p in powers.items()})
         divisors = [n for n in self.free if n in self.found.divisors]
         signed = [n for n in divisors if type_range(search.dtype(n))[0] < 0]
         flipped = {n: (-search.ends(n)[1], -search.ends(n)[0]) for n in signed}
@@ -225,21 +240,26 @@ class _Planner:
         return follows or name in self.found.stepped
 
     def edges(self, wide: Mapping[str, Ends], thresholds: list[Threshold]) -> Round:
-        for ties in (True, False):
-            values = edge_values(self.search, wide, thresholds, ties)
+        """Exact values may lie beyond the wide ranges, which leave room for rounding."""
+        whole = dict(wide)
+        for name in self.floats(list(wide)):
+            low, top = wide[name][0], max(wide[name][1], _LARGEST_THRESHOLD)
+            whole[name] = low if low > 0 else -top, top
+        for ranges, ties in ((whole, True), (wide, True), (wide, False)):
+            values = edge_values(self.search, ranges, thresholds, ties)
             finite = {
-                n: [x for x in each if math.isfinite(x)] for n, each in values.items()
+                n: list(filter(math.isfinite, each)) for n, each in values.items()
             }
             hulls = {n: (each[0], each[-1]) for n, each in finite.items() if each}
             run = self.search.run(hulls, listed=hulls)
-            if not run.found.inexact_steps:
-                break
-        if self.search.strained(run):
-            return Round("edge", 0)
-        rtol = self.tolerance.of_round(run)
-        return Round(
-            "edge", rtol, {n: draws.one_of(each) for n, each in values.items()}
-        )
+            if ties and run.found.inexact_steps:
+                continue
+            if not self.search.strained(run, ignoring=FLIPS if ties else None):
+                drawn: dict[str, int | str] = {
+                    n: draws.one_of(v) for n, v in values.items()
+                }
+                return Round("edge", self.tolerance.of_round(run), drawn)
+        return Round("edge", 0)
 
     def runs(self, thresholds: list[Threshold]) -> Iterator[Round]:
         """Whole rows of a value that the kernel looks for, such as a mask's."""

@@ -52,13 +52,18 @@ def extra_sizes(
     for name in samples[0]:
         seen = {sample[name] for sample in samples}
         if len(seen) > 1 and any(size > 1 and size % 2 for size in seen):
-            ladder = [2, 1, 2] if _BATCH.fullmatch(name) else next(ladders, [2, 1, 2])
+            ladder = (
+                _EXTRA_LADDERS[-1] if _BATCH.fullmatch(name) else next(ladders, [2] * 3)
+            )
             for proposal, size in zip(proposals, ladder, strict=True):
-                proposal[name] = min(size, max(seen))
+                proposal[name] = size
+    largest = max(math.prod(sample.values()) for sample in samples)
     return [
         sizes
         for sizes in fit(proposals, (), limits, ())
-        if sizes not in samples and not broken_limits(limits, sizes)
+        if sizes not in samples
+        and math.prod(sizes.values()) <= largest
+        and not broken_limits(limits, sizes)
     ]
 
 

@@ -216,6 +216,7 @@ def _analyse_case(
         rounds=(*planned.rounds, *(flags if may_vary else ())),
         thinned=planned.thinned,
         cpu_only=planned.cpu_only,
+        repeats=planned.repeats,
         steps=run.found.steps,
         work=cost.work,
         flops=cost.flops,

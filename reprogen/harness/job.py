@@ -209,9 +209,8 @@ def plain_build(kernel: str, entry: str, wide: Any) -> Any:
 
 def compare(trial: Trial, inputs: Sample, name: str, got: Any, want: Any) -> Any:
     """An element may differ by rtol * (|expected| + the size of a typical output)."""
-    rtol, atol = trial.options.rtol, trial.options.atol
-    strict, is_float = rtol is not None or atol is not None, "float" in str(got.dtype)
-    rtol = inputs.rtol if rtol is None else rtol
+    atol, strict, is_float = trial.options.atol, trial.strict, "float" in got.dtype.name
+    rtol = inputs.rtol if trial.options.rtol is None else trial.options.rtol
     errors = errors_of(trial, got, want, typical_size(inputs, want) * (atol is None))
     if errors.max(initial=0) > rtol and not strict and "second look" in trial.hooks:
         errors, rtol = trial.hooks["second look"](trial, inputs, name, got, want)
@@ -244,10 +243,10 @@ def errors_of(trial: Trial, got: Any, want: Any, scale: float) -> Any:
     limits = importlib.import_module("ml_dtypes").finfo(got.dtype)  # comes with TVM
     if (atol := trial.options.atol) is None:  # subnormals: a GPU flushes float32's
         atol = max(2 * float(limits.smallest_subnormal), 0 if trial.on_cpu else 1.2e-38)
-    same, wide = got == want.astype(got.dtype), np.promote_types(want.dtype, "float32")
-    # An infinity is close to a result that only just fits.
-    got = got.astype(wide).clip(float(limits.min), float(limits.max))
-    error = (np.abs(got - want) - atol) / (np.abs(want) + wide.type(scale))
+    wide = np.promote_types(want.dtype, "float32" if scale < 1e30 else "float64")
+    same, want, top = got == want.astype(got.dtype), want.astype(wide), limits.max
+    got = got.astype(wide).clip(-float(top), float(top))  # as good as an overflow
+    error = (np.abs(got - want) - atol) / (np.abs(want) + scale)
     same |= (error <= 0) | (np.isnan(got) & np.isnan(want))
     return np.where(same, 0, np.where(np.isnan(error), np.inf, error))
 

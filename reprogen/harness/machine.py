@@ -194,18 +194,17 @@ def cpu_seconds(trial: Trial, sample: Sample) -> float:
 def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record]]:
     """Adds a row to the result for each sample, and yields those that can run here."""
     trial.hooks.get("require device", require_device)(trial, device)
-    options, rows = trial.options, trial.result["measurements"]
-    usual_only = trial.edited or (options.rtol, options.atol) != (None, None)
+    options, budget = trial.options, trial.options.cpu_budget
     costs = {sample: cpu_seconds(trial, sample) for sample in trial.samples}
     for sample, cost in costs.items():
-        least = cost == min(costs[s] for s in costs if s.case == sample.case)
+        least = min(costs[s] for s in costs if s.case == sample.case)
         sample.rounds = ["exact", *["random"] * options.rounds]
-        if (least or cost < options.cpu_budget / 400) and not usual_only:
-            left_out = [*USUAL, *["special"] * (not options.special_values)]
+        if cost <= max(least, budget / 400) and not (trial.edited or trial.strict):
+            left_out = [*USUAL, "" if options.special_values else "special"]
             left_out += [] if trial.on_cpu else sample.facts.get("cpu_only", [])
-            sample.rounds += [r for r in sample.facts["rounds"] if r not in left_out]
-        cost *= options.rounds + (5 if trial.on_cpu or not sample.timed else 1)
-        over = not least and cost > options.cpu_budget
+            further = [kind for kind in sample.facts["rounds"] if kind not in left_out]
+            sample.rounds += further * sample.facts.get("repeats", 1)
+        total = cost * (options.rounds + (5 if trial.on_cpu or not sample.timed else 1))
         row: Record = {"schedule": trial.build["schedule"], "case": sample.case}
         row["shapes"] = [a.value if a.shape is None else a.shape for a in sample.args]
         row["weight"] = trial.script["INPUT_ARGS"][sample.case]["calls"] or 1
@@ -214,12 +213,13 @@ def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record
         listed = sample.timed or options.check_only
         trial.result["measurements" if listed else "extra_samples"].append(row)
         sample.timed &= not options.check_only
-        if over:
-            row["reason"] = f"about {cost:.0f} s of CPU time is over --cpu-budget"
+        if over := cost > least and total > budget:
+            row["reason"] = f"about {total:.0f} s of CPU time is over --cpu-budget"
         if invalid := sample.facts.get("no_inputs"):
             row["reason"] = f"not run, no valid inputs: {invalid}. {SUPPLY_HINT}"
         elif not (over and trial.on_cpu):
             yield sample, row
+    rows = trial.result["measurements"]
     if not any(row["ran"] for row in rows):
         raise UntestableError(rows[0]["reason"] if rows else "SAMPLES is empty.")
 

@@ -81,9 +81,9 @@ def conclusion(result: Record) -> str:
         return f"SKIPPED (not compiled or run). {error}"
     ran = f"{sum(row['ran'] for row in rows)} of {len(rows)} samples ran"
     if matched := [row["reference"] for row in rows if row["check"] == "matched"]:
-        source = REFERENCES[matched[0]]
+        source, about = REFERENCES[matched[0]], result["environment"]
         is_plain = all(build["applied"].startswith("none") for build in builds)
-        if matched[0] == "tvm" and is_plain and not result["environment"]["arch"]:
+        if matched[0] == "tvm" and is_plain and about["target_kind"] == "llvm":
             source += ", so the build was compared with nothing but itself"
         return f"PASSED: {ran}, {len(matched)} matched the reference ({source})"
     return f"RAN, NOT CHECKED: {ran}" if rows else "COMPILED: not run, checked or timed"

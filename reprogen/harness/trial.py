@@ -80,6 +80,7 @@ class Trial:
         self.no_reference = self.analysis.get("no_reference")  # why there is none
         self.own_form = None if self.no_reference else form
         self.reference = "supplied" if "REFERENCE" in script else self.own_form
+        self.strict = (options.rtol, options.atol) != (None, None)  # the user's own
         self.hooks: Record = {}  # sections that only some scripts carry add to it
         self.build: Record = {"schedule": schedule, "applied": None, "compiled": False}
         self.environment: Record = {"named_target": script["TARGET"]}

@@ -74,6 +74,8 @@ class CaseAnalysis:
     """The rounds whose subnormal numbers a GPU may take for zero."""
     steps: bool = False
     """Whether the kernel compares or floors a value that was rounded."""
+    repeats: int = 1
+    """How often each further round is drawn."""
 
 
 @dataclass(frozen=True)

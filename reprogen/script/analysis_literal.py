@@ -12,7 +12,7 @@ from ..model.reproducer import Case
 
 Literal = dict[str, Any]
 _OF_KERNEL = ("version", "checksum", "entry", "promote", "extra_samples")
-_OF_CASE = ("variables", "steps", "thinned", "cpu_only")
+_OF_CASE = ("variables", "steps", "repeats", "thinned", "cpu_only")
 
 
 def analysis_literal(analysis: Analysis) -> Literal:
@@ -38,6 +38,7 @@ def _case(case: CaseAnalysis) -> Literal:
         no_inputs=case.no_inputs,
         thinned=case.thinned and tuple(case.thinned),
         cpu_only=list(case.cpu_only) or None,
+        repeats=case.repeats if case.repeats > 1 else None,
         steps=case.steps or None,
         cost={
             "work": case.work,

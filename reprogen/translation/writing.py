@@ -54,6 +54,7 @@ class _Writer:
                 taken.add(step.name if isinstance(step, Control) else step.buffer.name)
         self.lines: list[str] = []
         self.temporaries: set[str] = set()
+        self.defined: set[Buffer] = set()
         self.grid = ""
         """The line that last made arrays of indices, while those still hold."""
 
@@ -68,6 +69,7 @@ class _Writer:
             and self.stores[step.target.value] == 1
             and _fills_its_buffer(step)
         }
+        self.defined |= defined
         for step in steps:
             self.temporaries = set()
             if isinstance(step, Assignment):
@@ -129,7 +131,10 @@ class _Writer:
             while source.op in ("cast", "reinterpret"):  # NumPy may make no copy
                 source = source.args[0]
             is_view = source.op == "load" and not step.reducer
-            may_change = is_view and self.stores[source.value] > 0
+            # A buffer that one step defines is never written again.
+            may_change = is_view and self.stores[source.value] > (
+                source.value in self.defined
+            )
             copy = tidy(f"({value}).copy()") if may_change else value
             self.lines.append(f"{step.target.value.name} = {copy}")
         elif masks:
