@@ -161,3 +161,20 @@ def test_old_dialect(cli, tmp_path):
         )[0]
         == 0
     )
+
+
+@pytest.mark.parametrize(
+    "path", sorted(CORPUS.glob("verdicts/*.py")), ids=lambda path: path.stem
+)
+def test_a_kernel_that_misleads_the_check(path, script, cpu):
+    outcome = cpu(script(path.read_text()), "--check-only")
+    if path.stem == "index_while_bound":
+        assert outcome.code == 125 and "no valid inputs" in outcome.text
+    else:
+        assert (outcome.code, outcome.checks) == (0, {"matched"}), outcome.text
+
+
+def test_a_comparison_with_minus_infinity_that_is_folded_away(miscompiled):
+    kernel = (CORPUS / "verdicts/mask_of_minus_infinity.py").read_text()
+    right = 'lv73[v_ax0, v_ax1, v_ax2, v_ax3] == T.float32("-inf")'
+    assert miscompiled(kernel, right, "T.bool(False)").checks == {"mismatched"}

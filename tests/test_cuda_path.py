@@ -166,7 +166,7 @@ def test_threads_that_share_memory_need_a_reference(script, gpu):
             f"s[t] = x[v] * T.float32({factor})",
             "y[v] = s[t]",
         ]
-        return kernels.thread_bound(store=f"\n{' ' * 16}".join(steps))
+        return kernels.thread_bound(store=f"\n{' ' * 20}".join(steps))
 
     outcome = gpu(script(sharing(2)))
     assert (outcome.code, outcome.checks) == (0, {"not checked"})

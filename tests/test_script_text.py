@@ -150,12 +150,11 @@ def test_harness_names_are_unique_and_its_imports_allowed():
     whole = list(ast.walk(ast.parse((ROOT / "generated/decode_matmul.py").read_text())))
     imported = [a.name for n in whole if isinstance(n, ast.Import) for a in n.names]
     imported += [n.module for n in whole if isinstance(n, ast.ImportFrom)]
-    # tvm_ffi and ml_dtypes come with TVM; cuda is optional.
+    # tvm_ffi comes with TVM; cuda is optional.
     assert {name.split(".")[0] for name in imported} - sys.stdlib_module_names == {
         "numpy",
         "tvm",
         "tvm_ffi",
-        "ml_dtypes",
         "cuda",
     }
 
