@@ -163,8 +163,8 @@ def test_threads_that_share_memory_need_a_reference(script, gpu):
     def sharing(factor):
         steps = [
             's = T.sblock_alloc_buffer((32,), scope="shared")',
-            f"s[t] = x[v] * T.float32({factor})",
-            "y[v] = s[t]",
+            f"s[v % 32] = x[v] * T.float32({factor})",
+            "y[v] = s[v % 32]",
         ]
         return kernels.thread_bound(store=f"\n{' ' * 20}".join(steps))
 
