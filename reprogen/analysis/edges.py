@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from ..translation.spelling import rounded
+from ..translation.spelling import rounded, shortest
 from .magnitudes import Ends, Search
 from .thresholds import Threshold
 from .values import FLOAT_TYPES, has_few_bits
@@ -57,9 +57,4 @@ def _around(threshold: Threshold, dtype: str, ties: bool) -> list[float]:
         on = [value] if ties and has_few_bits(value) else []
         return [float(f"{value - step:.4g}"), *on, float(f"{value + step:.4g}")]
     step = math.ldexp(FLOAT_TYPES[dtype].roundoff, math.frexp(value)[1])
-    return [_shortest(each, dtype) for each in (value - step, value, value + step)]
-
-
-def _shortest(value: float, dtype: str) -> float:
-    shorter = (float(f"{value:.{digits}g}") for digits in range(1, 18))
-    return next((each for each in shorter if rounded(each, dtype) == value), value)
+    return [shortest(each, dtype) for each in (value - step, value, value + step)]

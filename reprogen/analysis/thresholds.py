@@ -27,10 +27,9 @@ class Threshold:
 def find_thresholds(run: Run) -> list[Threshold]:
     tracer, found = _Tracer(run), list[Threshold]()
     for effect in run.flow.effects:
-        for node in ast.walk(effect.target or effect.value):
-            found += tracer.met_at(node)
-        for node in ast.walk(effect.value) if effect.target else ():
-            found += tracer.met_at(node)
+        for root in filter(None, (effect.target, effect.value)):
+            for node in ast.walk(root):
+                found += tracer.met_at(node)
     return list(dict.fromkeys(found))
 
 

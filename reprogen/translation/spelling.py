@@ -82,8 +82,13 @@ def literal(constant: Expr, typed: bool = False) -> str:
     held = rounded(value, dtype)
     if dtype not in _PACKING or float(f"{held:.6g}") == held:
         return repr(held)
-    shorter = (float(f"{held:.{digits}g}") for digits in range(1, 18))
-    return f"np.{dtype}({next(x for x in shorter if rounded(x, dtype) == held)})"
+    return f"np.{dtype}({shortest(held, dtype)})"
+
+
+def shortest(value: float, dtype: str) -> float:
+    """The number with the fewest digits that rounds to `value`, else `value` itself."""
+    shorter = (float(f"{value:.{digits}g}") for digits in range(1, 18))
+    return next((each for each in shorter if rounded(each, dtype) == value), value)
 
 
 def rounded(value: float, dtype: str) -> float:
