@@ -41,8 +41,11 @@ def _changes_nothing(text: str) -> bool:
 
 
 def _rewritten(kernel: str, rewrite: Rewrite) -> str | None:
-    """With the first stored or bound expression that `rewrite` has another text for."""
-    tree, done = ast.parse(kernel), list[ast.expr]()
+    """With the first expression that `rewrite` has another text for, wherever it stands.
+
+    TVM prints a shared expression once for each use, and a fault in it is in all of them.
+    """
+    tree, first = ast.parse(kernel), list[str]()
 
     class Rewriter(ast.NodeTransformer):
         def visit_Expr(self, node: ast.Expr) -> ast.AST:
@@ -53,13 +56,14 @@ def _rewritten(kernel: str, rewrite: Rewrite) -> str | None:
             return self.generic_visit(node) if is_load else node
 
         def generic_visit(self, node: ast.AST) -> ast.AST:
-            if isinstance(node, ast.expr) and not done and (text := rewrite(node)):
-                done.append(node)
-                return expression(text)
+            if isinstance(node, ast.expr) and (text := rewrite(node)):
+                first[:] = first or [text]
+                if text == first[0]:
+                    return expression(text)
             return super().generic_visit(node)
 
     Rewriter().visit(tree)
-    return ast.unparse(tree) + "\n" if done else None
+    return ast.unparse(tree) + "\n" if first else None
 
 
 def _number(node: ast.expr) -> float | None:
@@ -171,14 +175,12 @@ def _narrow_position(node: ast.expr) -> str | None:
 
 def _signed_nibble(node: ast.expr) -> str | None:
     """The mask is left out, and the top four bits shifted down with their sign."""
-    if (args := _arguments(node, "bitwise_and")) and _number(args[1]) == 15:
-        if shift := _arguments(args[0], "shift_right"):
-            word, by = map(ast.unparse, shift)
-            signed = (
-                f"T.Cast('uint32', T.Cast('int32', {word}) >> T.Cast('int32', {by}))"
-            )
-            return f"T.Select({by} == T.uint32(28), {signed}, {ast.unparse(node)})"
-    return None
+    found = re.fullmatch(r"(\w+\[.*\]) >> (.*) & T.uint32\(15\)", ast.unparse(node))
+    if not found:
+        return None
+    word, by = found.groups()
+    signed = f"T.Cast('uint32', T.Cast('int32', {word}) >> T.Cast('int32', {by}))"
+    return f"T.Select({by} == T.uint32(28), {signed}, {found[0]})"
 
 
 _REWRITES: dict[str, Rewrite] = {

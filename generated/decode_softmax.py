@@ -5,10 +5,7 @@
 #     "apache-tvm-ffi==0.1.14.post1",
 #     "numpy",
 #     "cuda-bindings==13.*; sys_platform != 'darwin'",
-#     "nvidia-cuda-cccl==13.*; sys_platform != 'darwin'",
-#     "nvidia-cuda-crt==13.*; sys_platform != 'darwin'",
-#     "nvidia-cuda-nvrtc==13.*; sys_platform != 'darwin'",
-#     "nvidia-cuda-runtime==13.*; sys_platform != 'darwin'",
+#     "cuda-toolkit[cccl,crt,cudart,nvrtc]==13.*; sys_platform != 'darwin'",
 # ]
 # ///
 """One TVM kernel, with all that it takes to build, check and time it. Made by reprogen.
@@ -594,8 +591,7 @@ def plan_samples(script: Record, chosen: Record) -> Iterator[Sample]:
 
 # ---- 4. The machine: TVM, a CUDA compiler, a device, and when they are to blame
 TVM_PACKAGES = ["apache-tvm==0.27.0.post1", "apache-tvm-ffi==0.1.14.post1", "numpy"]
-CUDA_PARTS = ("cccl", "crt", "nvrtc", "runtime")
-CUDA_PACKAGES = ["cuda-bindings==13.*", *(f"nvidia-cuda-{p}==13.*" for p in CUDA_PARTS)]
+CUDA_PACKAGES = ["cuda-bindings==13.*", "cuda-toolkit[cccl,crt,cudart,nvrtc]==13.*"]
 PIP = f"Run this file with `uv run`, or first run:\n  {sys.executable} -m pip install"
 GET_CUDA = f"{PIP} {shlex.join(CUDA_PACKAGES)}"
 FROZEN = ("importlib._bootstrap", "importlib._bootstrap_external", "runpy")
@@ -762,10 +758,12 @@ def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record
     for sample, cost in costs.items():
         least = min(costs[s] for s in costs if s.case == sample.case)
         sample.rounds = ["exact", *["random"] * options.rounds]
-        if cost <= max(least, budget / 400) and not (trial.edited or trial.strict):
+        if cost <= max(least, budget / 400):
             left_out = [*USUAL, "" if options.special_values else "special"]
             left_out += [] if trial.on_cpu else sample.facts.get("cpu_only", [])
             further = [kind for kind in sample.facts["rounds"] if kind not in left_out]
+            if trial.edited or trial.strict:  # the others rest on ANALYSIS being right
+                further = [kind for kind in further if kind == "special"]
             sample.rounds += further * sample.facts.get("repeats", 1)
         total = cost * (options.rounds + (5 if trial.on_cpu or not sample.timed else 1))
         row: Record = {"schedule": trial.build["schedule"], "case": sample.case}
@@ -1197,4 +1195,4 @@ def anonymous(text: str) -> str:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: fff961de36e3ab5b
+# While this digest fits the file, reprogen may replace or remove it: 1e27a371be92a920

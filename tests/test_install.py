@@ -192,7 +192,7 @@ def test_a_strangers_tvm_never_blames_the_kernel(script, tmp_path, no_toolkit):
     crashed = run_cold(path, python=[python], env=no_toolkit)
     assert crashed.code == 125 and "apache-tvm-ffi==0.1.14.post1" in crashed.text
     no_compiler = run_cold(script(kernels.dynamic()), python=[python], env=no_toolkit)
-    assert no_compiler.code == 125 and "nvidia-cuda-nvrtc" in no_compiler.text
+    assert no_compiler.code == 125 and "cuda-toolkit" in no_compiler.text
 
 
 def test_torch_export(wheel, tmp_path):

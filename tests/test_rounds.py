@@ -37,6 +37,18 @@ def lookup(index):
     return elementwise(f"t[{index}]", t=("float32", 16), k="int32")
 
 
+def sampled(expression):
+    return elementwise(expression, t=("float32", 16), x="float32")
+
+
+def quantised():
+    whole = "T.round(x[v] * T.float32(2))"
+    clamped = f"T.max(T.min({whole}, T.float32(32767)), T.float32(-32768))"
+    return elementwise(f'T.Cast("int16", {clamped})', out="int16")
+
+
+AT = 'T.Cast("int32", T.floor(x[v]))'
+
 # The kernel, a piece of it, what a compiler makes of that piece, and the round that shows it.
 FAULTS = {
     "lost clamp": (
@@ -131,6 +143,24 @@ FAULTS = {
         "0",
         "negative index",
     ),
+    "early saturation of int16": (
+        quantised,
+        "T.float32(32767.0)",
+        "T.float32(32000)",
+        "edge",
+    ),
+    "coordinate beyond a clamp": (
+        lambda: sampled('t[T.Cast("int32", T.min(T.abs(x[v]), T.float32(15)))]'),
+        "T.min(T.fabs(x[v]), T.float32(15.0))",
+        "T.min(T.fabs(x[v]), T.float32(14.0))",
+        "wide",
+    ),
+    "coordinate beyond a test": (
+        lambda: sampled(f"T.if_then_else(-1 <= {AT} and {AT} < 15, t[{AT} + 1], 0.0)"),
+        "< 15",
+        "< 14",
+        "wide|edge",
+    ),
     "row of minus infinity": (
         lambda: of_rows(
             lambda x: topi.min(topi.equal(x, -float("inf")).astype("int8"), 1)
@@ -170,6 +200,13 @@ def test_fast_math_raises_no_alarm(expression, script, gpu):
         script(elementwise(expression, x="float32", z="float32")), "--check-only"
     )
     assert (outcome.code, outcome.checks) == (0, {"matched"}), outcome.text
+
+
+def test_a_coordinate_that_is_tested_on_one_side_keeps_its_range(script, cpu):
+    path = script(sampled(f"T.if_then_else(0 <= {AT}, t[{AT}], 0.0)"))
+    drawn = [each.draws for each in read_file(path).analysis.cases[0].rounds[2:]]
+    assert drawn and not any("x" in each for each in drawn)
+    assert cpu(path, "--check-only").checks == {"matched"}
 
 
 def test_the_stand_in_errs_as_fast_math_may(script, gpu, cpu):
@@ -234,6 +271,12 @@ def test_special_values_are_asked_for_and_worded_as_undefined(miscompiled):
     assert miscompiled(*fault).code == 0
     outcome = miscompiled(*fault, "--special-values")
     assert outcome.code == 1 and "TIR leaves much undefined" in outcome.text
+
+
+def test_special_values_go_with_a_tolerance_of_the_users(miscompiled):
+    wrong = "= T.Select(T.isnan(x[v]), T.float32(0), x[v] + x[v])"
+    fault = elementwise("x[v] + x[v]"), "= x[v] + x[v]", wrong
+    assert miscompiled(*fault, "--special-values", "--rtol", 1e-3).code == 1
 
 
 def test_a_zero_divisor_is_a_special_value(script, cpu):

@@ -256,6 +256,8 @@ class Operation:
             self.found.curved |= out.sources
         if name == "max":
             self._note_epsilon(a, b)
+        if all(each.exact or each.is_whole_constant for each in (a, b)):
+            out = out._replace(exact=True)
         return out.spanning(pick(a.low, b.low), pick(a.high, b.high))
 
     def _round(self, value: Value) -> None:

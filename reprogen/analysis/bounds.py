@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 import math
 from collections import deque
+from collections.abc import Iterable, Iterator
 
 from ..tir.syntax import names_in
-from .flow import Access, Loop, loads_in
+from .flow import Access, Loop, loads_in, same
 from .intervals import Run
 
 _MOST_PARTS = 100
@@ -20,6 +21,36 @@ def proved_inside(run: Run, access: Access) -> bool:
     """Whether it is inside whatever the loop variables are, its guards aside."""
     index = run.value(access.index)
     return index.low >= 0 and index.high < run.value(access.extent).low
+
+
+def proved_by_guards(run: Run, access: Access) -> bool:
+    """Whether it is inside, given tests such as ``-1 <= i and i < 8`` for ``A[i + 1]``."""
+    tested, offset = access.index, 0.0
+    if isinstance(tested, ast.BinOp) and isinstance(tested.op, ast.Add):
+        if (added := run.value(tested.right)).is_constant:
+            tested, offset = tested.left, added.low
+    low, high = run.value(tested).low, run.value(tested).high
+    for less, gap, more in _inequalities(access.guards):
+        if same(more, tested):
+            low = max(low, run.value(less).low + gap)
+        if same(less, tested):
+            high = min(high, run.value(more).high - gap)
+    return low + offset >= 0 and high + offset < run.value(access.extent).low
+
+
+def _inequalities(
+    guards: Iterable[ast.expr],
+) -> Iterator[tuple[ast.expr, int, ast.expr]]:
+    """Each a, gap and b for which the guards say that a + gap <= b, among integers."""
+    for guard in guards:
+        if isinstance(guard, ast.BoolOp) and isinstance(guard.op, ast.And):
+            yield from _inequalities(guard.values)
+        elif isinstance(guard, ast.Compare):
+            sign, left, right = guard.ops[0], guard.left, guard.comparators[0]
+            if isinstance(sign, ast.Lt | ast.LtE):
+                yield left, int(isinstance(sign, ast.Lt)), right
+            elif isinstance(sign, ast.Gt | ast.GtE):
+                yield right, int(isinstance(sign, ast.Gt)), left
 
 
 def found_outside(run: Run, access: Access) -> bool:

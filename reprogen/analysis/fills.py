@@ -136,19 +136,16 @@ def settle_fills(
     run = fills.run(flow, largest)
     # Moving other ranges won't mend an index tensor, and then nothing runs anyway.
     hopeless = unproved_inputs(flow, fills, [largest], run) & fills.indices - given
-    if len(hopeless) == 1 and not flow.opaque:
-        if found := _proved_range(flow, fills, samples, run, *hopeless):
-            fills.ranges.update(found)
-            run, hopeless = fills.run(flow, largest), set()
+    if len(hopeless) == 1 and _move_to_safe_range(run, fills, samples, *hopeless):
+        run, hopeless = fills.run(flow, largest), set()
     while run.found.hazards and not hopeless:
         if not (better := _safer(flow, fills, largest, run)):
             break
         fills.ranges.update(better[0])
         run = better[1]
     unproved = (hopeless or unproved_inputs(flow, fills, samples, run)) - given
-    if len(unproved) == 1 and not hopeless and not flow.opaque:
-        if found := _proved_range(flow, fills, samples, run, *unproved):
-            fills.ranges.update(found)
+    if len(unproved) == 1 and not hopeless:
+        if _move_to_safe_range(run, fills, samples, *unproved):
             run, unproved = fills.run(flow, largest), set()
     for names, harm in [
         (unproved, "index out of range"),
@@ -171,16 +168,25 @@ def largest_of(samples: Sequence[Mapping[str, int]]) -> Mapping[str, int]:
     )
 
 
-def _proved_range(
-    flow: Flow, fills: Fills, samples: Sequence[Mapping[str, int]], run: Run, name: str
-) -> dict[str, Range] | None:
+def _move_to_safe_range(
+    run: Run, fills: Fills, samples: Sequence[Mapping[str, int]], name: str
+) -> bool:
     """For an index that isn't linear in its input: the first small range that is safe."""
-    is_float = "float" in flow.buffers[name].dtype
-    for ends in _FLOAT_RANGES if is_float else _INDEX_RANGES:
-        other = replace(fills, ranges=fills.ranges | {name: ends})
-        if name not in unproved_inputs(flow, other, samples, run):
-            return {name: ends}
-    return None
+    is_float = "float" in run.flow.buffers[name].dtype
+    candidates = _FLOAT_RANGES if is_float else _INDEX_RANGES
+    for ends in () if run.flow.opaque else candidates:
+        if is_safe_range(run, fills, samples, name, ends):
+            fills.ranges[name] = ends
+            return True
+    return False
+
+
+def is_safe_range(
+    run: Run, fills: Fills, samples: Sequence[Mapping[str, int]], name: str, ends: Range
+) -> bool:
+    """Whether the indices that come from `name` stay inside if it has this range."""
+    other = replace(fills, ranges=fills.ranges | {name: ends})
+    return name not in unproved_inputs(run.flow, other, samples, run)
 
 
 def unproved_inputs(

@@ -5,9 +5,10 @@ from __future__ import annotations
 import bisect
 import functools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from . import draws
 from .fills import Fills, Range
 from .findings import OVERFLOW
 from .flow import Flow
@@ -15,30 +16,7 @@ from .intervals import Run
 from .values import FLOAT_TYPES, type_range
 
 # The usual ranges are scaled by two to one of these powers.
-_POWERS = (
-    0,
-    1,
-    2,
-    3,
-    4,
-    5,
-    6,
-    7,
-    8,
-    10,
-    12,
-    14,
-    16,
-    20,
-    24,
-    27,
-    32,
-    40,
-    48,
-    59,
-    70,
-    100,
-)
+_POWERS = (*range(9), 10, 12, 14, 16, 20, 24, 27, 32, 40, 48, 59, 70, 100)
 Ends = tuple[float, float]
 Scaler = Callable[[str, int], Ends]
 
@@ -72,22 +50,17 @@ class Search:
         assert not isinstance(low, str) and not isinstance(high, str)
         return low, high
 
-    def free_inputs(self) -> list[str]:
-        """Those that only feed arithmetic, all of which the analysis understands."""
-        if self.flow.opaque or self.flow.unknown:
-            return []
-        steering = [access.index for access in self.flow.accesses]
-        for loop in self.flow.ranges.values():
-            steering += [loop.start, loop.extent]
-        steering += [test for e in self.flow.effects for test in e.context.while_tests]
-        fixed = self.usual.found.unknown.union(
-            *(self.usual.value(node).sources for node in steering)
-        )
-        return [
-            name
-            for name in self.fills.ranges
-            if name not in fixed and math.isfinite(type_range(self.dtype(name))[1])
-        ]
+    def floats(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if "float" in self.dtype(name)]
+
+    def signed_floats(self, names: Iterable[str]) -> list[str]:
+        return [name for name in self.floats(names) if self.ends(name)[0] < 0]
+
+    def drawn_from(self, ranges: Mapping[str, Range]) -> dict[str, int | str]:
+        return {
+            name: draws.in_range(ends, self.dtype(name), self.fills.roles[name])
+            for name, ends in ranges.items()
+        }
 
     def scaled(self, name: str, power: int) -> Ends:
         """Its usual range, grown or shrunk. A range that keeps clear of zero still does."""

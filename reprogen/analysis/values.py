@@ -77,6 +77,10 @@ class Value(NamedTuple):
         return self.low == self.high and not self.sources
 
     @property
+    def is_whole_constant(self) -> bool:
+        return self.is_constant and self.size < 2**20 and float(self.low).is_integer()
+
+    @property
     def roundoff(self) -> float:
         return FLOAT_TYPES[self.dtype].roundoff if self.dtype in FLOAT_TYPES else 0.0
 

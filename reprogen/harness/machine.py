@@ -31,8 +31,7 @@ from .trial import (
 )
 
 TVM_PACKAGES = ["apache-tvm==0.27.0.post1", "apache-tvm-ffi==0.1.14.post1", "numpy"]
-CUDA_PARTS = ("cccl", "crt", "nvrtc", "runtime")
-CUDA_PACKAGES = ["cuda-bindings==13.*", *(f"nvidia-cuda-{p}==13.*" for p in CUDA_PARTS)]
+CUDA_PACKAGES = ["cuda-bindings==13.*", "cuda-toolkit[cccl,crt,cudart,nvrtc]==13.*"]
 PIP = f"Run this file with `uv run`, or first run:\n  {sys.executable} -m pip install"
 GET_CUDA = f"{PIP} {shlex.join(CUDA_PACKAGES)}"
 FROZEN = ("importlib._bootstrap", "importlib._bootstrap_external", "runpy")
@@ -199,10 +198,12 @@ def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record
     for sample, cost in costs.items():
         least = min(costs[s] for s in costs if s.case == sample.case)
         sample.rounds = ["exact", *["random"] * options.rounds]
-        if cost <= max(least, budget / 400) and not (trial.edited or trial.strict):
+        if cost <= max(least, budget / 400):
             left_out = [*USUAL, "" if options.special_values else "special"]
             left_out += [] if trial.on_cpu else sample.facts.get("cpu_only", [])
             further = [kind for kind in sample.facts["rounds"] if kind not in left_out]
+            if trial.edited or trial.strict:  # the others rest on ANALYSIS being right
+                further = [kind for kind in further if kind == "special"]
             sample.rounds += further * sample.facts.get("repeats", 1)
         total = cost * (options.rounds + (5 if trial.on_cpu or not sample.timed else 1))
         row: Record = {"schedule": trial.build["schedule"], "case": sample.case}

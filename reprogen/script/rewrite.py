@@ -7,6 +7,7 @@ import hashlib
 import re
 from collections.abc import Callable
 
+from ..harness.machine import CUDA_PACKAGES
 from ..model.reproducer import Reproducer
 from .constants import constants_of
 from .layout import (
@@ -25,6 +26,7 @@ _HARNESS = re.compile(
     rf"(?ms)^{HARNESS_START}.*^(?:{HARNESS_END}|"
     r'    return EXIT_CODES\[result\["status"\]\]\n+(?=\n[^\n]))'  # format 1's end
 )
+_CUDA_PARTS_OF_FORMAT_1 = re.compile(r'(?:#     "nvidia-cuda-\w+==13\.\*(.*\n)){4}')
 # Its harness as released, without and with the section for supplied values.
 _DIGESTS_OF_FORMAT_1 = {"09c317ea4355d04e", "fb7dfda71d1e5c86"}
 
@@ -42,6 +44,7 @@ def with_current_format(text: str, reproducer: Reproducer) -> str:
 
     def change(body: str) -> str:
         body = body.replace("FILE --target llvm    on", "FILE --target native  on", 1)
+        body = _CUDA_PARTS_OF_FORMAT_1.sub(rf'#     "{CUDA_PACKAGES[1]}\1', body)
         return _reassigned(body, reproducer, {"FORMAT"})
 
     return _keeping_seal(text, change)

@@ -11,16 +11,16 @@ from ..tir.syntax import (
     ALLOCATORS,
     LOOPS,
     Function,
-    Param,
     buffer_param,
     callee,
     declared,
     dotted,
     elements,
     functions_in,
-    names_in,
     read_function,
 )
+from .buffers import declared_buffer, matched_buffer
+from .changes import assigned_names, may_change
 from .expressions import Scope, View, checked_type, operation, whole
 from .spelling import free_name
 from .tree import (
@@ -181,7 +181,7 @@ class _Reader:
             each_loop = [[arg] for arg in args] if kind == "grid" else [args]
             for target, given in zip(elements(node.target), each_loop, strict=True):
                 bounds = [scope.read(arg) for arg in given]
-                if _may_change(bounds, node.body, scope):
+                if may_change(bounds, node.body, scope):
                     raise UntranslatableError("a loop that writes to its own bounds")
                 on_threads = kind == "thread_binding"
                 new, scope = self.loop(dotted(target), bounds, scope, on_threads)
@@ -254,10 +254,11 @@ class _Reader:
         if isinstance(target, ast.Subscript) or _VARIABLE + name in scope.names:
             return [Store(scope.read(target), scope.read(value))]
         if isinstance(value, ast.Call) and kind in ALLOCATORS:
-            return self.buffer(name, value, scope)
+            scope.names[name], new = declared_buffer(name, value, scope, self.new_name)
+            return [Allocation(new)] if new else []
         if isinstance(value, ast.Call) and kind == "match_buffer":
             param = buffer_param(name, value.args[1:], value.keywords)
-            scope.names[name] = _matched(value.args[0], param, scope)
+            scope.names[name] = matched_buffer(value.args[0], param, scope)
             return []
         if kind == "env_thread":
             return []
@@ -270,7 +271,7 @@ class _Reader:
         """``x: T.int32 = 0`` is a let, unless ``x = x + 1`` follows."""
         name = dotted(node.target)
         scope.names.pop(_VARIABLE + name, None)
-        if node.value and name not in _assigned(rest):
+        if node.value and name not in assigned_names(rest):
             return self.assignment(node.target, node.value, rest, scope)
         dtype = checked_type(dotted(node.annotation).removeprefix("T."))
         buffer = Buffer(self.new_name(name), dtype, ())
@@ -282,31 +283,10 @@ class _Reader:
         self, name: str, value: Expr, during: Sequence[ast.stmt], scope: Scope
     ) -> tuple[list[Statement], Expr]:
         """`value` itself, or a copy of it if those statements may change what it reads."""
-        if not _may_change([value], during, scope):
+        if not may_change([value], during, scope):
             return [], value
         copy = Buffer(self.new_name(name), value.dtype, ())
         return [Allocation(copy), Store(load(copy, []), value)], load(copy, [])
-
-    def buffer(self, name: str, call: ast.Call, scope: Scope) -> list[Statement]:
-        param = buffer_param(name, call.args, call.keywords)
-        named = {each.arg: each.value for each in call.keywords}
-        shape = tuple(map(scope.read, param.shape or []))
-        if getattr(named.get("scope"), "value", "global") not in ("global", "local"):
-            raise UntranslatableError("memory that threads share")
-        if "data" in named:
-            if named.keys() & {"strides", "elem_offset"}:
-                raise UntranslatableError("a view with strides or an offset")
-            scope.names[name] = _same_type(scope.view(named["data"]), param).reshaped(
-                shape
-            )
-            return []
-        kept = [axis for axis, size in enumerate(shape) if size is not ONE]
-        sizes = tuple(shape[axis] for axis in kept)
-        buffer = Buffer(self.new_name(name), checked_type(param.dtype), sizes)
-        scope.names[name] = View(
-            buffer.dtype, shape, lambda at: load(buffer, [at[axis] for axis in kept])
-        )
-        return [Allocation(buffer)]
 
     def called(
         self, helper: Function, arguments: list[Expr | View], caller: Scope | None
@@ -319,7 +299,7 @@ class _Reader:
                         scope.names.setdefault(dim.id, size)
                 given = given.reshaped(tuple(map(scope.read, param.shape)))
             elif isinstance(given, Expr) and caller and given.buffers:
-                if _may_change([given], helper.body, None):
+                if may_change([given], helper.body, None):
                     raise UntranslatableError(
                         "an element passed to a helper that writes"
                     )
@@ -365,66 +345,3 @@ def _axes(node: ast.Assign) -> list[tuple[str, str, ast.expr]]:
     else:
         kinds = "R" if callee(node.value) == "axis.reduce" else "S"
     return list(zip(names, kinds, elements(bindings), strict=True))
-
-
-def _assigned(nodes: Sequence[ast.stmt]) -> list[str]:
-    """The names that are assigned to, or whose elements are."""
-    return [
-        dotted(getattr(each.targets[0], "value", each.targets[0]))
-        for node in nodes
-        for each in ast.walk(node)
-        if isinstance(each, ast.Assign)
-    ]
-
-
-def _may_change(
-    values: list[Expr], nodes: Sequence[ast.stmt], scope: Scope | None
-) -> bool:
-    """Whether the statements may write to a buffer that the values read."""
-    if not (read := set().union(*(value.buffers for value in values))):
-        return False
-    if scope is None:
-        return bool(_assigned(nodes))
-    for each in (each for node in nodes for each in ast.walk(node)):
-        if isinstance(each, ast.Attribute) and each.attr in ("data", "match_buffer"):
-            return True
-    for name in set(_assigned(nodes)) & set(names_in(*nodes)):
-        known = scope.names.get(name, ZERO)
-        element = (
-            known.element([ZERO] * len(known.shape))
-            if isinstance(known, View)
-            else known
-        )
-        if element.buffers & read:
-            return True
-    return False
-
-
-def _same_type(view: View, param: Param) -> View:
-    if view.dtype != param.dtype:
-        raise UntranslatableError(f"a view of {view.dtype} as {param.dtype}")
-    return view
-
-
-def _matched(source: ast.expr, param: Param, scope: Scope) -> View:
-    """``T.match_buffer(A[i, 0:8], (8,))``: its axes are the last ones of the region."""
-    shape = tuple(map(scope.read, param.shape or []))
-    if not isinstance(source, ast.Subscript):
-        return _same_type(scope.view(source), param).reshaped(shape)
-    parent = _same_type(scope.view(source.value), param)
-    corner = [
-        (
-            scope.read(each.lower or ast.Constant(0))
-            if isinstance(each, ast.Slice)
-            else scope.read(each)
-        )
-        for each in elements(source.slice)
-    ]
-
-    def element(indices: Sequence[Expr]) -> Expr:
-        steps = [ZERO] * (len(corner) - len(indices)) + list(indices)
-        return parent.element(
-            [binary("+", *pair) for pair in zip(corner, steps, strict=True)]
-        )
-
-    return View(param.dtype, shape, element)
