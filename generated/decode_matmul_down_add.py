@@ -434,6 +434,7 @@ def guarded(arg: Argument, array: Any, device: Any, traps: bool) -> Iterator[Any
 Record = dict[str, Any]
 SUPPLY_HINT = "To supply yours: reprogen generate --inputs FILE, --reference FILE:NAME"
 EDITED = "KERNEL was edited: `reprogen upgrade` fits INPUT_ARGS and ANALYSIS to it"
+STRICT = "with --rtol or --atol, only the exact and random inputs are tried"
 USUAL = ("exact", "random")  # the rounds that every kernel has
 BEFORE_JOB: Record = {}  # sections that only some scripts carry add to these two
 AFTER_RUN: list[Any] = []
@@ -510,6 +511,7 @@ class Trial:
         self.result.update(status="passed", error=None, environment=self.environment)
         self.result.update(builds=[self.build], measurements=[], extra_samples=[])
         self.result["warnings"] = [EDITED] if self.edited else []
+        self.result["warnings"] += [STRICT] if self.strict else []
         self.step(None, "starting")
 
     def step(self, stage: str | None, doing: str, running: Any = None) -> None:
@@ -1174,4 +1176,4 @@ def anonymous(text: str) -> str:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 157d5f38ea4b00e4
+# While this digest fits the file, reprogen may replace or remove it: 53ccc84c497420c6

@@ -438,6 +438,7 @@ def guarded(arg: Argument, array: Any, device: Any, traps: bool) -> Iterator[Any
 Record = dict[str, Any]
 SUPPLY_HINT = "To supply yours: reprogen generate --inputs FILE, --reference FILE:NAME"
 EDITED = "KERNEL was edited: `reprogen upgrade` fits INPUT_ARGS and ANALYSIS to it"
+STRICT = "with --rtol or --atol, only the exact and random inputs are tried"
 USUAL = ("exact", "random")  # the rounds that every kernel has
 BEFORE_JOB: Record = {}  # sections that only some scripts carry add to these two
 AFTER_RUN: list[Any] = []
@@ -514,6 +515,7 @@ class Trial:
         self.result.update(status="passed", error=None, environment=self.environment)
         self.result.update(builds=[self.build], measurements=[], extra_samples=[])
         self.result["warnings"] = [EDITED] if self.edited else []
+        self.result["warnings"] += [STRICT] if self.strict else []
         self.step(None, "starting")
 
     def step(self, stage: str | None, doing: str, running: Any = None) -> None:
@@ -1178,4 +1180,4 @@ def anonymous(text: str) -> str:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 2301b0cf186bdad2
+# While this digest fits the file, reprogen may replace or remove it: 1ec52cabbd7c0d6e

@@ -12,8 +12,8 @@ from .kernels import elementwise
 from .support import reproducer_of
 
 
-def of_rows(function, dtype="float32", columns=64):
-    x = te.placeholder((16, columns), dtype, "x")
+def of_rows(function, dtype="float32", rows=16, columns=64):
+    x = te.placeholder((rows, columns), dtype, "x")
     return te.create_prim_func([x, function(x)])
 
 
@@ -161,6 +161,52 @@ FAULTS = {
         "< 14",
         "wide|edge",
     ),
+    "lost term of a maximum": (
+        lambda: of_rows(lambda x: topi.max(x, 1), columns=1000),
+        "T.grid(16, 1000)",
+        "T.grid(16, 999)",
+        "one high",
+    ),
+    "lost term of a minimum over the first axis": (
+        lambda: of_rows(lambda x: topi.min(x, 0), rows=1000, columns=2),
+        "T.grid(2, 1000)",
+        "T.grid(2, 999)",
+        "one low",
+    ),
+    "lost term of all": (
+        lambda: of_rows(lambda x: topi.all(x, 1), "bool"),
+        "T.grid(16, 64)",
+        "T.grid(16, 63)",
+        "one low",
+    ),
+    "last row of a table": (
+        lambda: elementwise("t[k[v]]", t=("float32", 50000), k="int32"),
+        "= t[k[v]]",
+        "= t[T.min(k[v], 49998)]",
+        "edge index",
+    ),
+    "index to ignore": (
+        lambda: elementwise(
+            "T.if_then_else(k[v] == -100, 0.0, t[k[v]])", t=("float32", 16), k="int32"
+        ),
+        "-100, T.float32(0.0)",
+        "-100, T.float32(1.0)",
+        "edge index",
+    ),
+    "lost rounding error": (
+        lambda: elementwise('x[v] - T.Cast("float32", T.Cast("float16", x[v]))'),
+        '- T.Cast("float32", T.Cast("float16", x[v]))',
+        "- x[v]",
+        "random",
+    ),
+    "one float scalar for another": (
+        lambda: elementwise("x[v] * a + b").replace(
+            "y: T.Buffer", "a: T.float32, b: T.float32, y: T.Buffer"
+        ),
+        "+ b",
+        "+ a",
+        "exact",
+    ),
     "row of minus infinity": (
         lambda: of_rows(
             lambda x: topi.min(topi.equal(x, -float("inf")).astype("int8"), 1)
@@ -249,6 +295,31 @@ def test_a_flag_is_tried_off_and_on(miscompiled):
     kernel = with_scalar("T.if_then_else(m > T.int64(0), x[v] * x[v], x[v])")
     outcome = miscompiled(kernel, "m > T.int64(0)", "m >= T.int64(0)")
     assert "on m=0 inputs" in outcome.result["error"]
+
+
+def test_each_mode_is_tried(miscompiled):
+    kernel = with_scalar("T.if_then_else(m == T.int64(2), x[v] * x[v], x[v])")
+    outcome = miscompiled(kernel, "x[v] * x[v]", "x[v] + x[v]")
+    assert "on m=2 inputs" in outcome.result["error"]
+
+
+@pytest.mark.parametrize("narrow", ["float16", "bfloat16"])
+def test_a_float_split_into_two_narrow_ones_matches(narrow, script, cpu):
+    signature = 'x: T.Buffer((64,), "float32"), '
+    signature += f'hi: T.Buffer((64,), "{narrow}"), lo: T.Buffer((64,), "{narrow}")'
+    body = f"""
+        for i in range(64):
+            hi[i] = T.Cast("{narrow}", x[i])
+            lo[i] = T.Cast("{narrow}", x[i] - T.Cast("float32", hi[i]))
+    """
+    outcome = cpu(script(kernels.prim_func(signature, body)), "--check-only")
+    assert (outcome.code, outcome.checks) == (0, {"matched"}), outcome.text
+    assert "constant" not in outcome.text
+
+
+def test_a_tolerance_of_the_users_says_what_it_leaves_out(script, cpu):
+    outcome = cpu(script(elementwise("x[v]")), "--rtol", 0, "--check-only")
+    assert "only the exact and random inputs" in outcome.text
 
 
 def test_a_variable_may_be_zero_where_the_kernel_allows(script, cpu, cli):

@@ -112,6 +112,8 @@ class Operation:
     def cast(self, dtype: str, value: Value) -> Value:
         if "float" in dtype:
             out = value._replace(depth=value.depth + 1, dtype=dtype)
+            if value.is_float and out.roundoff > value.roundoff:
+                out = out._replace(narrowed_to=dtype)
             return self.stored(out._replace(error=out.error + out.roundoff), dtype)
         out = value._replace(is_float=False, depth=0, dtype=dtype, error=0, exact=True)
         if dtype == "bool":
@@ -151,6 +153,8 @@ class Operation:
         if name == "+":
             self._note_epsilon(a, b)
             return out.spanning(a.low + b.low, a.high + b.high)
+        if a.sources & b.sources and not out.summed:
+            self.found.residuals.update(filter(None, (a.narrowed_to, b.narrowed_to)))
         if b.summed and not a.summed:
             self.found.centred |= a.sources & b.sources
         return out.spanning(a.low - b.high, a.high - b.low)

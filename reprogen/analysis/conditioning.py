@@ -23,6 +23,8 @@ def is_sensitive(run: Run, fills: Fills, case: Case, samples: Sequence[Sizes]) -
     flow, found = run.flow, run.found
     if flow.opaque or flow.unknown or flow.feeds_back:
         return True
+    if found.residuals:
+        return True
     if found.steps or found.strains or found.unknown or not flow.effects:
         return True
     for arg, role in zip(case.args, fills.roles.values(), strict=True):

@@ -31,6 +31,17 @@ def weighted(weights: Mapping[float, Dim]) -> str:
     return f"RNG.choice(np.repeat({_listed(list(weights))}, [{counts}]), COUNT)"
 
 
+def lone_outliers(outlier: float, rest: float, length: Dim, stride: Dim) -> str:
+    """The first row has it last, the second has none, the third has it first, and so on."""
+    step = "np.arange(COUNT)" if stride == 1 else f"np.arange(COUNT) // ({stride})"
+    period, last = tidy(f"({length}) + 1"), tidy(f"({length}) - 1")
+    return f"np.where({step} % ({period}) == {last}, {outlier}, {rest})"
+
+
+def index_edges(values: Sequence[Dim | float]) -> str:
+    return f"RNG.choice([{', '.join(map(str, dict.fromkeys(values)))}], COUNT)"
+
+
 def _top(high: float) -> float:
     return 2 ** math.floor(math.log2(high))  # type: ignore[no-any-return]
 

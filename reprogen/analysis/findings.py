@@ -54,6 +54,8 @@ class Findings:
     """By place, a small constant and the value that it keeps away from zero."""
     centred: set[str] = field(default_factory=set)
     """Inputs from which a sum of themselves is subtracted."""
+    residuals: set[str] = field(default_factory=set)
+    """The types whose rounding error it computes, as in x - float16(x)."""
     steps: bool = False
     """Whether the kernel compares or floors a value that was rounded."""
     inexact_steps: bool = False

@@ -15,12 +15,14 @@ from .edges import edge_values
 from .fills import Range, is_safe_range
 from .findings import FLIPS
 from .magnitudes import Ends, Search
-from .steering import free_inputs
+from .outliers import outlier_rounds
+from .steering import free_inputs, is_safe_index
 from .thresholds import Threshold, find_thresholds
 from .tolerance import Tolerance, largest_input
 from .values import FLOAT_TYPES, type_range
 
 _MEDIUM_POWER = 3
+_MOST_SOUGHT = 6
 _OFFSET = 256
 _LARGEST_THRESHOLD = 65504
 SUBNORMAL = "subnormal"
@@ -69,6 +71,9 @@ class FurtherRounds:
             plain = {k: v for k, v in wide.items() if k not in self.found.angles}
             yield from self.edges(plain, thresholds)
         yield from self.masked(thresholds)
+        yield from self.index_edges(thresholds)
+        if not self.found.sums:  # a softmax's maximum only shifts its values
+            yield from outlier_rounds(search, self.tolerance, self.free)
         yield from self.special()
 
     def beyond_clamps(self) -> Iterator[Round]:
@@ -89,6 +94,27 @@ class FurtherRounds:
                 below[name] = negative, -1
         yield from self.of_ranges("high index", above)
         yield from self.of_ranges("negative index", below)
+
+    def index_edges(self, thresholds: list[Threshold]) -> Iterator[Round]:
+        """A table's first and last row, and each index that the kernel looks for."""
+        drawn: dict[str, int | str] = {}
+        for name in sorted(self.fills.indices):
+            if self.fills.roles[name] is not Role.IN:
+                continue
+            sought = [
+                int(each.value)
+                for each in thresholds
+                if each.source == name and each.equality and not each.computed
+                if math.isfinite(each.value)
+            ]
+            safe = [
+                value
+                for value in sought[:_MOST_SOUGHT]
+                if is_safe_index(self.usual, self.fills, self.samples, name, value)
+            ]
+            drawn[name] = draws.index_edges([*self.fills.ranges[name], *safe])
+        if drawn:
+            yield Round("edge index", self.tolerance.of_round(self.usual), drawn)
 
     def of_one_sign(self) -> Iterator[Round]:
         """A wrong start of a maximum shows only if every value is below it."""

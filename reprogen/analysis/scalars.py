@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -14,6 +15,8 @@ from .bounds import found_outside, proved_inside
 from .fills import Fills, unproved_inputs
 from .flattening import flatten
 from .flow import Flow, loads_in
+
+_MOST_MODES = 8
 
 
 def is_valid_at(flow: Flow, fills: Fills, case: Case, sizes: Sizes) -> bool:
@@ -48,10 +51,11 @@ def is_valid_at(flow: Flow, fills: Fills, case: Case, sizes: Sizes) -> bool:
 def flag_rounds(
     function: Function, case: Case, fills: Fills, samples: Sequence[Sizes], like: Round
 ) -> Iterator[Round]:
-    """A round with 0 and one with 1, for each scalar that is only compared with those."""
+    """A round with each constant, for each scalar that is only compared with constants."""
     for index, param in enumerate(function.params):
-        if param.shape is None and _is_flag(function, param.name, param.dtype):
-            for value in {0, 1} - {case.args[index].value}:
+        if param.shape is None:
+            values = _flag_values(function, param.name, param.dtype)
+            for value in sorted(values - {case.args[index].value}):
                 args = list(case.args)
                 args[index] = replace(args[index], value=value)
                 other = replace(case, args=tuple(args))
@@ -60,18 +64,20 @@ def flag_rounds(
                     yield Round(f"{param.name}={value}", like.rtol, {param.name: value})
 
 
-def _is_flag(function: Function, name: str, dtype: str) -> bool:
+def _flag_values(function: Function, name: str, dtype: str) -> set[int]:
+    if dtype == "bool":
+        return {0, 1}
     nodes = [node for statement in function.body for node in ast.walk(statement)]
     uses = sum(isinstance(node, ast.Name) and node.id == name for node in nodes)
     in_shape = any(name in names_in(*each.shape or []) for each in function.params)
-    if dtype == "bool" or "int" not in dtype or in_shape:
-        return dtype == "bool"
-    tests = 0
+    if "int" not in dtype or in_shape:
+        return set()
+    constants = []
     for node in nodes:
         if isinstance(node, ast.Compare):
-            sides = {ast.unparse(side) for side in (node.left, *node.comparators)}
-            bits = {"0", "1", f"T.{dtype}(0)", f"T.{dtype}(1)"}
-            tests += name in sides and bool(sides & bits)
+            sides = [ast.unparse(side) for side in (node.left, *node.comparators)]
+            numbers = [re.fullmatch(r"(?:T\.\w+\()?(-?\d+)\)?", s) for s in sides]
+            constants += [int(each[1]) for each in numbers if each and name in sides]
         elif isinstance(node, ast.Call) and callee(node) == "Cast":
-            tests += ast.unparse(node) == f"T.Cast('bool', {name})"
-    return 0 < tests == uses
+            constants += [0] if ast.unparse(node) == f"T.Cast('bool', {name})" else []
+    return {0, 1, *constants[:_MOST_MODES]} if 0 < len(constants) == uses else set()

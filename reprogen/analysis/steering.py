@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import math
 from collections.abc import Sequence
 
 from ..model.formulas import Sizes
 from .bounds import proved_by_guards
 from .fills import Fills
+from .flow import loads_in
 from .intervals import Run
 from .values import FLOAT_TYPES, type_range
 
@@ -28,6 +30,30 @@ def free_inputs(usual: Run, fills: Fills, samples: Sequence[Sizes]) -> list[str]
         for name in fills.ranges
         if name not in fixed and math.isfinite(type_range(flow.buffers[name].dtype)[1])
     ]
+
+
+def is_safe_index(
+    usual: Run, fills: Fills, samples: Sequence[Sizes], name: str, value: int
+) -> bool:
+    """Whether an index tensor may hold `value`: it is inside, or a test keeps it from use."""
+    flow = usual.flow
+    least, most = type_range(flow.buffers[name].dtype)
+    if flow.opaque or flow.unknown or not least <= value <= most:
+        return False
+    for sizes in samples:
+        proof = fills.run(flow, sizes, {name: (value, value)})
+        for access in flow.accesses:
+            if name not in usual.value(access.index).sources:
+                continue
+            own = {ast.dump(load) for load in loads_in(access.index)}
+            is_skipped = any(
+                proof.value(guard).size == 0
+                and own == {ast.dump(load) for load in loads_in(guard)}
+                for guard in access.guards
+            )
+            if not is_skipped and not proved_by_guards(proof, access):
+                return False
+    return True
 
 
 def _confined_coordinates(

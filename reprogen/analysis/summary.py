@@ -101,7 +101,9 @@ def analyse(
     if not outputs:
         no_reference = "the kernel has no output"
     promote = reference.promotion(pair.kernel, outputs)
-    translation, no_numpy = _translated(pair, function, promote, samples)
+    translation, no_numpy = _translated(
+        pair, function, promote, calls[0].run.found.residuals, samples
+    )
     if not translation and not reference.has_cpu_form(pair.kernel):
         no_reference = f"the kernel is bound to GPU threads, and has {no_numpy}"
     may_vary = not supplied and not any(call.fills.no_inputs for call in calls)
@@ -145,11 +147,15 @@ class _Call:
 
 
 def _translated(
-    pair: Pair, function: Function, promote: str | None, samples: Sequence[Sizes]
+    pair: Pair,
+    function: Function,
+    promote: str | None,
+    rounding: set[str],
+    samples: Sequence[Sizes],
 ) -> tuple[Translation | None, str | None]:
     """The kernel in NumPy, or what it has that stands in the way."""
     try:
-        translation = translate(pair.kernel, promote or "float64")
+        translation = translate(pair.kernel, promote or "float64", rounding)
     except UntranslatableError as error:
         return None, str(error)
     if reference.has_cpu_form(pair.kernel) and any(

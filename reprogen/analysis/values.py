@@ -62,6 +62,8 @@ class Value(NamedTuple):
     """Whether every row holds `high` itself, as after subtracting the row's maximum."""
     is_inverse_norm: bool = False
     """Whether it is the rsqrt of a sum."""
+    narrowed_to: str | None = None
+    """The type of a cast that has just rounded it."""
 
     def spanning(self, *ends: float) -> Value:
         if any(map(math.isnan, ends)):
@@ -90,7 +92,10 @@ def join(values: Iterable[Value]) -> Value:
     out = first
     if not others:  # what holds of one value needn't hold of one made from it
         return first._replace(
-            power_of_two=False, reaches_high=False, is_inverse_norm=False
+            power_of_two=False,
+            reaches_high=False,
+            is_inverse_norm=False,
+            narrowed_to=None,
         )
     for each in others:
         out = Value(

@@ -155,7 +155,8 @@ def _rounds(trial: Trial, sample: Sample) -> tuple[list[Round], str | None]:
         for kind, (_, draws) in sample.facts["rounds"].items()
         if is_first
         and kind not in (EXACT, RANDOM, SPECIAL, *sample.facts.get("cpu_only", ()))
-        and all(isinstance(draw, str) for draw in draws.values())  # a call's are fixed
+        # A call's scalars are fixed, and C++ draws without regard to position.
+        and all(str(draw).startswith("RNG.") for draw in draws.values())
     ]
     # The last round is the one that is timed.
     kinds = [EXACT, *further, RANDOM]

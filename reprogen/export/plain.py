@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import json
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -189,8 +190,10 @@ def _argument(sample: Sample, arg: Argument, draw: int | str | None) -> str:
     shape, dtype = tuple(arg.shape), json.dumps(arg.dtype)
     if arg.role == Role.OUT:
         return f"np.full({shape}, 7, {dtype})"
-    names = {**sample.sizes, "RNG": "rng", "COUNT": shape}
+    is_flat = "np.arange(" in str(draw)
+    count = math.prod(shape) if is_flat else shape
+    names = {**sample.sizes, "RNG": "rng", "COUNT": count}
     values = re.sub(r"(?<![\w.'])\w+", lambda m: str(names.get(m[0], m[0])), str(draw))
-    if arg.role == Role.DISTINCT:
+    if is_flat:
         return f"np.resize({values}, {shape}).astype({dtype})"
     return f"np.asarray({values}).astype({dtype})"

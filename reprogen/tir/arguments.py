@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Sequence
 
 from ..model.formulas import Dim
@@ -10,7 +11,8 @@ from ..model.reproducer import Arg, Case
 from .formulas import formula, tidy
 from .syntax import Function, expression, identifier, substitute
 
-UNKNOWN_FLOAT = 0.5
+# Each differs from the others, so that two scalars that are mixed up show.
+_UNKNOWN_FLOATS = (0.5, 0.875, 0.3125, 0.75, 0.5625, 0.375, 0.9375)
 
 Passed = Sequence[Dim | None] | Dim | float | None
 """A tensor's sizes or a scalar's value, with None for what the call site doesn't say."""
@@ -72,7 +74,7 @@ def complete_arguments(
             raise ValueError(f"the size {ast.unparse(dim)} is not plain arithmetic")
         return tidy(text)
 
-    args = []
+    args, floats = [], itertools.cycle(_UNKNOWN_FLOATS)
     for param, given in zip(function.params, passed, strict=True):
         if param.shape is not None:
             sizes = (
@@ -87,12 +89,8 @@ def complete_arguments(
             args.append(Arg(param.dtype, None, given))
         elif "int" in param.dtype:
             args.append(Arg(param.dtype, None, size_of(param.name)))
+        elif "float" in param.dtype:
+            args.append(Arg(param.dtype, None, next(floats)))
         else:
-            args.append(
-                Arg(
-                    param.dtype,
-                    None,
-                    {"bool": 1, "handle": None}.get(param.dtype, UNKNOWN_FLOAT),
-                )
-            )
+            args.append(Arg(param.dtype, None, 1 if param.dtype == "bool" else None))
     return tuple(args)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 from .cost import Cost, costs_of
@@ -20,12 +21,14 @@ class Translation:
     costs: tuple[Cost, ...]
 
 
-def translate(kernel: str, wide: str) -> Translation:
-    """`wide` is the float type that stands in for the kernel's narrower ones."""
+def translate(kernel: str, wide: str, kept: Container[str] = ()) -> Translation:
+    """`wide` is the float type that stands in for the kernel's narrower ones, but the `kept`."""
     try:
         tree = read_statements(kernel)
         steps = plan(tree.body, {})
-        return Translation(write_function(tree, steps, wide), tuple(costs_of(steps)))
+        return Translation(
+            write_function(tree, steps, wide, kept), tuple(costs_of(steps))
+        )
     except (RecursionError, MemoryError, SyntaxError):  # the limits of Python's parser
         raise UntranslatableError("an expression that is nested too deeply") from None
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:

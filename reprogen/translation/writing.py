@@ -7,7 +7,7 @@ import math
 import re
 import string
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from .arrays import Arrays, spread, tidy
 from .loops import REDUCERS, Assignment, Axes, Control, Step, factors_of, is_contraction
@@ -15,7 +15,9 @@ from .spelling import OPERATIONS, exact_type, free_name, working_type
 from .tree import Allocation, Buffer, Expr, Kernel, binary, constant, make
 
 
-def write_function(kernel: Kernel, steps: Sequence[Step], wide: str) -> str:
+def write_function(
+    kernel: Kernel, steps: Sequence[Step], wide: str, kept: Container[str]
+) -> str:
     names = [p.name if isinstance(p, Buffer) else p.value for p in kernel.parameters]
     lines = _Writer(steps, {*names, *kernel.sizes}).body(steps)
     words = set(re.findall(r"(?<![\w.\"])\w+", "\n".join(lines)))
@@ -30,7 +32,8 @@ def write_function(kernel: Kernel, steps: Sequence[Step], wide: str) -> str:
             head.append(f"{each.value} = {working_type(each.dtype)}({exact})")
             words.add(working_type(each.dtype))
     types = sorted(w for w in words if re.fullmatch(r"b?float(16|32|8_e\w+)", w))
-    names += ["*", *(f"{dtype}=np.{wide}" for dtype in types)] if types else []
+    defaults = [f"{t}={exact_type(t if t in kept else wide)}" for t in types]
+    names += ["*", *defaults] if types else []
     imports = ["import math"] if "math" in words else []
     body = "".join(f"    {line}\n" for line in [*imports, *head, *lines] or ["pass"])
     return f"def reference({', '.join(names)}):\n{body}"
