@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         benchmark_relax_func,
     )
     from .generation.public import generate, list_pairs
+    from .verification import verify
 
 __all__ = [
     "DlightBench",
@@ -43,6 +44,7 @@ __all__ = [
     "list_pairs",
     "list_sampler",
     "random_sampler",
+    "verify",
 ]
 _MODULE_OF = {
     "DlightBench": "compat.dlight_bench",
@@ -59,6 +61,7 @@ _MODULE_OF = {
     "list_pairs": "generation.public",
     "list_sampler": "analysis.samplers",
     "random_sampler": "analysis.samplers",
+    "verify": "verification",
 }
 
 

@@ -41,6 +41,11 @@ def describe(error: BaseException) -> str:
     return headline(f"{type(error).__name__}: {error}").removesuffix(":")
 
 
+def printable(text: object) -> str:
+    """A name from a model or a script on one line, with no terminal control codes."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
 def _lines(error: str) -> list[str]:
     return [line.strip() for line in error.splitlines() if line.strip()] or [""]
 

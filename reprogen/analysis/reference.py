@@ -15,7 +15,9 @@ from ..tir.syntax import Function, callee, expression, names_in, substitute
 from ..translation import Translation
 from .intervals import Run
 
-_THREAD_BOUND = re.compile(r"\bT\.(thread_binding|launch_thread|env_thread)\(")
+_THREAD_BOUND = re.compile(
+    r"\bT\.(thread_binding|launch_thread|env_thread|cta_id|thread_id)\("
+)
 _SLOWEST_USEFUL = 2.0  # seconds of Python's own loops
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection
 from dataclasses import replace
 
 from ..model.formulas import Dim, Sizes, evaluate
@@ -14,9 +13,10 @@ from ..tir.formulas import limits_within, variables_in
 from ..tir.syntax import Function, names_in, read_kernel
 from .sizes import fit, propose
 from .summary import analyse
+from .supplied import NOTHING_SUPPLIED, Supplied
 
 
-def reanalysed(old: Reproducer, supplied: Collection[str] = ()) -> Reproducer:
+def reanalysed(old: Reproducer, supplied: Supplied = NOTHING_SUPPLIED) -> Reproducer:
     analysis = analyse(old.pair, lambda _: old.samples, supplied)[1]
     return replace(old, analysis=analysis, func_hash=func_hash(old.pair.kernel))
 
@@ -40,7 +40,7 @@ def arguments_fit(reproducer: Reproducer) -> bool:
 
 
 def refitted(
-    old: Reproducer, kernel: str, supplied: Collection[str] = ()
+    old: Reproducer, kernel: str, supplied: Supplied = NOTHING_SUPPLIED
 ) -> Reproducer:
     """`old` with another kernel, and the cases, samples and analysis that go with it.
 

@@ -14,6 +14,7 @@ from .fills import Fills, largest_of
 from .flow import Flow, loads_in
 from .further_rounds import SUBNORMAL, FurtherRounds
 from .magnitudes import Search
+from .supplied import Supplied, extra_allowance
 from .tolerance import Sparse, Tolerance, length_of, sparse_input
 
 _ENOUGH_VALUES, _MOST_REPEATS = 256, 16
@@ -28,7 +29,12 @@ class Rounds:
 
 
 def plan_rounds(
-    flow: Flow, fills: Fills, samples: Sequence[Sizes], kernel: str, further: bool
+    flow: Flow,
+    fills: Fills,
+    samples: Sequence[Sizes],
+    kernel: str,
+    further: bool,
+    supplied: Supplied,
 ) -> Rounds:
     """The exact and the random round and, if `further`, those that suit the kernel."""
     search = Search(flow, fills, largest_of(samples))
@@ -37,7 +43,11 @@ def plan_rounds(
     sparse = sparse_input(usual, search.signed_floats(plain))
     rounds = [
         _exact_round(search, tolerance, sparse),
-        Round(RANDOM, tolerance.of_round(usual), search.drawn_from(fills.ranges)),
+        Round(
+            RANDOM,
+            tolerance.of_round(usual, extra_allowance(search, supplied)),
+            search.drawn_from(fills.ranges),
+        ),
     ]
     for each in FurtherRounds(search, tolerance, samples, kernel) if further else ():
         if all(each.draws != other.draws for other in rounds):

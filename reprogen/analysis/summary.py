@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..model.analysis import Analysis, CaseAnalysis, Fill, Role
@@ -24,6 +24,7 @@ from .linear import linear
 from .rounds import plan_rounds
 from .scalars import flag_rounds, is_valid_at
 from .sizes import extra_sizes
+from .supplied import NOTHING_SUPPLIED, Supplied
 
 VERSION = 2
 """Raise it when a kernel's analysis may come out differently: `upgrade` then redoes it."""
@@ -65,11 +66,11 @@ _COMMON = [
 def analyse(
     pair: Pair,
     choose: Callable[[list[str]], Sequence[Sizes]],
-    supplied: Collection[str] = (),
+    supplied: Supplied = NOTHING_SUPPLIED,
 ) -> tuple[tuple[Sizes, ...], Analysis]:
     """The samples that `choose` picks under the kernel's limits, and the analysis.
 
-    `supplied` names the arguments that the user has given values for.
+    `supplied` has the values of the arguments that the user has given.
     """
     function = read_kernel(pair.kernel)
     flows = [flatten(function, case) for case in pair.cases]
@@ -91,7 +92,7 @@ def analyse(
     unmet = {limit for sample in samples for limit in broken_limits(formulas, sample)}
     limits = [limit for limit in formulas if limit not in unmet]
     calls = [
-        _Call(case, fills, settle_fills(flow, fills, samples, set(supplied)))
+        _Call(case, fills, settle_fills(flow, fills, samples, set(supplied)), supplied)
         for case, flow, fills in zip(pair.cases, flows, guesses, strict=True)
     ]
     for call in calls:
@@ -144,6 +145,7 @@ class _Call:
     fills: Fills
     run: Run
     """With the usual ranges, at the largest sample."""
+    supplied: Supplied
 
 
 def _translated(
@@ -206,6 +208,7 @@ def _analyse_case(
         samples,
         pair.kernel,
         further=may_vary and not fills.no_reference,
+        supplied=call.supplied,
     )
     flags = flag_rounds(function, case, fills, samples, like=planned.rounds[1])
     cost = costs(run.flow, run)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import pickle
 import shutil
 import signal
 import subprocess
@@ -14,24 +13,34 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..engine.pool import importable_copy
-from ..errors import ReprogenError
+from ..engine.pool import Pool, importable_copy
+from ..errors import ReprogenError, printable
+from ..model.finding import Question, Verification
 
 if TYPE_CHECKING:
-    from .collector import Collector
+    from .collector import Collector, Outcome
+    from .witness import Summons
 
 FOLDER_VARIABLE = "REPROGEN_CAPTURE"
+_INTERRUPTED = (128 + signal.SIGINT, 128 + signal.SIGTERM)
 
 
 def capture_command(
-    command: Sequence[str], folder: Path, model_name: str | None
-) -> int:
+    command: Sequence[str],
+    folder: Path,
+    model_name: str | None,
+    check: bool = False,
+    keep_values: bool = True,
+) -> tuple[int, Verification]:
     """Run `command` as it is, and give its exit code as a shell would."""
+    from .witness import Summons
+
     stems = [Path(word).stem for word in command if word.endswith(".py")]
-    _require_writable(folder)
+    require_writable(folder)
     with tempfile.TemporaryDirectory(prefix="reprogen-") as scratch:
         home, notes = importable_copy(Path(scratch)), Path(scratch, "notes")
         notes.mkdir()
+        summons = Summons(notes)
         shutil.copy(
             Path(__file__).with_name("startup.py"), Path(home, "sitecustomize.py")
         )
@@ -48,44 +57,55 @@ def capture_command(
         # It is slow to import, so only once the program is under way.
         from .collector import Collector
 
-        collector = Collector(folder, model_name or (stems[0] if stems else "captured"))
+        name = model_name or (stems[0] if stems else "captured")
+        collector = Collector(folder, name, keep_values)
         earlier = signal.signal(signal.SIGTERM, lambda *_: child.terminate())
         while child.poll() is None:
             # Ctrl-C is the program's.
             with contextlib.suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
-                _collect(notes, collector)
+                collector.read(notes)
                 child.wait(0.05)
         signal.signal(signal.SIGTERM, earlier)
-        _collect(notes, collector)
-        python = (notes / "python").read_text() if (notes / "python").exists() else None
-        _finish(collector, python)
-    return child.returncode if child.returncode >= 0 else 128 - child.returncode
+        code = child.returncode if child.returncode >= 0 else 128 - child.returncode
+        has_failed = code not in (0, *_INTERRUPTED)
+        return code, _conclude(collector, summons, check, has_failed).verification
 
 
 @contextlib.contextmanager
 def capture(
-    out_dir: str | os.PathLike[str] = "captured", *, model_name: str = "captured"
+    out_dir: str | os.PathLike[str] = "captured",
+    *,
+    model_name: str = "captured",
+    check: bool = False,
+    values: bool = True,
 ) -> Iterator[None]:
     """Write reproducers for what this process compiles inside the block.
+
+    After an exception, or with `check`, it also looks for the first wrong value. Without
+    `values`, no float tensor of the program goes into a file.
 
     An exception passes through once its script is written. A crash ends the process before
     that: use ``reprogen capture`` for those, and for child processes.
     """
     from .collector import Collector
     from .spy import Spy
+    from .witness import Summons
 
-    _require_writable(Path(out_dir))
-    collector = Collector(Path(out_dir), model_name)
+    require_writable(Path(out_dir))
+    collector, has_failed = Collector(Path(out_dir), model_name, values), False
     with tempfile.TemporaryDirectory(prefix="reprogen-") as notes:
+        summons = Summons(Path(notes))
         try:
             with Spy(Path(notes)).installed():
                 yield
+        except Exception:
+            has_failed = True
+            raise
         finally:
-            _collect(Path(notes), collector)
-            _finish(collector, None)
+            _conclude(collector, summons, check, has_failed)
 
 
-def _require_writable(folder: Path) -> None:
+def require_writable(folder: Path) -> None:
     """Before the build, not after it."""
     nearest = next(
         place for place in [folder, *folder.resolve().parents] if place.exists()
@@ -96,12 +116,23 @@ def _require_writable(folder: Path) -> None:
         )
 
 
-def _collect(notes: Path, collector: Collector) -> None:
-    for path in sorted(notes.glob("*.seen"), key=lambda each: each.stat().st_mtime_ns):
-        collector.add(pickle.loads(path.read_bytes()))
-        path.unlink()
+def _conclude(
+    collector: Collector, summons: Summons, check: bool, has_failed: bool
+) -> Outcome:
+    from .collector import summary_lines
 
-
-def _finish(collector: Collector, python: str | None) -> None:
-    for line in collector.finish(python):
-        print(f"reprogen: {line}", file=sys.stderr)
+    named = summons.folder / "python"
+    python = named.read_text() if named.exists() else None
+    with contextlib.ExitStack() as stack:
+        # It imports TVM while the witnesses search.
+        searches = (check or has_failed) and summons.has_witnesses()
+        pool = stack.enter_context(Pool(python=python)) if searches else None
+        if summons.ask(Question(collector.keep_values) if searches else None):
+            collector.notes.append("the search for a wrong value ended in a crash")
+        collector.read(summons.folder)
+        if collector.failures and not pool:
+            pool = stack.enter_context(Pool(python=python))
+        outcome = collector.finish(pool, has_failed)
+    for line in summary_lines(outcome, collector.folder):
+        print(f"reprogen: {printable(line)}", file=sys.stderr)
+    return outcome

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..diagnosis.report import Diagnosis
+from ..diagnosis.storing import constant_bytes, json_graph, ones_if_large, text_graph
 from ..extract import extract
+from ..extract.adapter import kernels_of
+from ..extract.install import tvm_versions
 from ..extract.targets import target_name
+from ..model.captured import Kernel
 from ..model.failure import Cause
-from ..model.reproducer import Pair, TvmVersions
-from ..model.target import Target
+from ..model.finding import Kind
+from ..model.graph import GraphReproducer
+from ..model.reproducer import Pair
 from ..script.supplied import schedule_source
+from .hand_schedules import HandSchedules
+from .lineage import AppliedPass
+from .makers import Makers, sources_from, users_files
 from .settings import pass_context, rules_schedule
-from .whole_module import PassMaker, pass_makers, without_weights
+from .tally import Profile
 
-
-@dataclass
-class Kernel:
-    pair: Pair
-    target: Target
-    pass_context: dict[str, Any]
-    schedule: str = "none"
-    stored: str | None = None
-    versions: TvmVersions = field(default_factory=lambda: tvm_versions())
+_LARGEST_JSON = 16 << 20
 
 
 @dataclass
@@ -41,25 +43,46 @@ class PassFailure:
 
     cause: Cause
     pass_name: str | None
-    versions: TvmVersions
-    pass_context: dict[str, Any]
-    target: Target | None = None
-    module: str = ""
-    constants: dict[str, list[str]] = field(default_factory=dict)
-    makers: list[PassMaker] = field(default_factory=list)
+    candidates: list[GraphReproducer] = field(default_factory=list)
+    """One of them should fail in the same way."""
 
 
-Sighting = Kernel | KernelFailure | PassFailure | str
+Sighting = Kernel | KernelFailure | PassFailure | Profile | Diagnosis | str
 """Text is a note for the user."""
 Suspects = Callable[[], list[Kernel]]
 """Gives the kernels that are being scheduled or built, should that fail."""
 
 
-def tvm_versions() -> TvmVersions:
-    import tvm
-    import tvm_ffi
-
-    return TvmVersions(str(tvm.__version__), str(tvm_ffi.__version__))
+def pass_failure(
+    cause: Cause, error: BaseException | None, passes: list[AppliedPass], makers: Makers
+) -> PassFailure:
+    """Of the innermost pass that can be made again. Large constants become ones."""
+    if not passes:
+        return PassFailure(cause, None)
+    files = users_files(error)
+    ways = [(each, sources_from(makers.of(each.info, files))) for each in passes[::-1]]
+    unknown = passes[-1], ["the_pass = None  # put the pass here\n"]
+    applied, sources = next((way for way in ways if way[1]), unknown)
+    graphs = []
+    with contextlib.suppress(Exception):  # TVM's printer has gaps
+        graphs.append(text_graph(applied.before, ones_if_large))
+    if not graphs or constant_bytes(applied.before) < _LARGEST_JSON:
+        graphs.append(json_graph(applied.before, ones_if_large))
+    candidates = [
+        GraphReproducer(
+            Kind.PASS,
+            applied.name,
+            graph,
+            cause,
+            tvm_versions(),
+            source,
+            pass_context(),
+            applied.target,
+        )
+        for graph in graphs
+        for source in sources
+    ]
+    return PassFailure(cause, applied.name, candidates)
 
 
 class Sightings:
@@ -86,7 +109,13 @@ class Sightings:
         pairs = self.pairs(module, set(self.unscheduled))
         return self._remember(
             [
-                Kernel(pair, target_name(None), pass_context(), "default-gpu")
+                Kernel(
+                    pair,
+                    target_name(None),
+                    pass_context(),
+                    tvm_versions(),
+                    "default-gpu",
+                )
                 for pair in pairs
             ]
         )
@@ -99,7 +128,12 @@ class Sightings:
 
         module = module or tvm.IRModule({"main": func})
         if self.under_rules is None:
-            settings = target_name(target), pass_context(), *rules_schedule(rules)
+            settings = (
+                target_name(target),
+                pass_context(),
+                tvm_versions(),
+                *rules_schedule(rules),
+            )
             self.under_rules = [Kernel(pair, *settings) for pair in self.pairs(module)]
         names = [
             str(var.name_hint)
@@ -135,7 +169,9 @@ class Sightings:
             ]
         return kernels
 
-    def build(self, module: Any, target: Any) -> tuple[list[Kernel], Suspects]:
+    def build(
+        self, module: Any, target: Any, pipeline: str | None, by_hand: HandSchedules
+    ) -> tuple[list[Kernel], Suspects]:
         """The kernels, and a way to get those that had a schedule as they are now."""
         import tvm
 
@@ -159,9 +195,14 @@ class Sightings:
         callers = [*self.callers, *(kernel.pair for kernel in earlier)]
         self.callers, self.unscheduled = [], {}
 
-        def as_built(without: set[str]) -> list[Kernel]:
+        originals, stored = module.clone(), {}
+        for name, func in kernels_of(module).items():
+            if name not in scheduled and (undone := by_hand.undo(func)):
+                originals[module.get_global_var(name)], stored[name] = undone
+
+        def kernels_in(source: Any, without: set[str]) -> list[Kernel]:
             pairs = []
-            for pair in self.pairs(module, without):
+            for pair in self.pairs(source, without):
                 own = [
                     c
                     for c in callers
@@ -171,29 +212,19 @@ class Sightings:
                 pairs += [replace(caller, kernel=pair.kernel) for caller in own] or [
                     pair
                 ]
-            return [Kernel(pair, label, context) for pair in pairs]
+            return [Kernel(pair, label, context, tvm_versions()) for pair in pairs]
 
-        kernels = [
-            replace(kernel, target=label, pass_context=context) for kernel in earlier
-        ]
-        return kernels + as_built(scheduled), lambda: as_built(names - scheduled)
+        def as_built() -> list[Kernel]:
+            return with_settings(kernels_in(module, names - scheduled - stored.keys()))
 
-    def failure(
-        self,
-        cause: Cause,
-        error: BaseException | None,
-        passes: list[tuple[str, Any]],
-        suspects: Suspects | None,
-    ) -> KernelFailure | PassFailure:
-        import tvm
+        def with_settings(kernels: list[Kernel]) -> list[Kernel]:
+            named = pipeline or "default"
+            return [
+                replace(each, target=label, pass_context=context, tir_pipeline=named)
+                for each in kernels
+            ]
 
-        name, module = passes[-1] if passes else (None, None)
-        if suspects:
-            return KernelFailure(cause, name, suspects())
-        failure = PassFailure(cause, name, tvm_versions(), pass_context())
-        if name and module is not None:
-            failure.module, failure.constants = without_weights(module)
-            failure.makers = pass_makers(name, error)
-            if (target := tvm.target.Target.current(allow_none=True)) is not None:
-                failure.target = target_name(target)
-        return failure
+        fresh = kernels_in(originals, scheduled)
+        for kernel in (each for each in fresh if each.pair.prim_func in stored):
+            kernel.schedule, kernel.stored = "captured", stored[kernel.pair.prim_func]
+        return with_settings(earlier + fresh), as_built

@@ -5,6 +5,7 @@ It must not change what the program does, so nothing here may raise into it.
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
 import importlib
@@ -15,25 +16,43 @@ import secrets
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..diagnosis.crashes import on_crash
+from ..diagnosis.history import Build, Facts, Version
 from ..engine.rules import cause_of
 from ..errors import describe
+from ..extract.targets import ForeignTargetError
+from ..model.captured import Kernel
 from ..model.failure import Cause, cause_of_signal
-from ..patching import patched
-from .crashes import on_crash
-from .sightings import Kernel, Sighting, Sightings, Suspects
+from ..model.finding import Question
+from ..model.target import Target
+from ..patching import hooked, patched
+from ..sources.imports import watching_imports
+from . import FOLDER_VARIABLE
+from .hand_schedules import HandSchedules
+from .lineage import AppliedPass, Lineage, sources_of_kernels
+from .makers import Makers
+from .sightings import KernelFailure, Sighting, Sightings, Suspects, pass_failure
+from .tally import Tally
+from .watcher import Watcher
+from .witness import leave_witness
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.passes: list[tuple[str, Any]] = []
-        """The running passes, outermost first, each with its input."""
+        self.passes: list[AppliedPass] = []
+        """The running passes, outermost first."""
         self.seen = Sightings()
         self.suspects: Suspects | None = None
         self.depth = 0
         self.reported: BaseException | None = None
+        self.version: Version | None = None
+        """Of the Relax module that is being built."""
+        self.tally: Tally | None = None
+        """Of the last library that was built."""
 
 
 class Spy:
@@ -42,26 +61,75 @@ class Spy:
         self.instrument: Any = None
         self.contexts: list[Any] = []
         """The PassContexts that have been given the instrument, to take it out of."""
+        self.makers, self.schedules = Makers(), HandSchedules()
+        self.lineage, self.watcher = Lineage(self.makers), Watcher(self._never_raising)
+        self.hooks = contextlib.ExitStack()
+        self.facts, self._is_finishing = Facts(), False
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
+        self.install()
+        try:
+            yield
+        finally:
+            self.finish()
+            self.hooks.close()
+
+    def install(self) -> None:
         import tvm
 
         self.instrument = self._make_instrument()
-        with contextlib.ExitStack() as stack:
-            # Each by itself, so that a name that has moved costs only its own hook.
+        dlight = "tvm.s_tir.dlight.base.transform"
+        hooks: list[Callable[[], contextlib.AbstractContextManager[None]]] = [
+            lambda: hooked(tvm.ir.transform.Pass, "__call__", self._run_pass),
+            lambda: hooked(tvm.tirx, "build", self._build),
+            lambda: hooked(tvm.relax, "build", self._build_relax),
+            lambda: hooked(
+                importlib.import_module(dlight), "_apply_rules", self._rules
+            ),
+            lambda: hooked(tvm.s_tir.Schedule, "__init__", self._start_schedule),
+            lambda: self._watching_results(tvm.s_tir.Schedule),
+            lambda: watching_imports(self._note_import),
+            self.makers.installed,
+            self.watcher.installed,
+        ]
+        for (
+            hook
+        ) in hooks:  # each by itself, so that a name that has moved costs only one
             with self._never_raising():
-                stack.enter_context(
-                    _hooked(tvm.ir.transform.Pass, "__call__", self._run_pass)
-                )
-            with self._never_raising():
-                stack.enter_context(_hooked(tvm.tirx, "build", self._build))
-            with self._never_raising():
-                dlight = importlib.import_module("tvm.s_tir.dlight.base.transform")
-                stack.enter_context(_hooked(dlight, "_apply_rules", self._apply_rules))
-            stack.enter_context(on_crash(self._note_crash))
-            stack.callback(self._remove_instrument)
-            yield
+                self.hooks.enter_context(hook())
+        self.hooks.enter_context(on_crash(self._note_crash))
+        self.hooks.callback(self._remove_instrument)
+
+    def finish(self) -> None:
+        """Writes what ran, and leaves a witness of it."""
+        watcher, self._is_finishing = self.watcher, True
+        with self._never_raising():
+            if profiles := watcher.profiles():
+                self._write(*profiles)
+            if profiles or watcher.runs:
+                # A fork can't read the GPU.
+                early = watcher.history() if watcher.runs.on_a_gpu else None
+
+                def testify(question: Question) -> None:
+                    from ..diagnosis.search import diagnose
+
+                    self.hooks.close()
+                    os.environ.pop(FOLDER_VARIABLE, None)
+                    with self._never_raising("finish the search"):
+                        self._write(
+                            diagnose(early or watcher.history(), self.facts, question)
+                        )
+
+                if not leave_witness(self.folder, testify):
+                    self._write("too many processes ran kernels: not all were kept")
+        watcher.forget_calls()
+        self._is_finishing = False
+
+    def forked(self) -> None:
+        """A child of the program counts its own calls. A witness keeps its parent's."""
+        if not self._is_finishing:
+            self.watcher.forget_calls()
 
     def _make_instrument(self) -> Any:
         import tvm
@@ -72,11 +140,11 @@ class Spy:
         class Watch:
             def run_before_pass(self, module: Any, info: Any) -> None:
                 with spy._never_raising():
-                    spy._before_pass(str(info.name), module)
+                    spy._before_pass(info, module)
 
             def run_after_pass(self, module: Any, info: Any) -> None:
                 with spy._never_raising():
-                    spy._after_pass()
+                    spy._after_pass(module)
 
         return Watch()
 
@@ -91,11 +159,15 @@ class Spy:
                 context.override_instruments(own)
 
     @contextlib.contextmanager
-    def _never_raising(self) -> Iterator[None]:
+    def _never_raising(self, doing: str = "record part of the build") -> Iterator[None]:
         try:
             yield
+        except ForeignTargetError as error:
+            self._write(
+                f"the build for {error.kind} gets no scripts: only cuda and llvm do"
+            )
         except Exception as error:
-            self._write(f"could not record part of the build: {describe(error)}")
+            self._write(f"could not {doing}: {describe(error)}")
 
     def _write(self, *items: Sighting) -> None:
         notes, self.thread.seen.notes = self.thread.seen.notes, []
@@ -109,20 +181,37 @@ class Spy:
                 file=sys.stderr,
             )
 
-    def _before_pass(self, name: str, module: Any) -> None:
-        self.thread.passes.append(
-            (name, module.clone())
-        )  # a pass may overwrite its input
-        if name == "DefaultGPUSchedule":
+    def _note_import(self, imported: Any) -> None:
+        with self._never_raising():
+            self.lineage.note_import(imported)
+
+    def _before_pass(self, info: Any, module: Any) -> None:
+        import tvm
+
+        target = tvm.target.Target.current(allow_none=True)
+        # A pass may overwrite its input.
+        applied = AppliedPass(info, module.clone(), target=target and Target(target))
+        self.thread.passes.append(applied)
+        if applied.name == "DefaultGPUSchedule":
             self._write(*self.thread.seen.default_schedule(module))
         elif (
-            name == "CallTIRRewrite"
-        ):  # the last moment at which calls name their kernels
+            applied.name == "CallTIRRewrite"
+        ):  # after it, calls don't name their outputs
             self.thread.seen.calls(module)
 
-    def _after_pass(self) -> None:
-        if self.thread.passes and self.thread.passes.pop()[0] == "ApplyDefaultSchedule":
-            self._write(*self.thread.seen.end_of_rules())
+    def _after_pass(self, module: Any) -> None:
+        thread = self.thread
+        if not thread.passes:
+            return
+        applied = thread.passes.pop()
+        if not thread.suspects:  # else it is among the passes on kernels
+            applied.after = module.clone()
+            if thread.passes:
+                thread.passes[-1].inner.append(applied)
+            else:
+                thread.version = self.lineage.note_pass(applied)
+        if applied.name == "ApplyDefaultSchedule":
+            self._write(*thread.seen.end_of_rules())
 
     def _run_pass(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         import tvm
@@ -136,20 +225,46 @@ class Spy:
         with self._noting_failure(self.thread.suspects):
             return real(*args, **kwargs)
 
+    def _build_relax(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        thread = self.thread
+        thread.tally = None
+        with self._never_raising():
+            given = inspect.signature(real).bind(*args, **kwargs).arguments
+            thread.version = self.lineage.find(given["mod"])
+        try:
+            executable = real(*args, **kwargs)
+        finally:
+            version, thread.version = thread.version, None
+        with self._never_raising():
+            tally = thread.tally or self.watcher.note_library(executable.mod, [])
+            target = tally.kernels[0].target if tally.kernels else Target("llvm")
+            if version:
+                build = Build(version, executable, target, tally.by_name)
+                self.watcher.note_build(build, tally)
+        return executable
+
     def _build(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        thread = self.thread
         kernels: list[Kernel] = []
         scheduled: Suspects = list
         with self._never_raising():
             given = inspect.signature(real).bind(*args, **kwargs).arguments
-            kernels, scheduled = self.thread.seen.build(
-                given["mod"], given.get("target")
+            sources = sources_of_kernels(thread.version) if thread.version else {}
+            kernels, scheduled = thread.seen.build(
+                given["mod"], given.get("target"), given.get("pipeline"), self.schedules
             )
+            for kernel in kernels:
+                own = sources.get(kernel.pair.prim_func, ())
+                kernel.pair = replace(kernel.pair, sources=own)
             self._write(*kernels)
         # An unscheduled kernel with its schedule says more than the scheduled one.
         with self._noting_failure(lambda: kernels + scheduled()):
-            return real(*args, **kwargs)
+            library = real(*args, **kwargs)
+        with self._never_raising():
+            thread.tally = self.watcher.note_library(library, kernels)
+        return library
 
-    def _apply_rules(
+    def _rules(
         self,
         real: Callable[..., Any],
         func: Any,
@@ -160,13 +275,31 @@ class Spy:
     ) -> Any:
         kernels: list[Kernel] = []
         with self._never_raising():
-            module = self.thread.passes[-1][1] if self.thread.passes else None
+            module = self.thread.passes[-1].before if self.thread.passes else None
             kernels = self.thread.seen.rules(module, func, target, rules)
         with self._noting_failure(lambda: kernels):
             schedules = real(func, target, rules, *args, **kwargs)
         with self._never_raising():
             self.thread.seen.scheduled(kernels, schedules)
         return schedules
+
+    def _start_schedule(self, real: Any, schedule: Any, *args: Any, **kw: Any) -> None:
+        real(schedule, *args, **kw)
+        if not self.thread.suspects:  # else it is a dlight rule's
+            with self._never_raising():
+                self.schedules.note_start(schedule, schedule.state.mod)
+
+    def _watching_results(self, owner: Any) -> contextlib.AbstractContextManager[None]:
+        real = owner.mod.fget
+
+        @functools.wraps(real)
+        def mod(schedule: Any) -> Any:
+            module = real(schedule)
+            with self._never_raising():
+                self.schedules.note_result(schedule, module)
+            return module
+
+        return patched(owner, "mod", property(mod))
 
     @contextlib.contextmanager
     def _noting_failure(self, suspects: Suspects | None) -> Iterator[None]:
@@ -190,35 +323,39 @@ class Spy:
                 thread.reported = None
 
     def _note_crash(self, signal_name: str) -> None:
+        cause = cause_of_signal(signal_name)
         if self.thread.depth:
-            self._note_failure(cause_of_signal(signal_name), None)
+            self._note_failure(cause, None)
+        else:
+            with self._never_raising():
+                if call := self.watcher.note_death(cause):
+                    self._write(f"the program died with {signal_name} in {call}")
+        self.finish()
 
     def _note_failure(self, cause: Cause, error: BaseException | None) -> None:
         thread = self.thread
         with self._never_raising():
             scheduled = thread.seen.end_of_rules()
-            failure = thread.seen.failure(cause, error, thread.passes, thread.suspects)
+            if thread.suspects:
+                name = thread.passes[-1].name if thread.passes else None
+                failure: Sighting = KernelFailure(cause, name, thread.suspects())
+            else:
+                failure = pass_failure(cause, error, thread.passes, self.makers)
             self._write(*scheduled, failure)
-
-
-def _hooked(
-    owner: object, name: str, hook: Callable[..., Any]
-) -> contextlib.AbstractContextManager[None]:
-    """`hook` gets the real function before its arguments."""
-    real = getattr(owner, name)
-
-    @functools.wraps(real)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return hook(real, *args, **kwargs)
-
-    return patched(owner, name, wrapper)
-
-
-_FOR_LIFE = contextlib.ExitStack()
 
 
 def watch_process(folder: str) -> None:
     """Called from sitecustomize, once the program has imported TVM."""
     spy = Spy(Path(folder), for_life=True)
+
+    def finish_and_exit(real: Callable[[int], None], code: int) -> None:
+        spy.finish()
+        real(code)
+
     with spy._never_raising():
-        _FOR_LIFE.enter_context(spy.installed())
+        spy.install()
+        atexit.register(spy.finish)
+        spy.hooks.enter_context(
+            hooked(os, "_exit", finish_and_exit)
+        )  # multiprocessing's
+        os.register_at_fork(after_in_child=spy.forked)

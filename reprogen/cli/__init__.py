@@ -21,6 +21,7 @@ from . import (
     textconv,
     tune,
     upgrade,
+    verify,
 )
 
 _VERBS = {
@@ -30,6 +31,7 @@ _VERBS = {
     "diff": diff,
     "compare": compare,
     "capture": capture,
+    "verify": verify,
     "reduce": reduce,
     "tune": tune,
     "export": export,

@@ -1,24 +1,19 @@
-"""Run a program unmodified, and write reproducers for what it compiles with TVM."""
+"""Run a program unmodified: write reproducers for its kernels, and find what made it fail."""
 
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
 
+from . import options, output
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        default=Path("captured"),
-        metavar="DIR",
-        help="default: captured",
-    )
-    parser.add_argument(
-        "--model-name", metavar="NAME", help="default: the program's file name"
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("--check", action="store_true", help="look for wrong values even if it passes")
+    options.add_findings(parser, Path("captured"))
+    add("--model-name", metavar="NAME", help="default: the program's file name")
+    add(
         "command",
         nargs="+",
         metavar="COMMAND",
@@ -29,4 +24,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(given: argparse.Namespace) -> int:
     from ..capturing import capture_command
 
-    return capture_command(given.command, given.output, given.model_name)
+    code, found = capture_command(
+        given.command, given.output, given.model_name, given.check, not given.no_values
+    )
+    output.write_json(given.json, found.as_json)
+    return code

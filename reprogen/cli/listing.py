@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Mapping, Sequence
 
+from ..errors import printable
 from ..model.reproducer import Omission, Pair
 from . import options, output
 
@@ -38,9 +39,7 @@ def _lines(pairs: Mapping[str, Pair], omissions: Sequence[Omission]) -> list[str
     rows = [["script", "calls", "arguments"]]
     for name, pair in pairs.items():
         for index, case in enumerate(pair.cases):
-            rows.append(
-                ["" if index else output.printable(name), str(case.calls), str(case)]
-            )
+            rows.append(["" if index else printable(name), str(case.calls), str(case)])
     called = [pair for pair in pairs.values() if pair.relax_func is not None]
     return [
         *align(rows),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..analysis.samplers import Sampling, ladder_sampler
@@ -118,6 +119,20 @@ def add_outputs(parser: argparse.ArgumentParser, *kinds: str) -> None:
         parser.add_argument(
             f"--{kind}", metavar="FILE", help="write it there; - is standard output"
         )
+
+
+def add_findings(parser: argparse.ArgumentParser, folder: Path) -> None:
+    add = parser.add_argument
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        default=folder,
+        metavar="DIR",
+        help="default: %(default)s",
+    )
+    add("--no-values", action="store_true", help="keep real floats out of every file")
+    add_outputs(parser, "json")
 
 
 def add_sampler(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 
-from ..errors import ReprogenError
+from ..errors import ReprogenError, printable
 from ..files import write_atomically
 
 
@@ -29,11 +29,6 @@ def progress(also_in_logs: bool = False) -> Iterator[Callable[[str], None]]:
 
 def treat_sigterm_as_ctrl_c() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-
-
-def printable(text: object) -> str:
-    """A name from a model or a script on one line, with no terminal control codes."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def print_lines(lines: Iterable[object], file: TextIO | None = None) -> None:

@@ -21,6 +21,7 @@ NO_CHANGE = {
     "relax_func": "a new name is reported as renamed",
     "prim_func": "a new name is reported as renamed",
     "scope": "a script doesn't hold it",
+    "sources": "they name the model's nodes, and don't change the kernel",
     "func_hash": "it follows from the kernel",
     "analysis": "it follows from the kernel",
     "recorded_tvm": "the same kernel under another TVM is the same kernel",

@@ -56,7 +56,7 @@ class CachedBuild:
             [about.get(name) for name in ("compiler", "compiler_version", "device")],
             [trial.script["KERNEL"], trial.analysis["entry"]],
             [trial.script.get("PASS_CONTEXT"), str(target), trial.build["schedule"]],
-            will_run,
+            [trial.script.get("TIR_PIPELINE"), will_run],
         )
         self.trial = trial
         self.record = cache_folder() / "builds" / f"{key}.json"

@@ -68,6 +68,7 @@ def run_job(job: Job, pool: Pool) -> Result:
         result,
         script=job.name,
         kernel=job.reproducer.pair.kernel if job.reproducer else "",
+        sources=(job.reproducer.pair.sources or None) if job.reproducer else None,
         environment=replace(result.environment, gpu=job.setup.gpu),
     )
 

@@ -79,21 +79,26 @@ def _cause_in(output: str) -> str:
     return complaint if found else output.splitlines()[-1]
 
 
-def run_program(text: str, pool: Pool, timeout: float, *arguments: str) -> Result:
-    """Any Python program, watched as a kernel is. Its failure is at stage run."""
-    return result_from_json(pool.call(_supervise_program, text, timeout, arguments))
-
-
-def _supervise_program(text: str, timeout: float, arguments: tuple[str, ...]) -> Record:
-    worker.silence()
+def run_program(program: str | Path, pool: Pool, timeout: float, *flags: str) -> Result:
+    """Any Python text or file, watched as a kernel is. Its failure is at stage run."""
     with tempfile.TemporaryDirectory() as folder:
-        program = Path(folder, "program.py")
-        program.write_text(text, "utf-8")
+        if isinstance(program, str):
+            Path(folder, "program.py").write_text(program, "utf-8")
+            program = Path(folder, "program.py")
+        return result_from_json(pool.call(_supervise_program, program, timeout, flags))
 
-        def job(trial: Trial) -> None:
-            trial.step("run", "running the program")
-            sys.argv = [str(program), *arguments]
+
+def _supervise_program(program: Path, timeout: float, flags: tuple[str, ...]) -> Record:
+    worker.silence()
+
+    def job(trial: Trial) -> None:
+        trial.step("run", "running the program")
+        sys.argv = [str(program), *flags]
+        try:
             runpy.run_path(str(program), run_name="__main__")
+        except SystemExit as stop:
+            if stop.code:
+                raise
 
-        options = worker.harness_options(RunOptions(timeout=timeout))
-        return supervise(job, Trial(_NO_KERNEL, options, "none"))
+    options = worker.harness_options(RunOptions(timeout=timeout))
+    return supervise(job, Trial(_NO_KERNEL, options, "none"))

@@ -7,6 +7,7 @@ pool leaves nothing behind. Unlike multiprocessing's, it doesn't import the user
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import os
 import pickle
 import signal
@@ -65,14 +66,15 @@ class Pool:
 
     def call(self, function: Callable[..., _T], *args: Any) -> _T:
         """Blocks until the answer comes. Call from several threads to work in parallel."""
-        import cloudpickle  # not at the top: the server may not have it
-
+        # A captured program's Python may lack cloudpickle, and has no need of it.
+        has_it = importlib.util.find_spec("cloudpickle")
+        pickler = importlib.import_module("cloudpickle") if has_it else pickle
         ours, theirs = socket.socketpair()
         with ours, ours.makefile("rb") as answers:
             try:
                 with self._lock, theirs:
                     socket.send_fds(self._control, [b"."], [theirs.fileno()])
-                ours.sendall(cloudpickle.dumps((function, args)))
+                ours.sendall(pickler.dumps((function, args)))
                 succeeded, value = pickle.load(answers)
             except (OSError, EOFError, pickle.UnpicklingError):
                 raise WorkerDiedError("the worker process died") from None

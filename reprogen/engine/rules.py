@@ -94,6 +94,25 @@ def parse_kernel(kernel: str) -> Any:
     return job.parse(kernel, read_kernel(kernel).node.name)
 
 
+def is_well_formed_after(kernel: str, schedule: str) -> bool:
+    """By TVM's own test. `schedule` is the source of one."""
+    import tvm
+
+    scope: dict[str, Any] = {
+        "tvm": tvm,
+        "s_tir": tvm.s_tir,
+        "T": tvm.script.parser.tirx,
+    }
+    exec(schedule, scope)
+    sch = tvm.s_tir.Schedule(parse_kernel(kernel))
+    sch.work_on("main")
+    scope["schedule"](sch)
+    analysis = tvm.s_tir.analysis
+    if not hasattr(analysis, "verify_well_formed"):
+        analysis = tvm.tirx.analysis
+    return bool(analysis.verify_well_formed(sch.mod["main"], assert_mode=False))
+
+
 def cause_of(error: BaseException) -> Cause:
     """As it would be for a script that failed with this exception."""
     described = process.describe_error(error)

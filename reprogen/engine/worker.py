@@ -13,7 +13,9 @@ from typing import Any
 
 from ..harness import (  # noqa: F401  each adds itself
     branches,
+    calls,
     expected,
+    finite,
     foreign,
     needs,
     rounding,

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Container
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import describe
@@ -11,6 +12,7 @@ from ..model.reproducer import Omission, Pair
 from .calls import CallSites, find_calls
 from .cases import make_pair
 from .lower import lower
+from .origins import Origin, kernel_sources
 from .printing import Printer
 
 
@@ -26,6 +28,7 @@ def extract(
     progress: Callable[[str], None] = lambda _: None,
     fuse: bool = True,
     without: Container[str] = (),
+    origin: Origin | None = None,
 ) -> Extraction:
     """Every pair, and all that gets no script with its reason. `module` is left as it was.
 
@@ -34,7 +37,16 @@ def extract(
     import tvm
 
     progress("legalising and fusing")
-    module, trouble = lower(module) if fuse else (module, [])
+    sources: dict[str, tuple[str, ...]] = {}
+
+    def note_sources(legalised: Any) -> None:
+        # Where fusing fails, that is reported as an omission.
+        with contextlib.suppress(Exception):
+            if origin:
+                fused = tvm.relax.transform.FuseOps()(legalised.clone())
+                sources.update(kernel_sources(origin, legalised, fused))
+
+    module, trouble = lower(module, note_sources) if fuse else (module, [])
     found = Extraction(omissions=trouble)
     printer = Printer(module)
     callers: list[CallSites] = []
@@ -57,9 +69,8 @@ def extract(
     for caller, name in (each for each in wanted if each[1] not in without):
         progress(f"extracting {name}")
         try:
-            found.pairs.append(
-                make_pair(model_name, name, printer.kernel(name), caller)
-            )
+            pair = make_pair(model_name, name, printer.kernel(name), caller)
+            found.pairs.append(replace(pair, sources=sources.get(name, ())))
         except Exception as error:
             where = caller.name if caller else None
             found.omissions.append(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 
@@ -69,3 +69,61 @@ def walk(expr: Any) -> Iterator[Any]:
 
 def operator(call: Any) -> str | None:
     return str(call.op.name) if kind(call) == "Call" and kind(call.op) == "Op" else None
+
+
+def bindings_of(function: Any) -> Iterator[Any]:
+    """Those of its own body, not of its branches."""
+    return (binding for block in function.body.blocks for binding in block.bindings)
+
+
+def is_variable(node: Any) -> bool:
+    return kind(node) in ("Var", "DataflowVar")
+
+
+def operands_of(value: Any) -> list[Any]:
+    """The values that it is made from, with the tuple of a call's inputs opened."""
+    if kind(value) == "Call":
+        groups = (a.fields if kind(a) == "Tuple" else [a] for a in value.args)
+        return [each for group in groups for each in group]
+    if kind(value) == "TupleGetItem":
+        return [value.tuple_value]
+    if kind(value) == "Tuple":
+        return list(value.fields)
+    return [value] if is_variable(value) else []
+
+
+def tensor_of(node: Any) -> Any:
+    """A Relax constant's tensor, or None for any other node."""
+    if kind(node) not in ("Constant", "GenericConst"):
+        return None
+    tensor = node.data if hasattr(node, "data") else node.value
+    return tensor if hasattr(tensor, "numpy") else None
+
+
+def with_constants(module: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of the module, with `change(constant)` for each constant."""
+    import tvm
+    import tvm_ffi
+
+    if hasattr(tvm.ir, "GenericConst"):
+        return tvm_ffi.structural_map(module, [(tvm.ir.GenericConst, change)])
+
+    @tvm.relax.expr_functor.mutator
+    class Changer(tvm.relax.PyExprMutator):  # type: ignore[misc]
+        def visit_constant_(self, constant: Any) -> Any:
+            return change(constant)
+
+    changed = module.clone()
+    for var, function in graphs_of(module):
+        changed[var] = Changer(module).visit_expr(function)
+    return changed
+
+
+def graphs_of(module: Any) -> list[tuple[Any, Any]]:
+    """Its Relax functions, each after its global variable."""
+    return [item for item in module.functions_items() if kind(item[1]) == "Function"]
+
+
+def kernels_of(module: Any) -> dict[str, Any]:
+    items = module.functions_items()
+    return {str(var.name_hint): f for var, f in items if kind(f) == "PrimFunc"}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 
 from ..errors import ReprogenError, describe
+from ..model.reproducer import TvmVersions
 
 
 def require_tvm() -> None:
@@ -15,3 +16,10 @@ def require_tvm() -> None:
             f"TVM can't be imported ({describe(error)}). Install apache-tvm 0.26 or 0.27 "
             "with apache-tvm-ffi==0.1.14.post1, or 0.25 with apache-tvm-ffi==0.1.12."
         ) from None
+
+
+def tvm_versions() -> TvmVersions:
+    import tvm
+    import tvm_ffi
+
+    return TvmVersions(str(tvm.__version__), str(tvm_ffi.__version__))

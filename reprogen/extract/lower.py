@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ..errors import describe
@@ -10,7 +11,9 @@ from .adapter import operator, walk
 from .calls import find_calls
 
 
-def lower(module: Any) -> tuple[Any, list[Omission]]:
+def lower(
+    module: Any, before_fusing: Callable[[Any], None] = lambda _: None
+) -> tuple[Any, list[Omission]]:
     import tvm
     from tvm.relax import transform
 
@@ -54,6 +57,8 @@ def lower(module: Any) -> tuple[Any, list[Omission]]:
             [transform.FuseOps(), transform.FuseTIR()], name="FuseOps, FuseTIR"
         ),
     ):
+        if isinstance(step, tvm.transform.Sequential):
+            before_fusing(lowered)
         try:
             lowered = step(lowered)
         except Exception as error:

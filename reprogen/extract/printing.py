@@ -37,6 +37,9 @@ class Printer:
             if "global_symbol" not in self.functions[name][1].attrs
         }
 
+    def has_calls(self) -> bool:
+        return any(self._callees.values())
+
     def kernel(self, name: str) -> str:
         if name not in self._texts:
             subject = self._subject(name)

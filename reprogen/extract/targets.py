@@ -11,6 +11,16 @@ from ..model.target import DEFAULT_TARGET, Target
 from .install import require_tvm
 
 
+class ForeignTargetError(ReprogenError):
+    def __init__(self, target: str, kind: str) -> None:
+        super().__init__(target, kind)
+        self.kind = kind
+
+    def __str__(self) -> str:
+        cause = f"The target {self.args[0]} is of kind {self.kind}"
+        return f"{cause}. Choose a cuda or llvm target."
+
+
 def target_name(target: Any) -> Target:
     """From a tag, JSON, a dict, TVM's Target, or None for the current or default one."""
     require_tvm()
@@ -26,9 +36,7 @@ def target_name(target: Any) -> Target:
         target = json.dumps(target, sort_keys=True, default=str)
     kind = make_target(target).kind.name
     if kind not in ("cuda", "llvm"):
-        raise ReprogenError(
-            f"The target {target} is of kind {kind}. Choose a cuda or llvm target."
-        )
+        raise ForeignTargetError(target, kind)
     return Target(target)
 
 

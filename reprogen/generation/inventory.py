@@ -12,6 +12,7 @@ from typing import Any
 from ..errors import ReprogenError
 from ..extract import extract
 from ..extract.install import require_tvm
+from ..extract.origins import Origin
 from ..extract.single import prim_func_pair
 from ..metaschedule.store import Store, is_database
 from ..model.reproducer import Omission, Pair
@@ -68,8 +69,10 @@ def take_inventory(
                 )
             )
             continue
+        imported = model.imported
+        origin = Origin(imported.module, imported.node_values()) if imported else None
         for module in model.modules:
-            found = extract(module, name, progress)
+            found = extract(module, name, progress, origin=origin)
             pairs += [pair for pair in found.pairs if pair not in pairs]
             inventory.omissions += found.omissions
     names = script_names(pairs)

@@ -129,7 +129,7 @@ def dlight_rule(name: str) -> Any:
 def build(trial: Trial, mod: Any, target: Any) -> Any:
     trial.step("build", "compiling")
     with cuda_compiler(trial) as compile_cuda:
-        lib = tvm.tirx.build(mod, target=target)
+        lib = tvm.tirx.build(mod, target, trial.script.get("TIR_PIPELINE", "default"))
         if target.kind.name == "cuda" and "cuda_source" not in trial.build:
             if not lib.imports:
                 raise RuntimeError("no device code: no loop is bound to a GPU thread")

@@ -20,6 +20,7 @@ class RankedKernel:
     speed_ups: dict[str, float]
     """By schedule, over the first one."""
     share: float
+    sources: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Ranking:
     kernels: tuple[RankedKernel, ...]
     missing: tuple[str, ...]
     """The scripts that have no time at those values."""
+    real_weights: bool = False
+    """Whether it adds up the calls of a captured program instead, at all their sizes."""
 
 
 @dataclass(frozen=True)
@@ -50,14 +53,17 @@ def rank(results: Iterable[Result]) -> list[Ranking]:
     groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in results:
         groups[result.model or "", result.relax_func or ""].append(result)
-    return [
+    rankings = [
         _ranking(model, function or None, members)
         for (model, function), members in sorted(groups.items())
         if any(result.timed() for result in members)
     ]
+    return [each for each in rankings if each.kernels or not each.real_weights]
 
 
 def _ranking(model: str, function: str | None, members: list[Result]) -> Ranking:
+    if all(result.real_weights for result in members if result.measurements):
+        return _profile(model, function, members)
     sizes = _common_sizes([result.timed() for result in members])
     complete, missing = [], []
     for result in members:
@@ -72,7 +78,22 @@ def _ranking(model: str, function: str | None, members: list[Result]) -> Ranking
     return Ranking(model, function, sizes, whole, tuple(kernels), tuple(missing))
 
 
-def _ranked(result: Result, sizes: Sizes, whole: float) -> RankedKernel:
+def _profile(model: str, function: str | None, members: list[Result]) -> Ranking:
+    timed = [result for result in members if _total(result.timed())]
+    whole = sum(_total(result.timed()) for result in timed)
+    kernels = [_ranked(result, None, whole) for result in timed]
+    kernels.sort(key=lambda kernel: -kernel.weighted_seconds)
+    missing = [result.script for result in members if _lacks_a_time(result)]
+    return Ranking(model, function, {}, whole, tuple(kernels), tuple(missing), True)
+
+
+def _lacks_a_time(result: Result) -> bool:
+    called = {(r.case, *r.variables.items()) for r in result.measurements if r.weight}
+    timed = {(r.case, *r.variables.items()) for r in result.timed()}
+    return not result.measurements or not called <= timed
+
+
+def _ranked(result: Result, sizes: Sizes | None, whole: float) -> RankedKernel:
     rows = rows_at(result.timed(), sizes)
     weight, total = sum(row.weight for row in rows), _total(rows)
     speed_ups = {}
@@ -81,15 +102,23 @@ def _ranked(result: Result, sizes: Sizes, whole: float) -> RankedKernel:
         if len(other) == len(rows) and _total(other):
             speed_ups[build.schedule] = total / _total(other)
     share = total / whole if whole else 0.0
-    return RankedKernel(result.script, weight, total / weight, total, speed_ups, share)
+    return RankedKernel(
+        result.script,
+        weight,
+        total / weight,
+        total,
+        speed_ups,
+        share,
+        result.sources or (),
+    )
 
 
 def _total(rows: Sequence[Measurement]) -> float:
     return sum(row.weight * row.seconds for row in rows)
 
 
-def rows_at(rows: Sequence[Measurement], sizes: Sizes) -> list[Measurement]:
-    return [row for row in rows if row.variables.items() <= sizes.items()]
+def rows_at(rows: Sequence[Measurement], sizes: Sizes | None) -> list[Measurement]:
+    return [r for r in rows if sizes is None or r.variables.items() <= sizes.items()]
 
 
 def _common_sizes(kernels: list[list[Measurement]]) -> Sizes:

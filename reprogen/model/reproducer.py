@@ -54,6 +54,8 @@ class Pair:
     """What the model declares of its variables, such as ``"n <= 4096"``."""
     scope: tuple[str, ...] = field(default=(), compare=False)
     """All of the Relax function's variables. Its kernels are sampled at the same values."""
+    sources: tuple[str, ...] = field(default=(), repr=False)
+    """The nodes or layers of an imported model that the kernel came from."""
 
     @property
     def calls(self) -> int:
@@ -73,6 +75,15 @@ class StoredInputs:
     npz: tuple[str, ...] | None = None
     file: str | None = None
     sha256: str | None = None
+
+
+@dataclass(frozen=True)
+class RealCalls:
+    """How often a captured program called the kernel in one way."""
+
+    case: int
+    sizes: Sizes = field(hash=False)
+    calls: int
 
 
 @dataclass(frozen=True)
@@ -96,6 +107,11 @@ class Reproducer:
     """For a stored schedule that holds at one value of each variable: those values."""
     pass_context: dict[str, Any] = field(default_factory=dict, hash=False)
     """Arguments of TVM's PassContext, where they aren't the defaults."""
+    tir_pipeline: str = "default"
+    real_calls: tuple[RealCalls, ...] | None = None
+    """None unless a program that was captured has run the kernel's module."""
+    must_be_finite: bool = False
+    """Whether a NaN or an infinity in an output fails the script."""
     reference: str | None = None
     inputs: StoredInputs | None = None
     recorded_tvm: TvmVersions | None = None

@@ -212,6 +212,10 @@ class Result:
     script: str = ""
     kernel: str | None = field(default=None, repr=False)
     retried: bool | None = None
+    sources: tuple[str, ...] | None = None
+    """The nodes or layers of an imported model that the kernel came from."""
+    real_weights: bool | None = None
+    """Whether each weight is how often a captured program made that very call."""
 
     @property
     def check(self) -> Check:

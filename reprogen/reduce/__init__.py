@@ -22,7 +22,7 @@ from ..model.reproducer import Reproducer
 from ..model.result import Result, Status
 from ..script.layout import unsealed
 from ..script.render import Renderer
-from .blame import culprit, first_bad_step
+from .blame import culprit, find_blame
 from .isolating import isolate
 from .search import Search, kernel_lines
 from .user_test import UserTest
@@ -97,12 +97,9 @@ def reduce_script(
                 state.best = state.best.recording(result)
                 _write(destination, state.best)
             if not user_test and result.status is Status.FAILED:
-                step = (
-                    first_bad_step(state.best, result, probe, executor)
-                    if finished
-                    else None
-                )
-                state.blame = "; ".join(filter(None, [culprit(result), step])) or None
+                state.blame = culprit(result)
+                if finished:
+                    state.blame = find_blame(state.best, result, probe).text
             state.finished = finished
         executor.shutdown(wait=False, cancel_futures=True)
     return state

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import ast
 import re
-from concurrent.futures import Executor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from ..engine.pool import WorkerDiedError
 from ..engine.probe import Probe
+from ..engine.rules import is_well_formed_after
 from ..model.failure import failure_of
+from ..model.finding import Kind
 from ..model.reproducer import Reproducer
 from ..model.result import Result, RunningKind, Stage, Status
 from ..model.target import Target
 
+_NO_STEP = "no step of the schedule: the kernel fails without them"
 _IN_WORDS = {
     RunningKind.RULE: "dlight's {} rule",
     RunningKind.SCHEDULE: "the schedule {}",
@@ -26,6 +29,87 @@ class _Outcome(Enum):
     PASSES = auto()
     FAILS_THE_SAME = auto()
     UNKNOWN = auto()
+
+
+@dataclass(frozen=True)
+class Blame:
+    kind: Kind
+    name: str
+    """The pass, the schedule primitive, or the kernel."""
+    text: str
+
+
+@dataclass(frozen=True)
+class BadStep:
+    """The first step after which a kernel fails. With none, it fails without them."""
+
+    steps: list[str]
+    """Up to and with that one."""
+    text: str
+
+    @property
+    def primitive(self) -> str:
+        named = re.search(r"sch\.(\w+)\(", self.steps[-1])
+        return named[1] if named else self.steps[-1]
+
+
+def find_blame(reproducer: Reproducer, result: Result, probe: Probe) -> Blame:
+    """The cause of a failure, which may lie before the place where it shows."""
+    kernel, running, place = reproducer.pair.prim_func, result.running, culprit(result)
+    if result.stage is Stage.SCHEDULE:
+        name = _primitive(result) or (running.name if running else reproducer.schedule)
+        return Blame(Kind.SCHEDULE, name, place or "the schedule")
+    if result.stage is Stage.PARSE:
+        return Blame(Kind.CODEGEN, kernel, "TVM's parser")
+    if result.stage is not Stage.BUILD:
+        return _blame_for_a_run(reproducer, result, probe)
+    step = first_bad_step(reproducer, result, probe)
+    if step and step.steps and _leaves_it_ill_formed(reproducer, step, probe):
+        text = f"{step.text}, which leaves the kernel ill-formed; {place} only notices"
+        return Blame(Kind.SCHEDULE, step.primitive, text)
+    text = "; ".join(filter(None, [place, step.text if step else None]))
+    if running and running.kind is RunningKind.PASS:
+        return Blame(Kind.PASS, running.name, text)
+    return Blame(Kind.CODEGEN, kernel, text)
+
+
+def _blame_for_a_run(reproducer: Reproducer, result: Result, probe: Probe) -> Blame:
+    kernel, failure = reproducer.pair.prim_func, failure_of(result)
+    is_scheduled = not (result.builds[0].applied or "none").startswith("none")
+    plain = replace(reproducer, schedule="none", schedules={}, tuned_at={})
+    on_the_cpu = probe.with_options(target=Target("llvm"))
+    if not is_scheduled or failure_of(on_the_cpu(plain)) == failure:
+        # A kernel that traps as it is written was given values that it can't take.
+        kind = Kind.VALUES if result.stage is Stage.RUN else Kind.CODEGEN
+        return Blame(kind, kernel, _NO_STEP if is_scheduled else "")
+    if not result.environment.on_cpu and _fails_under_others(plain, result, probe):
+        text = (
+            "no step of the schedule: the CUDA code fails under any, and llvm's doesn't"
+        )
+        return Blame(Kind.CODEGEN, kernel, text)
+    step = first_bad_step(reproducer, result, probe)
+    if step and step.steps:
+        return Blame(Kind.SCHEDULE, step.primitive, step.text)
+    applied = result.builds[0].applied or reproducer.schedule
+    return Blame(Kind.SCHEDULE, reproducer.schedule, f"the schedule ({applied})")
+
+
+def _fails_under_others(plain: Reproducer, result: Result, probe: Probe) -> bool:
+    """Under both of TVM's simplest schedules for a GPU."""
+    others = (replace(plain, schedule=name) for name in ("default-gpu", "fallback"))
+    seen = [failure_of(probe(each)) for each in others]
+    ran = [
+        each for each in seen if not (each and each.stage and each.stage.is_compiling)
+    ]
+    return bool(ran) and all(each == failure_of(result) for each in ran)
+
+
+def _leaves_it_ill_formed(reproducer: Reproducer, step: BadStep, probe: Probe) -> bool:
+    source = _with_steps(reproducer, step.steps).schedules["steps"]
+    try:
+        return not probe.pool.call(is_well_formed_after, reproducer.pair.kernel, source)
+    except WorkerDiedError:
+        return False
 
 
 def culprit(result: Result) -> str | None:
@@ -54,8 +138,8 @@ def _primitive(result: Result) -> str | None:
 
 
 def first_bad_step(
-    reproducer: Reproducer, result: Result, probe: Probe, executor: Executor
-) -> str | None:
+    reproducer: Reproducer, result: Result, probe: Probe
+) -> BadStep | None:
     """For a wrong result or invalid code: the step after which it goes wrong."""
     steps, failure = _trace_steps(result), failure_of(result)
     if not steps or result.stage in (Stage.PARSE, Stage.SCHEDULE):
@@ -64,6 +148,9 @@ def first_bad_step(
     def after(count: int) -> _Outcome:
         partial = _with_steps(reproducer, steps[:count])
         seen = probe(partial)
+        if "no device code" in (seen.error or "") and result.stage is Stage.BUILD:
+            if result.running and result.running.kind is RunningKind.PASS:
+                return _Outcome.PASSES  # it has got through every pass
         inconclusive = failure_of(seen) != failure and seen.status is not Status.PASSED
         if inconclusive and result.stage is not Stage.BUILD:
             # A GPU runs nothing until a loop is bound.
@@ -80,26 +167,24 @@ def first_bad_step(
         for n, step in enumerate(steps, 1)
         if not re.search(r"sch\.(get_|sample_)", step)
     ]
-    futures = [executor.submit(after, count) for count in counts]
-    good = previous = None
-    try:
-        for count, future in zip(counts, futures, strict=True):
-            if future.result() is _Outcome.FAILS_THE_SAME:
-                return _naming_step(steps, count, good, previous)
-            if future.result() is _Outcome.PASSES:
-                good = count
-            previous = count
-    finally:
-        for future in futures:
-            future.cancel()
-    return None
+    if (unscheduled := after(0)) is _Outcome.FAILS_THE_SAME:
+        return BadStep([], _NO_STEP)
+    good, bad = 0 if unscheduled is _Outcome.PASSES else None, counts[-1]
+    left = counts[1:-1]
+    while left:
+        middle = len(left) // 2
+        if (outcome := after(left[middle])) is _Outcome.FAILS_THE_SAME:
+            bad, left = left[middle], left[:middle]
+        elif outcome is _Outcome.PASSES:
+            good, left = left[middle], left[middle + 1 :]
+        else:
+            del left[middle]
+    return _naming_step(steps, bad, good, counts[counts.index(bad) - 1])
 
 
 def _naming_step(
     steps: list[str], bad: int, good: int | None, previous: int | None
-) -> str | None:
-    if bad == 0:
-        return "no step of the schedule: the kernel fails without them"
+) -> BadStep | None:
     if good is None:  # nothing before it can be built, so the step may be innocent
         return None
     doubt = (
@@ -107,7 +192,8 @@ def _naming_step(
         if good == previous
         else f" (from step {good + 1} to here, it can't be tested)"
     )
-    return f"step {bad} of {len(steps)} of the schedule{doubt}: {steps[bad - 1]}"
+    text = f"step {bad} of {len(steps)} of the schedule{doubt}: {steps[bad - 1]}"
+    return BadStep(steps[:bad], text)
 
 
 def _trace_steps(result: Result) -> list[str]:

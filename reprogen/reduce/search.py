@@ -13,7 +13,8 @@ from dataclasses import replace
 from ..analysis.refit import refitted
 from ..model.reproducer import Reproducer
 from ..tir.editing import specialised
-from ..tir.syntax import names_in, read_kernel
+from ..tir.syntax import read_kernel
+from ..tir.traces import without_steps
 from .passes import KERNEL_PASSES, drop_notes
 from .soundness import is_sound
 
@@ -140,20 +141,8 @@ def _drop_steps(old: Reproducer) -> Iterator[Reproducer]:
             [step] for step in reversed(steps)
         ]
         for dropped in groups:
-            if kept := _without(steps, dropped):
+            if kept := without_steps(steps, dropped):
                 function.body = kept
                 source = ast.unparse(tree) + "\n"
                 function.body = steps
                 yield replace(old, schedules=old.schedules | {old.schedule: source})
-
-
-def _without(steps: list[ast.stmt], dropped: list[ast.stmt]) -> list[ast.stmt]:
-    undefined: set[str] = set()
-    kept = []
-    for step in steps:
-        used = {node.id for node in ast.walk(step) if isinstance(node, ast.Name)}
-        if step in dropped or used & undefined:
-            undefined.update(names_in(*getattr(step, "targets", [])))
-        else:
-            kept.append(step)
-    return kept

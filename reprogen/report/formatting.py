@@ -47,3 +47,8 @@ def fenced(text: str, language: str) -> str:
 def markdown_text(text: str) -> str:
     """Text that Markdown shows as it is, on one line."""
     return re.sub(r"([\\`*_\[\]<>|&#@~!$])", r"\\\1", " ".join(text.split()))
+
+
+def format_sources(sources: Sequence[str]) -> str:
+    """The first of a kernel's nodes or layers, to fit in a column."""
+    return f"{sources[0]}, ..." if len(sources) > 1 else "".join(sources) or "-"

@@ -9,7 +9,13 @@ from ..errors import headline
 from ..model.changes import Device
 from ..model.ranking import Ranking, Suite, rank
 from ..model.result import Check, Reference, Result, Status
-from .formatting import align, format_device, format_seconds, format_sizes
+from .formatting import (
+    align,
+    format_device,
+    format_seconds,
+    format_sizes,
+    format_sources,
+)
 
 _REFERENCES: dict[Reference | None, str] = {
     Reference.NUMPY: "NumPy",
@@ -49,6 +55,8 @@ def _ranking_lines(ranking: Ranking, suite: Suite) -> list[str]:
     rows = [
         ["script", "weight", "median", "weight x time", "share", "check", *schedules]
     ]
+    has_sources = any(kernel.sources for kernel in ranking.kernels)
+    rows[0] += ["from"] if has_sources else []
     for kernel in ranking.kernels:
         speed_ups = {name: f"{ratio:.2f}x" for name, ratio in kernel.speed_ups.items()}
         rows.append(
@@ -60,10 +68,13 @@ def _ranking_lines(ranking: Ranking, suite: Suite) -> list[str]:
                 f"{kernel.share:.1%}",
                 str(checks[kernel.script]),
                 *(speed_ups.get(name, "-") for name in schedules),
+                *([format_sources(kernel.sources)] if has_sources else []),
             ]
         )
     title = f"{ranking.model} / {ranking.relax_func or 'kernels that nothing calls'}"
-    if ranking.variables:
+    if ranking.real_weights:
+        title = f"{ranking.model} / {ranking.relax_func or 'outside the VM'}, as it ran"
+    elif ranking.variables:
         title += f" at {format_sizes(ranking.variables)}"
     lines = [f"{title}: {format_seconds(ranking.seconds)}", *align(rows)]
     if ranking.missing:

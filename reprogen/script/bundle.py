@@ -13,7 +13,16 @@ from .layout import HARNESS_END, HARNESS_START, SHARED_HARNESS, SHARED_IMPORT
 
 SECTIONS = ("job", "inputs", "trial", "machine", "process", "command", "summary")
 """What every script carries, in the order in which it is read."""
-EXTRA_SECTIONS = ("needs", "foreign", "rounding", "branches", "supplied", "expected")
+EXTRA_SECTIONS = (
+    "needs",
+    "foreign",
+    "rounding",
+    "branches",
+    "supplied",
+    "finite",
+    "calls",
+    "expected",
+)
 
 _IMPORTED_FIRST = {"__future__", "numpy", "os", "sys"}
 _HARNESS = """\
@@ -98,6 +107,8 @@ def bundle_for(reproducer: Reproducer) -> Bundle:
         "rounding": reproducer.analysis.sensitive,
         "branches": reproducer.analysis.branches,
         "supplied": reproducer.reference or reproducer.inputs,
+        "finite": reproducer.must_be_finite,
+        "calls": reproducer.real_calls is not None,
         "expected": reproducer.expected_failure,
     }
     return bundle(*SECTIONS, *(name for name in EXTRA_SECTIONS if wanted[name]))

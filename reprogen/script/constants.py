@@ -19,19 +19,24 @@ Constants = dict[str, Any]
 
 def constants_of(reproducer: Reproducer) -> Constants:
     pair, numpy_kernel = reproducer.pair, reproducer.analysis.numpy_kernel
+    pipeline = reproducer.tir_pipeline
     constants: Constants = {
         "FORMAT": FORMAT,
         "MODEL_NAME": pair.model_name,
         "RELAX_FUNC_NAME": pair.relax_func,
         "PRIM_FUNC_NAME": pair.prim_func,
         "FUNC_HASH": reproducer.func_hash,
-        "WEIGHT": pair.calls or 1,
+        "WEIGHT": pair.calls or int(reproducer.real_calls is None),
+        "SOURCES": list(pair.sources),
         "TARGET": str(reproducer.target),
         "SCHEDULE": reproducer.schedule,
         "DYM_VAR_DICT": pair.variables,
         "BOUNDS": list(pair.bounds),
         "SAMPLES": list(reproducer.samples),
+        "CALLS": [fields_as_json(each) for each in reproducer.real_calls or ()],
         "TUNED_AT": reproducer.tuned_at,
+        "TIR_PIPELINE": pipeline if pipeline != "default" else None,
+        "MUST_BE_FINITE": reproducer.must_be_finite,
         "PASS_CONTEXT": reproducer.pass_context,
         "RECORDED_TVM": _recorded_tvm(reproducer),
         "EXPECTED_FAILURE": _expected_failure(reproducer),
@@ -51,11 +56,16 @@ def constants_of(reproducer: Reproducer) -> Constants:
         "ANALYSIS": literal(reproducer.analysis),
         "INPUTS": literal(reproducer.inputs),
     }
+    if reproducer.real_calls is None:  # an empty list says that nothing called it
+        del constants["CALLS"]
     return {k: v for k, v in constants.items() if v or k not in _OPTIONAL}
 
 
 _OPTIONAL = {
+    "SOURCES",
     "TUNED_AT",
+    "TIR_PIPELINE",
+    "MUST_BE_FINITE",
     "PASS_CONTEXT",
     "RECORDED_TVM",
     "EXPECTED_FAILURE",

@@ -14,7 +14,15 @@ from ..files import read_text
 from ..model.analysis import Analysis
 from ..model.failure import Failure
 from ..model.formulas import Sizes
-from ..model.reproducer import Arg, Case, Pair, Reproducer, StoredInputs, TvmVersions
+from ..model.reproducer import (
+    Arg,
+    Case,
+    Pair,
+    RealCalls,
+    Reproducer,
+    StoredInputs,
+    TvmVersions,
+)
 from ..model.target import Target
 from ..model.validation import validated
 from .analysis_literal import analysis_fields
@@ -96,6 +104,7 @@ def _reproducer(constants: Constants) -> Reproducer:
         cases=tuple(_case(case) for case in constants["INPUT_ARGS"]),
         variables=get("DYM_VAR_DICT", dict[str, str]),
         bounds=get("BOUNDS", tuple[str, ...]),
+        sources=optional("SOURCES", tuple[str, ...]) or (),
     )
     schedules = optional("SCHEDULES", dict[str, str]) or {}
     reference = optional("REFERENCE", str)
@@ -109,6 +118,9 @@ def _reproducer(constants: Constants) -> Reproducer:
         schedules={name: _block(text) for name, text in schedules.items()},
         tuned_at=optional("TUNED_AT", dict[str, Sizes]) or {},
         pass_context=optional("PASS_CONTEXT", dict[str, Any]) or {},
+        tir_pipeline=optional("TIR_PIPELINE", str) or "default",
+        real_calls=optional("CALLS", tuple[RealCalls, ...]),
+        must_be_finite=bool(constants.get("MUST_BE_FINITE")),
         reference=reference and _block(reference),
         inputs=optional("INPUTS", StoredInputs),
         recorded_tvm=optional("RECORDED_TVM", TvmVersions),

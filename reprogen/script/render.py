@@ -61,7 +61,7 @@ class Renderer:
             weight=constants["WEIGHT"],
         )
         try:
-            return black.format_str(text, mode=black.Mode())
+            return formatted(text)
         except black.parsing.InvalidInput as error:
             raise self._blame_template(error) from None
 
@@ -82,6 +82,10 @@ class Renderer:
         return ReprogenError(
             f"{self.template_dir}: fix the template: {describe(error)}"
         )
+
+
+def formatted(source: str) -> str:
+    return black.format_str(source, mode=black.Mode())
 
 
 def harness_text(reproducer: Reproducer, shared: bool) -> str:

@@ -61,14 +61,14 @@ def pack_arrays(
     return stored, {file: data}
 
 
-def supplied_names(inputs: StoredInputs, script: Path) -> list[str]:
-    """The arguments that a script has values for."""
+def supplied_arrays(inputs: StoredInputs, script: Path) -> dict[str, Any]:
+    """By argument. One of a type that NumPy lacks comes as unsigned integers."""
     try:
         embedded = io.BytesIO(base64.b64decode("".join(inputs.npz or ())))
         source = script.with_name(inputs.file) if inputs.file else embedded
-        with zipfile.ZipFile(source) as archive:
-            return [name.removesuffix(".npy") for name in archive.namelist()]
-    except (OSError, ValueError, zipfile.BadZipFile) as error:
+        with np.load(source) as archive:
+            return dict(archive)
+    except (EOFError, OSError, ValueError, zipfile.BadZipFile) as error:
         raise ReprogenError(
             f"{script}: its input values can't be read ({describe(error)}). "
             f"Restore {inputs.file or 'INPUTS'}."

@@ -6,7 +6,7 @@ import os
 import pickle
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 from ..errors import ReprogenError, describe
 from ..files import MAX_TEXT_BYTES, decode, read_text
 from .frontends import load_json, load_onnx, load_torch
+from .imports import Import, watching_imports
 from .objects import as_modules
 from .text import unwrap
 from .tvmscript import load_python
@@ -37,13 +38,14 @@ class Model:
     modules: list[Any]
     """Usually one. Several let two kernels have the same name."""
     call: RecordedCall | None = None
+    imported: Import | None = None
 
 
 def load(source: Any, input_shapes: Shapes | None = None) -> Model:
     """`source` is a TVM object, a path, ``FILE.py:NAME``, ``-``, or None for the built-in model."""
     label = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     if label and label.lower().endswith(".onnx"):
-        return Model(Path(label).stem, [load_onnx(Path(label), input_shapes or {})])
+        return _imported(label, lambda: load_onnx(Path(label), input_shapes or {}))
     if source is None:
         from .llama import LLAMA_7B, decoder_layer
 
@@ -51,7 +53,7 @@ def load(source: Any, input_shapes: Shapes | None = None) -> Model:
     if label is None:
         return Model("model", as_modules({"main": source}, "the input"))
     if label.lower().endswith(".pt2"):
-        return Model(Path(label).stem, [load_torch(Path(label))])
+        return _imported(label, lambda: load_torch(Path(label)))
     if label == "-":
         text = decode(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1), "standard input")
         return _load_text("stdin", text, None, None)
@@ -60,6 +62,13 @@ def load(source: Any, input_shapes: Shapes | None = None) -> Model:
         path = Path(file)
         return _load_text(f"{path.stem}.{name}", read_text(path), path, name)
     return _load_text(Path(label).stem, read_text(Path(label)), Path(label), None)
+
+
+def _imported(file: str, read: Callable[[], Any]) -> Model:
+    seen: list[Import] = []
+    with watching_imports(seen.append):
+        module = read()
+    return Model(Path(file).stem, [module], imported=seen[0] if seen else None)
 
 
 def _load_text(model: str, text: str, path: Path | None, name: str | None) -> Model:

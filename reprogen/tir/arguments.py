@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from ..model.formulas import Dim
 from ..model.reproducer import Arg, Case
 from .formulas import formula, tidy
-from .syntax import Function, expression, identifier, substitute
+from .syntax import Function, dotted, elements, expression, identifier, substitute
 
 # Each differs from the others, so that two scalars that are mixed up show.
 _UNKNOWN_FLOATS = (0.5, 0.875, 0.3125, 0.75, 0.5625, 0.375, 0.9375)
@@ -87,6 +87,8 @@ def complete_arguments(
             args.append(Arg(param.dtype, tuple(shape)))
         elif isinstance(given, int | float | str):
             args.append(Arg(param.dtype, None, given))
+        elif param.name not in bound and _indexes_a_single(function, param.name):
+            args.append(Arg(param.dtype, None, 0))
         elif "int" in param.dtype:
             args.append(Arg(param.dtype, None, size_of(param.name)))
         elif "float" in param.dtype:
@@ -94,3 +96,17 @@ def complete_arguments(
         else:
             args.append(Arg(param.dtype, None, 1 if param.dtype == "bool" else None))
     return tuple(args)
+
+
+def _indexes_a_single(function: Function, scalar: str) -> bool:
+    """Whether it is the index along an axis of size 1, so that it can only be 0."""
+    shapes = {param.name: param.shape or [] for param in function.params}
+    nodes = (node for statement in function.body for node in ast.walk(statement))
+    return any(
+        dotted(index) == scalar and formula(size) == "1"
+        for node in nodes
+        if isinstance(node, ast.Subscript)
+        for index, size in zip(
+            elements(node.slice), shapes.get(dotted(node.value), []), strict=False
+        )
+    )

@@ -9,7 +9,15 @@ from __future__ import annotations
 import ast
 import re
 
-from .syntax import Function, Param, callee, functions_in, names_in, read_function
+from .syntax import (
+    Function,
+    Param,
+    callee,
+    dotted,
+    functions_in,
+    names_in,
+    read_function,
+)
 
 
 def portable(printed: str, entry: str) -> str:
@@ -75,10 +83,29 @@ def _function(function: Function, name: str, lines: list[str]) -> str:
         if statement not in function.body
         for number in range(statement.lineno, (statement.end_lineno or 0) + 1)
     }
+    moved = _early_allocations(node)
+    dropped.update(moved.values())
     body = range(node.body[0].lineno, (node.end_lineno or 0) + 1)
     return "\n".join(
-        head + [lines[number - 1] for number in body if number not in dropped]
+        head + [lines[moved.get(n, n) - 1] for n in body if n not in dropped]
     )
+
+
+def _early_allocations(function: ast.FunctionDef) -> dict[int, int]:
+    """For the line that declares a buffer ahead of its allocation: that allocation's.
+
+    The printer does that if a block's T.reads names the buffer. The parser refuses it.
+    """
+    moved = {}
+    for block in (node for node in ast.walk(function) if isinstance(node, ast.With)):
+        declared: dict[str, int] = {}
+        for each in (node for node in block.body if isinstance(node, ast.Assign)):
+            name, kind = dotted(each.targets[0]), callee(each.value)
+            if kind == "Buffer":
+                declared[name] = each.lineno
+            elif kind == "sblock_alloc_buffer" and name in declared:
+                moved[declared.pop(name)] = each.lineno
+    return moved
 
 
 def _buffer_arguments(param: Param) -> str:

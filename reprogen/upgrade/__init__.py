@@ -17,7 +17,7 @@ from ..script.finding import shared_harness_of, text_if_readable
 from ..script.layout import is_unedited, shares_harness
 from ..script.read import read
 from ..script.render import Renderer
-from ..script.supplied import supplied_names
+from ..script.supplied import supplied_arrays
 from ..tir.digest import checksum
 
 
@@ -69,7 +69,7 @@ def _up_to_date(old: Reproducer, path: Path) -> Reproducer:
     same_kernel = old.analysis.checksum == checksum(old.pair.kernel)
     if current and same_kernel and len(old.analysis.cases) == len(old.pair.cases):
         return old
-    supplied = supplied_names(old.inputs, path) if old.inputs else ()
+    supplied = supplied_arrays(old.inputs, path) if old.inputs else {}
     try:
         if arguments_fit(old):
             return reanalysed(old, supplied)

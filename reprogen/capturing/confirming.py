@@ -1,0 +1,174 @@
+"""Turns what a diagnosis suspects into findings, each with a script that is seen to fail."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..diagnosis.report import KERNELS, Departure, Diagnosis, Suspect, Symptom
+from ..diagnosis.storing import made_up
+from ..engine import Pool
+from ..engine.graphs import failure_of_graph
+from ..engine.probe import Probe
+from ..errors import headline
+from ..files import write_atomically
+from ..model.captured import KernelCall
+from ..model.failure import failure_of
+from ..model.finding import Comparison, Finding, Kind
+from ..model.options import RunOptions
+from ..model.reproducer import Reproducer
+from ..model.result import Check, Result, Stage, Status
+from ..reduce.blame import find_blame
+from ..script.finding import text_if_readable
+from ..script.graph_script import write_graph_script
+from ..script.layout import is_unedited
+from ..script.render import Renderer
+from .profiles import at_call
+from .scripts import KernelScripts
+from .sightings import PassFailure
+
+_OPTIONS = RunOptions(check_only=True)
+
+
+@dataclass
+class Confirmer:
+    folder: Path
+    scripts: KernelScripts
+    pool: Pool
+    keep_values: bool
+    compared: list[Comparison] = field(default_factory=list)
+    written: list[Path] = field(default_factory=list)
+
+    def findings_of(self, diagnosis: Diagnosis) -> Iterator[Finding]:
+        """Up to the first that is confirmed: what follows a cause is its effect."""
+        self.compared += diagnosis.compared
+        for each in diagnosis.departures:
+            is_kernel = isinstance(each, Suspect)
+            finding = (
+                self._of_kernel(each) if isinstance(each, Suspect) else self._of(each)
+            )
+            if finding:
+                yield finding
+                if finding.confirmed or not is_kernel:
+                    return
+
+    def of_failed_pass(self, failure: PassFailure) -> Finding:
+        name, timeout = str(failure.pass_name), _OPTIONS.timeout
+        alike = (
+            case
+            for case in failure.candidates
+            if failure_of_graph(case, self.pool, timeout) == failure.cause
+        )
+        confirmed, path = next(alike, None), None
+        if failure.candidates:
+            path = self._new_path(Kind.PASS, name)
+            write_graph_script(confirmed or failure.candidates[0], path)
+        return Finding(Kind.PASS, name, str(failure.cause), path, bool(confirmed))
+
+    def script_of_call(self, call: KernelCall) -> Path | None:
+        """For a person to look at, where nothing departs."""
+        if not (plain := self.scripts.reproducer(call.kernel)):
+            return None
+        path = self._new_path("call", call.kernel.pair.prim_func)
+        self._write(path, *at_call(plain, call, path.name))
+        return path
+
+    def _of(self, departure: Departure) -> Finding:
+        finding = Finding(departure.kind, departure.name, departure.detail, None, False)
+        if not (case := departure.reproducer):
+            return finding
+        path = self._new_path(departure.kind, departure.name)
+        write_graph_script(case, path)
+        seen = failure_of_graph(path, self.pool, _OPTIONS.timeout)
+        return replace(finding, script=path, confirmed=seen == case.failure)
+
+    def _of_kernel(self, suspect: Suspect) -> Finding | None:
+        call, name = suspect.call, suspect.call.kernel.pair.prim_func
+        if not (plain := self.scripts.reproducer(call.kernel)):
+            return None
+        overflows = suspect.symptom is Symptom.NOT_FINITE
+        plain = replace(plain, must_be_finite=overflows)
+        reproducer, probe = self._probing(plain, call)
+        result = probe(reproducer)
+        if not (failure := failure_of(result)) or (
+            failure.stage and failure.stage.is_compiling
+        ):
+            return self._unconfirmed(suspect, result)
+        what = (failure.stage is not Stage.CHECK and suspect.detail) or _error_of(
+            result
+        )
+        if overflows:
+            kind, culprit, cause = Kind.VALUES, name, None
+        else:
+            blame = find_blame(reproducer, result, probe)
+            kind, culprit, cause = blame.kind, blame.name, blame.text
+        detail = ": ".join(filter(None, [_described(call), what])) + (
+            f"; {cause}" if cause else ""
+        )
+        path = self._new_path(kind, name)
+        if not self.keep_values:
+            call = replace(call, before=[made_up(each) for each in call.before])
+            reproducer, probe = self._probing(plain, call)
+            result = probe(reproducer)
+        stored, beside = at_call(plain, call, path.name)
+        self._write(path, stored.recording(result), beside)
+        return Finding(kind, culprit, detail, path, failure_of(result) == failure)
+
+    def _unconfirmed(self, suspect: Suspect, result: Result) -> Finding | None:
+        """Its script passes, or can't run. That takes a plain fault to outweigh."""
+        call, name = suspect.call, suspect.call.kernel.pair.prim_func
+        matched = result.status is Status.PASSED and result.check is Check.MATCHED
+        if suspect.symptom is Symptom.DIFFERS_PLAINLY:
+            kind = Kind.CODEGEN if call.kernel.schedule == "none" else Kind.SCHEDULE
+            detail = f"{_described(call)}: {suspect.detail}; built again, it doesn't"
+            return Finding(kind, name, detail, None, False)
+        outcome = "matches its reference" if matched else "can't be checked"
+        if suspect.symptom is Symptom.DIES:
+            outcome = (
+                "doesn't fail" if result.status is Status.PASSED else "can't be run"
+            )
+        alone = f"by itself, on the same inputs, {call} {outcome}"
+        self.compared.append(Comparison(KERNELS, matched, alone))
+        return None
+
+    def _probing(self, plain: Reproducer, call: KernelCall) -> tuple[Reproducer, Probe]:
+        path = self.pool.scratch / "suspect.py"
+        reproducer, beside = at_call(plain, call, path.name)
+        for name, content in beside.items():
+            write_atomically(path.with_name(name), content)
+        return reproducer, Probe(self.pool, _OPTIONS, path)
+
+    def _write(
+        self, path: Path, reproducer: Reproducer, beside: dict[str, bytes]
+    ) -> None:
+        # Its kernel's own script has the calls, so it adds nothing to a ranking.
+        write_atomically(path, Renderer().render(replace(reproducer, real_calls=())))
+        for name, content in beside.items():
+            write_atomically(path.with_name(name), content)
+
+    def _new_path(self, kind: str, name: str) -> Path:
+        """It may replace the script of an earlier finding, if nobody has edited that."""
+        stem = re.sub(r"[^A-Za-z0-9]", "_", f"{kind}_{name}")[:120]
+        stems = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(1)))
+        for path in (self.folder / f"{each}.py" for each in stems):
+            is_free = not path.exists() or is_unedited(text_if_readable(path))
+            if is_free and path not in self.written:
+                self.written.append(path)
+                return path
+        raise AssertionError("the names never run out")
+
+
+def _error_of(result: Result) -> str:
+    """The script calls its rounds exact and random, though they have the stored values."""
+    return headline(result.error).rpartition(" inputs: ")[2]
+
+
+def _described(call: KernelCall) -> str:
+    sources = call.kernel.pair.sources
+    origin = (
+        f" (from {sources[0]}{' and others' * (len(sources) > 1)})" if sources else ""
+    )
+    return f"in the call {call}{origin}"

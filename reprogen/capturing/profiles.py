@@ -1,0 +1,135 @@
+"""A kernel's script, fitted to the calls that a program really made of it."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..analysis.real_calls import locate, pair_of_call
+from ..analysis.summary import analyse
+from ..model.captured import KernelCall, Signature
+from ..model.formulas import Sizes
+from ..model.reproducer import Pair, RealCalls, Reproducer
+from ..script.supplied import pack_arrays
+from ..tir.syntax import read_kernel
+
+_MOST_SAMPLES = 8
+
+
+@dataclass
+class Usage:
+    counts: Counter[Signature] = field(default_factory=Counter)
+    tables: list[KernelCall] = field(default_factory=list)
+
+
+def as_it_ran(
+    plain: Reproducer, usage: Usage, name: str
+) -> tuple[Reproducer, dict[str, bytes]]:
+    """The reproducer for the script called `name`, and the files that go beside it."""
+    total = usage.counts.total()
+    if not total:
+        cases = tuple(replace(case, calls=0) for case in plain.pair.cases)
+        return replace(plain, pair=replace(plain.pair, cases=cases), real_calls=()), {}
+    if usage.tables and _needs_real_tables(plain):
+        call = max(
+            usage.tables, key=lambda c: usage.counts[c.signature] * _size(c.signature)
+        )
+        fitted, files = at_call(plain, call, name)
+        return (
+            _weighted(fitted, Counter({(0, *fitted.samples[0].items()): total})),
+            files,
+        )
+    pair, counts = _located(plain.pair, usage.counts)
+    if pair is plain.pair and not pair.variables:
+        return _weighted(plain, counts), {}
+    samples = _samples(pair, counts, plain.samples[0])
+    analysis = analyse(pair, lambda _: samples)[1]
+    return (
+        _weighted(
+            replace(plain, pair=pair, samples=samples, analysis=analysis), counts
+        ),
+        {},
+    )
+
+
+def at_call(
+    plain: Reproducer, call: KernelCall, name: str
+) -> tuple[Reproducer, dict[str, bytes]]:
+    """With the call's sizes and scalars, and those of its inputs that it has."""
+    pair, sizes = pair_of_call(plain.pair, call.signature)
+    names = [param.name for param in read_kernel(pair.kernel).params]
+    arrays = {n: a for n, a in zip(names, call.before, strict=True) if a is not None}
+    fills = analyse(pair, lambda _: [sizes], arrays)[1].cases[0].fill
+    arrays = {f.name: arrays[f.name] for f in fills if f.ends and f.name in arrays}
+    analysis = analyse(pair, lambda _: [sizes], arrays)[1]
+    inputs, files = pack_arrays(arrays, name) if arrays else (None, {})
+    fitted = replace(
+        plain, pair=pair, samples=(sizes,), analysis=analysis, inputs=inputs
+    )
+    return fitted, files
+
+
+def _needs_real_tables(plain: Reproducer) -> bool:
+    collides = "collide" in (plain.analysis.no_reference or "")
+    return collides or any(case.no_inputs for case in plain.analysis.cases)
+
+
+Counts = Counter[tuple[Any, ...]]
+"""By a case's number, followed by the items of its sizes."""
+
+
+def _located(pair: Pair, counts: Counter[Signature]) -> tuple[Pair, Counts]:
+    """A call that fits no case, such as one from the cache, adds a case of its own."""
+    located: Counts = Counter()
+    for signature, count in counts.most_common():
+        place = locate(pair, signature)
+        if not place and len(pair.cases) < _MOST_SAMPLES:
+            own = pair_of_call(pair, signature)[0].cases
+            pair, place = replace(pair, cases=pair.cases + own), (len(pair.cases), {})
+        case, sizes = place or (len(pair.cases) - 1, {})
+        located[(case, *sizes.items())] += count
+    return pair, _thinned(located)
+
+
+def _thinned(counts: Counts) -> Counts:
+    """A case keeps a few of its sizes. Each other one counts as the nearest of those."""
+    thinned: Counts = Counter()
+    for case in sorted({key[0] for key in counts}):
+        keys = sorted((key for key in counts if key[0] == case), key=_product)
+        step = max((len(keys) - 1) / (_MOST_SAMPLES - 1), 1)
+        kept = [keys[round(n * step)] for n in range(min(len(keys), _MOST_SAMPLES))]
+        for key in keys:
+            distances = {each: abs(_product(each) - _product(key)) for each in kept}
+            thinned[
+                key if key in kept else min(kept, key=distances.__getitem__)
+            ] += counts[key]
+    return thinned
+
+
+def _samples(pair: Pair, counts: Counts, usual: Sizes) -> tuple[Sizes, ...]:
+    """A call says nothing of the variables that its own case doesn't use."""
+    seen = [dict(key[1:]) for key in counts]
+    rest = usual | {name: size for sizes in seen for name, size in sizes.items()}
+    whole = ({name: (rest | each)[name] for name in pair.variables} for each in seen)
+    return tuple(dict(each) for each in dict.fromkeys(tuple(s.items()) for s in whole))
+
+
+def _weighted(reproducer: Reproducer, counts: Counts) -> Reproducer:
+    calls = tuple(RealCalls(key[0], dict(key[1:]), n) for key, n in counts.items())
+    cases = tuple(
+        replace(case, calls=sum(each.calls for each in calls if each.case == number))
+        for number, case in enumerate(reproducer.pair.cases)
+    )
+    return replace(
+        reproducer, pair=replace(reproducer.pair, cases=cases), real_calls=calls
+    )
+
+
+def _product(key: tuple[Any, ...]) -> int:
+    return math.prod(size for _, size in key[1:])
+
+
+def _size(signature: Signature) -> int:
+    return sum(math.prod(each) for each in signature if isinstance(each, tuple))

@@ -1,0 +1,114 @@
+"""The scripts of a program's kernels, one for each way in which a kernel was built."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from ..errors import describe
+from ..generation.assemble import assemble
+from ..generation.settings import Settings
+from ..model.captured import Kernel
+from ..model.reproducer import Reproducer
+from ..script.folder import plan_update
+from ..script.names import script_names
+from ..script.render import Renderer
+from .profiles import Usage, as_it_ran
+from .tally import Profile
+
+
+def variant_of(reproducer: Reproducer) -> str:
+    """Sightings that agree in this share a script. The last one, from the build, has its settings."""
+    return repr(
+        [reproducer.pair, reproducer.target, reproducer.schedule, reproducer.schedules]
+    )
+
+
+class KernelScripts:
+    def __init__(self, model_name: str, notes: list[str]) -> None:
+        self.model_name, self.notes, self.renderer = model_name, notes, Renderer()
+        self.kernels: dict[str, Reproducer] = {}
+        """By variant."""
+        self.usage: dict[str, Usage] = defaultdict(Usage)
+        """By variant, for the kernels of each module that has run."""
+        self._assembled: dict[str, Reproducer | None] = {}
+
+    def keep(self, reproducer: Reproducer) -> None:
+        self.kernels[variant_of(reproducer)] = reproducer
+
+    def reproducer(self, kernel: Kernel) -> Reproducer | None:
+        if repr(kernel) not in self._assembled:
+            self._assembled[repr(kernel)] = self._assemble(kernel)
+        if not (found := self._assembled[repr(kernel)]):
+            return None
+        return replace(found, pair=replace(found.pair, sources=kernel.pair.sources))
+
+    def count(self, profile: Profile) -> None:
+        """A module that was compiled in another process is known by its kernels' names."""
+        own = [each for each in map(self.reproducer, profile.kernels) if each]
+        names = {key.kernel for key in profile.counts}
+        if not own and names & {each.pair.prim_func for each in self.kernels.values()}:
+            own = list(self.kernels.values())
+        usages: dict[str, dict[str | None, Usage]] = defaultdict(dict)
+        for each in own:
+            usages[each.pair.prim_func][each.pair.relax_func] = self.usage[
+                variant_of(each)
+            ]
+        for key, count in profile.counts.items():
+            if by_caller := usages.get(key.kernel):
+                usage = by_caller.get(key.function) or next(iter(by_caller.values()))
+                usage.counts[key.signature] += count
+        for call in profile.tables:
+            for usage in usages[call.kernel.pair.prim_func].values():
+                usage.tables += [call] if call.signature in usage.counts else []
+
+    def write(self, folder: Path) -> dict[str, Path]:
+        """By variant. The build is over, so a file in the way must not stop this."""
+        pairs = [replace(r.pair, kernel=variant) for variant, r in self.kernels.items()]
+        names = dict(zip(self.kernels, script_names(pairs), strict=True))
+        files: dict[str, str | bytes] = {}
+        for variant, name in names.items():
+            reproducer, beside = self._as_it_ran(variant, name)
+            files |= {**beside, name: self.renderer.render(reproducer)}
+        plan = plan_update(folder, files, {self.model_name}, lambda *_: False)
+        paths = {name: folder / name for name in files}
+        for path, reason in plan.blocked.items():
+            spares = (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(1))
+            paths[path.name] = spare = next(
+                each for each in spares if not each.exists()
+            )
+            plan.write[spare] = plan.write.pop(path)
+            self.notes.append(f"{path}: {reason}, so the new script is {spare}")
+        plan.apply(force=True)
+        return {variant: paths[name] for variant, name in names.items()}
+
+    def _as_it_ran(
+        self, variant: str, name: str
+    ) -> tuple[Reproducer, dict[str, bytes]]:
+        plain = self.kernels[variant]
+        if variant in self.usage:
+            try:
+                return as_it_ran(plain, self.usage[variant], name)
+            except Exception as error:
+                self.notes.append(f"{name} lacks its real sizes: {describe(error)}")
+        return plain, {}
+
+    def _assemble(self, kernel: Kernel) -> Reproducer | None:
+        pair = replace(kernel.pair, model_name=self.model_name)
+        schedules = {kernel.schedule: kernel.stored} if kernel.stored else {}
+        settings = Settings(
+            kernel.target, schedule=kernel.schedule, schedules=schedules
+        )
+        try:
+            reproducer = assemble(pair, pair.label, settings)[0]
+        except Exception as error:
+            self.notes.append(f"no script for {pair.label}: {describe(error)}")
+            return None
+        return replace(
+            reproducer,
+            pass_context=kernel.pass_context,
+            tir_pipeline=kernel.tir_pipeline,
+            recorded_tvm=kernel.versions,
+        )

@@ -1,0 +1,293 @@
+"""Sees each call of a kernel: by the VM, by the program itself, and by the paged KV cache."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..diagnosis.history import Build, History, Run
+from ..diagnosis.tensors import arrays_of, signature_of
+from ..engine.rules import cause_of
+from ..extract.adapter import graphs_of, kind, walk
+from ..model.captured import CallKey, Kernel, KernelCall
+from ..model.failure import Cause
+from ..patching import hooked
+from .kept_runs import KeptRuns, is_plain
+from .paged_cache import watching_paged_caches
+from .recent import Recent
+from .tally import Allowance, Profile, Tally
+
+Guard = Callable[[], contextlib.AbstractContextManager[None]]
+"""Makes a context that lets no error of ours reach the program."""
+_MOST_TALLIES = 4096
+
+
+class _Thread(threading.local):
+    machine: _Machine | None = None
+    function: str | None = None
+    run: Run | None = None
+    call: tuple[Tally, str, Any] | None = None
+    """The kernel that is running, and its arguments."""
+    copy: KernelCall | None = None
+    keys: list[CallKey] | None = None
+    """Of the calls in this run of a function."""
+
+
+class Watcher:
+    def __init__(self, guard: Guard) -> None:
+        self.guard, self.thread, self.is_on = guard, _Thread(), True
+        self._libraries: Recent[Tally] = Recent(32)
+        self._builds: Recent[tuple[Build, Tally]] = Recent(4)
+        self.forget_calls()
+
+    def forget_calls(self) -> None:
+        self.allowance, self.runs = Allowance(), KeptRuns()
+        for tally in getattr(self, "used", ()):
+            tally.counts.clear()
+            tally.copied.clear()
+        self.used: dict[Tally, None] = {}
+        self.fatal_call: KernelCall | None = None
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        import tvm
+        import tvm_ffi
+
+        machine = tvm.relax.VirtualMachine
+        with contextlib.ExitStack() as stack:
+            for owner, name, hook in [
+                (tvm_ffi.Module, "get_function", self._get_function),
+                (machine, "__init__", self._make_machine),
+                (machine, "__getitem__", self._get_vm_function),
+                (machine, "time_evaluator", self._time),
+                (machine, "set_instrument", self._give_way),
+            ]:
+                with self.guard():
+                    stack.enter_context(hooked(owner, name, hook))
+            with self.guard():
+                stack.enter_context(watching_paged_caches(self._cache, self._watched))
+            stack.callback(setattr, self, "is_on", False)
+            yield
+
+    def note_library(self, library: Any, kernels: list[Kernel]) -> Tally:
+        self._libraries.put(library, tally := Tally(kernels, self.allowance))
+        return tally
+
+    def note_build(self, build: Build, tally: Tally) -> None:
+        self._builds.put(build.executable.mod, (build, tally))
+
+    def note_death(self, cause: Cause) -> str | None:
+        """The call that the thread is in, in words."""
+        if self.thread.run:
+            self.thread.run.failure = cause
+        if not self.thread.call:
+            return self.thread.function and f"the function {self.thread.function}"
+        tally, name, args = self.thread.call
+        if name not in tally.by_name:
+            return name
+        self.fatal_call = call = KernelCall(tally.by_name[name], signature_of(args))
+        with contextlib.suppress(Exception):  # after a fault, a GPU gives nothing back
+            call.before = arrays_of(args)
+        return str(call)
+
+    def profiles(self) -> list[Profile]:
+        return [tally.profile() for tally in self.used]
+
+    def history(self) -> History:
+        runs, gaps = self.runs.as_arrays()
+        calls = [call for tally in self.used for call in tally.whole_calls()]
+        if large := sorted({name for tally in self.used for name in tally.too_large}):
+            gaps.append(f"the arguments of {', '.join(large)} were too large to keep")
+        fatal = self.fatal_call if self.fatal_call and self.fatal_call.before else None
+        return History(runs, calls, fatal, gaps)
+
+    # ---- One call of a kernel
+
+    def before(self, tally: Tally, name: str, args: Any, copies: bool | None) -> None:
+        """`copies` says whether of floats too. With None, nothing is copied."""
+        thread = self.thread
+        thread.call, thread.copy = (tally, name, args), None
+        if tally not in self.used and len(self.used) >= _MOST_TALLIES:
+            return
+        self.used[tally] = None
+        try:
+            key = tally.count(thread.function, name, args)
+            if thread.keys is not None:
+                thread.keys.append(key)
+            if copies is not None:
+                thread.copy = tally.copy(key, args, floats=copies)
+        except Exception:
+            with self.guard():
+                raise
+
+    def after(self, args: Any) -> None:
+        thread = self.thread
+        if thread.copy:
+            with self.guard():
+                thread.copy.after = self.allowance.copies(args, floats=True)
+        thread.call = thread.copy = None
+
+    def _watched(self, tally: Tally, name: str, function: Any) -> Any:
+        import tvm_ffi
+
+        def call(*args: Any) -> Any:
+            if not self.is_on:
+                return function(*args)
+            machine = self.thread.machine
+            self.before(tally, name, args, None if machine and machine.graphs else True)
+            try:
+                result = function(*args)
+            except BaseException:
+                self.thread.call = self.thread.copy = None
+                raise
+            self.after(args)
+            return result
+
+        return tvm_ffi.convert(call)
+
+    def _get_function(
+        self, real: Any, module: Any, name: str, *args: Any, **kw: Any
+    ) -> Any:
+        function, tally = real(module, name, *args, **kw), self._libraries.get(module)
+        if tally and (kernel := _kernel_called(tally, name)):
+            return self._watched(tally, kernel, function)
+        return function
+
+    def _cache(self) -> tuple[Any, Tally] | None:
+        machine = self.thread.machine
+        if machine and machine.build and self.is_on:
+            return machine.build.version.module, machine.tally
+        return None
+
+    # ---- The VM
+
+    def _make_machine(
+        self, real: Any, vm: Any, rt_mod: Any, *args: Any, **kw: Any
+    ) -> None:
+        real(vm, rt_mod, *args, **kw)
+        with self.guard():
+            if vm.module.kind != "rpc":
+                known = self._builds.get(getattr(rt_mod, "mod", rt_mod))
+                build, tally = known or self._loaded_again(vm)
+                vm._reprogen = _Machine(self, vm._set_instrument, build, tally)
+
+    def _loaded_again(self, vm: Any) -> tuple[Build | None, Tally]:
+        """A library that was exported and loaded is known by its functions' names."""
+        for build, tally in self._builds.latest_first():
+            graphs = (f.attrs for _, f in graphs_of(build.version.module))
+            names = [str(a["global_symbol"]) for a in graphs if "global_symbol" in a]
+            if all(map(vm.module.implements_function, names)):
+                return build, tally
+        return None, Tally([], self.allowance)
+
+    def _get_vm_function(self, real: Any, vm: Any, name: str) -> Any:
+        import tvm_ffi
+
+        function, machine = real(vm, name), getattr(vm, "_reprogen", None)
+        if not machine:
+            return function
+        return tvm_ffi.convert(functools.partial(machine.call, name, function))
+
+    def _time(self, real: Any, vm: Any, *args: Any, **kwargs: Any) -> Any:
+        if machine := getattr(vm, "_reprogen", None):  # the times must not include ours
+            machine.always = False
+            machine.watch(False)
+        return real(vm, *args, **kwargs)
+
+    def _give_way(self, real: Any, vm: Any, *args: Any, **kwargs: Any) -> Any:
+        if machine := getattr(vm, "_reprogen", None):  # a VM has one instrument
+            machine.set_instrument = lambda _: None
+        return real(vm, *args, **kwargs)
+
+
+class _Machine:
+    """The watch on one VM."""
+
+    def __init__(
+        self, watcher: Watcher, set_instrument: Any, build: Build | None, tally: Tally
+    ) -> None:
+        import tvm_ffi
+
+        self.watcher, self.build, self.tally = watcher, build, tally
+        self.set_instrument = set_instrument
+        self.always = True
+        """Whether calls that don't pass through `call` are watched too."""
+        self.graphs = False
+        """Whether it records CUDA graphs, during which nothing may be copied."""
+        self.repeats: dict[object, tuple[list[CallKey], bool]] = {}
+        """By function and signature: its calls, and whether they were the same twice."""
+        functions = graphs_of(build.version.module) if build else []
+        nodes = (node for _, function in functions for node in walk(function))
+        self.is_straight = bool(build) and not any(
+            kind(getattr(node, "value", None)) == "If" for node in nodes
+        )
+        # The VM holds its instrument, so that must not hold the VM.
+        self.instrument = tvm_ffi.convert(functools.partial(_see, weakref.ref(self)))
+        self.nothing = tvm_ffi.get_global_func("testing.nop", allow_missing=True)
+        self.watch(True)
+
+    def watch(self, on: bool) -> None:
+        self.set_instrument(self.instrument if on or not self.nothing else self.nothing)
+
+    def see(self, name: str, before: bool, args: Any) -> None:
+        watcher = self.watcher
+        if not watcher.is_on:
+            return
+        if name.startswith("vm.builtin."):
+            self.graphs |= "cuda_graph" in name
+        elif not self.tally.kernels or name in self.tally.by_name:
+            if before:
+                copies = None if self.graphs else watcher.thread.run is None
+                watcher.before(self.tally, name, args, copies)
+            else:
+                watcher.after(args)
+
+    def call(self, name: str, function: Any, *args: Any) -> Any:
+        """A run that makes the same calls as the last two is counted, and not watched."""
+        watcher, thread = self.watcher, self.watcher.thread
+        if thread.machine or not watcher.is_on:
+            return function(*args)
+        run, key = None, (name, signature_of(args))
+        if self.build and is_plain(args):
+            run = watcher.runs.keep(key, Run(self.build, name, args))
+        keys, settled = self.repeats.get(key, ([], False))
+        thread.machine, thread.function, thread.run = self, name, run
+        thread.keys = seen = list[CallKey]()
+        self.watch(not settled)
+        try:
+            result = function(*args)
+        except Exception as error:
+            with watcher.guard():
+                watcher.note_death(cause_of(error))
+            raise
+        finally:
+            thread.machine = thread.function = thread.run = None
+            thread.call = thread.keys = None
+            self.watch(self.always)
+        if run:
+            run.outputs = result
+        if settled:
+            self.tally.counts.update(keys)
+        elif run and self.is_straight and self.nothing and len(self.repeats) < 256:
+            self.repeats[key] = seen, seen == keys
+        return result
+
+
+def _see(
+    machine: Any, func: Any, name: str, before: bool, result: Any, *args: Any
+) -> int:
+    if alive := machine():
+        alive.see(name, before, args)
+    return 0
+
+
+def _kernel_called(tally: Tally, symbol: str) -> str | None:
+    """A library with one kernel also has it as its main."""
+    if symbol in tally.by_name:
+        return symbol
+    is_entry = symbol in ("main", "__tvm_ffi_main") and len(tally.by_name) == 1
+    return next(iter(tally.by_name)) if is_entry else None

@@ -1,0 +1,90 @@
+"""Keeps a program's memory until it is known whether the program failed.
+
+A process can't know its own exit code, and its modules are too large to write out each
+time. So as it ends it forks, and the fork sleeps until the tool has a question or none.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import gc
+import os
+import pickle
+import signal
+import threading
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+from ..model.finding import Question
+
+_QUESTION, _WAITING = "question", ".waiting"
+_MOST_WITNESSES = 8
+
+
+class Summons:
+    """The tool's side. The witnesses wait for its lock."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._file = folder, (folder / _QUESTION).open("wb")
+        fcntl.flock(self._file, fcntl.LOCK_EX)
+
+    def has_witnesses(self) -> bool:
+        return any(self.folder.glob(f"*{_WAITING}"))
+
+    def ask(self, question: Question | None) -> int:
+        """Returns once all have ended, and says how many ended without an answer."""
+        self._file.write(pickle.dumps(question) if question else b"")
+        self._file.flush()
+        fcntl.flock(self._file, fcntl.LOCK_UN)
+        self._file.close()
+        for path in list(self.folder.glob(f"*{_WAITING}")) if question else ():
+            with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+        return len(list(self.folder.glob(f"*{_WAITING}"))) if question else 0
+
+
+def leave_witness(folder: Path, testify: Callable[[Question], None]) -> bool:
+    """False if there are too many already."""
+    from ..diagnosis.isolation import in_new_thread
+
+    if len(list(folder.glob(f"*{_WAITING}"))) >= _MOST_WITNESSES:
+        return False
+    path = folder / f"{os.getpid()}{_WAITING}"
+    with path.open("wb") as waiting, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Python's, of a fork beside threads
+        fcntl.flock(waiting, fcntl.LOCK_EX)
+        if child := os.fork():
+            os.waitpid(child, 0)
+            return True
+        try:
+            if not os.fork():  # so that it is nobody's child to wait for
+                _withdraw(keep=waiting.fileno())
+                if question := _await_question(folder):
+                    in_new_thread(lambda: testify(question))
+                    path.unlink()
+        finally:
+            os.kill(
+                os.getpid(), signal.SIGKILL
+            )  # no clean-up of the program's runs twice
+    return False
+
+
+def _withdraw(keep: int) -> None:
+    """Let go of the program's pipes and files, which somebody may be waiting on."""
+    gc.freeze()
+    signal.alarm(0)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    vars(threading)["_SHUTTING_DOWN"] = False  # else some libraries can't be imported
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        if descriptor not in (keep, nowhere):
+            os.dup2(nowhere, descriptor)
+
+
+def _await_question(folder: Path) -> Question | None:
+    with (folder / _QUESTION).open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        data = file.read()
+    return pickle.loads(data) if data else None

@@ -1,0 +1,83 @@
+"""What a program compiled and ran, as TVM's own objects. It lives in that program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..model.captured import Kernel, KernelCall
+from ..model.failure import Cause
+from ..model.graph import Array
+from ..model.target import Target
+from ..sources.imports import Import
+
+
+@dataclass(frozen=True)
+class Step:
+    """A pass as it was applied, or an edit between two passes."""
+
+    name: str
+    sources: Callable[[], list[str]] = list
+    """Gives texts that may make the pass again, each as ``the_pass``."""
+    is_users: bool = False
+    pass_context: dict[str, Any] = field(default_factory=dict)
+    target: Target | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Version:
+    """A module at one moment."""
+
+    module: Any
+    earlier: Version | None = None
+    step: Step | None = None
+    """What made it of the earlier one."""
+    imported: Import | None = None
+
+    def lineage(self) -> list[Version]:
+        """From the first one to this."""
+        versions = [self]
+        while versions[-1].earlier:
+            versions.append(versions[-1].earlier)
+        return versions[::-1]
+
+
+@dataclass(frozen=True, eq=False)
+class Build:
+    """A Relax module, compiled."""
+
+    version: Version
+    executable: Any
+    target: Target
+    kernels: dict[str, Kernel]
+
+
+@dataclass(eq=False)
+class Run:
+    """One call of a function of the VM."""
+
+    build: Build
+    function: str
+    inputs: Any
+    outputs: Any = None
+    failure: Cause | None = None
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What `verify` knows of its own run."""
+
+    expected: list[Array] | None = None
+    has_made_up_inputs: bool = False
+
+
+@dataclass
+class History:
+    runs: list[Run] = field(default_factory=list)
+    """The latest first."""
+    calls: list[KernelCall] = field(default_factory=list)
+    """Those that can't be made again: direct ones, and those that depend on a state."""
+    fatal_call: KernelCall | None = None
+    gaps: list[str] = field(default_factory=list)
+    """What ran and was not kept."""

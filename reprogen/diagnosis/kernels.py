@@ -1,0 +1,172 @@
+"""Holds each real call of a kernel against its NumPy form, and follows NaN to its source."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ..analysis.real_calls import pair_of_call
+from ..analysis.summary import analyse
+from ..engine.graphs import difference
+from ..model.analysis import Analysis, Role
+from ..model.captured import KernelCall
+from ..model.formulas import Sizes, evaluate
+from ..model.graph import Array
+from ..tir.syntax import read_kernel
+from .report import KERNELS, Diagnosis, Suspect, Symptom
+from .rounding import worst_error
+
+_MOST_SUSPECTS = 8
+_SLOWEST_REFERENCE = 20  # seconds
+_PLAINLY = 50
+_FEW_CALLS = 3
+
+
+@dataclass
+class KernelCheck:
+    suspects: list[Suspect] = field(default_factory=list)
+    calls: int = 0
+    checked: set[str] = field(default_factory=set)
+    unchecked: dict[str, str] = field(default_factory=dict)
+    """By kernel, the reason."""
+    first_calls: list[KernelCall] = field(default_factory=list)
+    _analyses: dict[object, tuple[Analysis, Sizes]] = field(default_factory=dict)
+
+    def roles(self, call: KernelCall) -> list[Role]:
+        return [fill.role for fill in self._analysis(call)[0].cases[0].fill]
+
+    def check(self, call: KernelCall) -> None:
+        name = call.kernel.pair.prim_func
+        analysis, sizes = self._analysis(call)
+        facts = analysis.cases[0]
+        if len(self.first_calls) <= _FEW_CALLS:
+            self.first_calls.append(call)
+        if not analysis.numpy_kernel or analysis.no_reference:
+            reason = analysis.no_reference or f"it has {analysis.no_numpy}"
+            if call.kernel.schedule != "none" and name not in self.unchecked:
+                self.suspects.append(Suspect(call, Symptom.NO_NUMPY))
+            self.unchecked[name] = reason
+        elif evaluate(facts.check_seconds, sizes) > _SLOWEST_REFERENCE:
+            self.unchecked[name] = "its reference would take too long"
+        else:
+            self._compare(call, analysis, evaluate(facts.rounds[1].rtol, sizes))
+
+    def report(self, diagnosis: Diagnosis) -> None:
+        if len(self.first_calls) <= _FEW_CALLS:
+            diagnosis.few_calls += self.first_calls
+        if self.calls:
+            counted = f"{self.calls} calls of {len(self.checked)} kernels"
+            differ = sum(s.symptom is not Symptom.NO_NUMPY for s in self.suspects)
+            outcome = f"{differ} need a closer look" if differ else "all agree"
+            diagnosis.did(KERNELS, f"{counted}, against NumPy: {outcome}")
+        for name, reason in self.unchecked.items():
+            diagnosis.could_not(KERNELS, f"{name} has no NumPy reference: {reason}")
+
+    def _analysis(self, call: KernelCall) -> tuple[Analysis, Sizes]:
+        if (key := (call.kernel.pair.kernel, call.signature)) not in self._analyses:
+            pair, sizes = pair_of_call(call.kernel.pair, call.signature)
+            names = [param.name for param in read_kernel(pair.kernel).params]
+            given = zip(names, call.before, strict=True)
+            arrays = {name: array for name, array in given if array is not None}
+            self._analyses[key] = analyse(pair, lambda _: [sizes], arrays)[1], sizes
+        return self._analyses[key]
+
+    def _compare(self, call: KernelCall, analysis: Analysis, rtol: float) -> None:
+        name = call.kernel.pair.prim_func
+        written = [n for n, role in enumerate(self.roles(call)) if role.is_written]
+        try:
+            wide = _reference(call, analysis, analysis.promote)
+        except Exception as error:  # as for an index that is out of range
+            self.unchecked[name] = f"it fails on these inputs ({error})"
+            return
+        self.calls += 1
+        self.checked.add(name)
+
+        def outputs(values: list[Any]) -> list[Array]:
+            return [_clamped(values[n], call.after[n]) for n in written]
+
+        got, want = outputs(call.after), outputs(wide)
+        rtol = max(rtol, *(_roundoff(call.after[n]) for n in written))
+        if not (found := difference(got, want, rtol, 0)):
+            return
+        is_known = any(s.call.kernel is call.kernel for s in self.suspects)
+        if is_known or len(self.suspects) >= _MOST_SUSPECTS:
+            return
+        narrow = outputs(_reference(call, analysis, None))
+        noise = max(map(worst_error, narrow, want))
+        far = max(0.05, _PLAINLY * max(rtol, noise))
+        is_plain = not analysis.cases[0].steps and difference(got, want, far, 0)
+        if difference(got, narrow, rtol, 0):
+            symptom = Symptom.DIFFERS_PLAINLY if is_plain else Symptom.DIFFERS
+            self.suspects.append(Suspect(call, symptom, found))
+
+
+def _reference(call: KernelCall, analysis: Analysis, wide: str | None) -> list[Any]:
+    """The arguments after NumPy's run. With no `wide` type, in the kernel's own types."""
+    assert analysis.numpy_kernel
+    values = []
+    for array, given in zip(call.before, call.signature, strict=True):
+        if array is None:
+            values.append(given)
+        else:
+            widens = wide and "float" in array.dtype.name
+            values.append(array.astype(wide if widens else array.dtype))
+    exec(analysis.numpy_kernel, scope := {"np": np})
+    function: Any = scope["reference"]
+    narrow = {} if wide else function.__kwdefaults__ or {}
+    with np.errstate(all="ignore"):
+        function(*values, **{name: np.dtype(name).type for name in narrow})
+    return values
+
+
+def _roundoff(array: Array) -> float:
+    return float(ml_dtypes.finfo(array.dtype).eps) if "float" in array.dtype.name else 0
+
+
+def _clamped(array: Array, like: Array) -> Array:
+    """Near the ends of the type of `like`, an overflow or a flush to zero is rounding."""
+    if "float" not in like.dtype.name:
+        return array
+    limits = ml_dtypes.finfo(like.dtype)
+    least, most = float(limits.smallest_normal), float(limits.max)
+    held = np.clip(array.astype("float64"), -most, most)
+    return np.where(np.abs(held) < least, 0, held)
+
+
+class NonFiniteTrail:
+    """For each tensor that holds a NaN or an infinity: the call that first made it."""
+
+    def __init__(self) -> None:
+        self.makers: dict[int, Suspect | None] = {}
+        """By address. None if it came with the inputs, or is meant, as in a mask."""
+
+    def follow(self, call: KernelCall, roles: list[Role], addresses: list[int]) -> bool:
+        """Whether the call's inputs were free of what an earlier call made."""
+        read = [n for n, role in enumerate(roles) if role is not Role.OUT]
+        bad = [n for n in read if _count(call.before[n])]
+        earlier = next(filter(None, (self.makers.get(addresses[n]) for n in bad)), None)
+        is_meant = bad or re.search(r'"-?(inf|nan)"', call.kernel.pair.kernel)
+        had_nan = any(np.isnan(call.before[n].astype("float32")).any() for n in bad)
+        for n in (n for n, role in enumerate(roles) if role.is_written):
+            self.makers.pop(addresses[n], None)
+            if not (count := _count(output := call.after[n])):
+                continue
+            has_nan = np.isnan(output.astype("float32")).any()
+            own = None
+            if not is_meant or (has_nan and not had_nan):
+                what = "NaN" if has_nan else "infinity"
+                detail = f"it makes the first {what}: {count} of {output.size} elements"
+                own = Suspect(call, Symptom.NOT_FINITE, f"{detail} are not finite")
+            self.makers[addresses[n]] = earlier or own
+        return earlier is None
+
+
+def _count(array: Array | None) -> int:
+    """Of the elements that are not finite."""
+    if array is None or "float" not in array.dtype.name:
+        return 0
+    return int(array.size - np.isfinite(array).sum())

@@ -1,0 +1,185 @@
+"""The first node of an imported model that TVM computes otherwise than its framework."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..engine.graphs import difference, lower_plainly, to_arrays, to_tvm
+from ..engine.rules import cause_of
+from ..extract.adapter import is_variable, kind, tensor_of, type_of
+from ..extract.install import tvm_versions
+from ..extract.origins import variables_of
+from ..model.failure import Cause
+from ..model.finding import Kind
+from ..model.graph import Array, Call, GraphReproducer, Tolerance, wrong_result
+from ..sources.imports import ONNX, Import
+from . import onnx_model, torch_model
+from .evaluator import PLAIN_LOWERING, Evaluator
+from .framework import Alone, Operator, SourceModel, Values
+from .isolation import isolated
+from .report import Departure
+from .rounding import least_rtol, worst_error
+from .storing import graph_of, made_up
+
+# One operator has the same inputs on both sides, but its own order of operations.
+OPERATOR_RTOL = 2e-3
+_JUMP = 4
+_MOST_TRIED = 12
+
+
+def source_model(imported: Import) -> SourceModel:
+    is_onnx = imported.framework == ONNX
+    return (onnx_model.OnnxModel if is_onnx else torch_model.TorchModel)(imported)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """On one operator by itself."""
+
+    reproducer: GraphReproducer | None = None
+    """If it is wrong."""
+    judge: str = ""
+    disputed: bool = False
+    """Whether two evaluators disagree, and TVM sides with one of them."""
+
+
+@dataclass
+class OperatorSearch:
+    imported: Import
+    model: SourceModel
+    values: Values
+    keep_values: bool
+    disputed: str | None = None
+
+    def first_wrong(self, evaluator: Evaluator) -> Departure | None:
+        for operator in list(self._suspects(evaluator))[:_MOST_TRIED]:
+            constant = {name: self._is_constant(name) for name in operator.inputs}
+            alone = self.model.alone(operator, self.values, constant)
+            verdict = judge(operator.name, alone)
+            if verdict.disputed:
+                self.disputed = f"{operator.name} ({operator.label})"
+            if reproducer := verdict.reproducer:
+                detail = f"node {operator.label}, against {verdict.judge}: "
+                detail += reproducer.failure.text
+                if not self.keep_values:
+                    return _without_values(operator.name, alone, detail)
+                return Departure(Kind.OPERATOR, operator.name, detail, reproducer)
+        return None
+
+    def _suspects(self, evaluator: Evaluator) -> Iterator[Operator]:
+        """Those after which the error is much larger than before, in the model's order."""
+        operators = self.model.operators()
+        ours = self._values_in_tvm(evaluator) if len(operators) > 1 else {}
+        if not ours:
+            yield from operators
+            return
+        errors = {
+            name: worst_error(array, self.values[name])
+            for name, array in ours.items()
+            if isinstance(self.values.get(name), np.ndarray)
+        }
+        for operator in operators:
+            before = max((errors.get(name, 0) for name in operator.inputs), default=0)
+            after = max((errors.get(name, 0) for name in operator.outputs), default=0)
+            if after > max(OPERATOR_RTOL, _JUMP * before):
+                yield operator
+
+    def _values_in_tvm(self, evaluator: Evaluator) -> dict[str, Array]:
+        """Every value of the model, from one build. Empty if that fails."""
+        module, made = self.imported.module, self.imported.values
+        found = variables_of(module["main"], list(made.values()))
+        variables = {
+            name: var
+            for name, var in zip(made, found, strict=True)
+            if var is not None and kind(type_of(var)) == "TensorType"
+        }
+        try:
+            outcome = evaluator.run(_returning(module, list(variables.values())))
+        except Exception:
+            return {}
+        if isinstance(outcome, Cause):
+            return {}
+        folded = {name: tensor_of(value) for name, value in made.items()}
+        constants = {name: t.numpy() for name, t in folded.items() if t is not None}
+        return constants | dict(zip(variables, outcome, strict=True))
+
+    def _is_constant(self, name: str) -> bool:
+        value = self.imported.values.get(name)
+        return not is_variable(value) and kind(value) not in ("Call", "TupleGetItem")
+
+
+def judge(name: str, alone: Alone) -> Verdict:
+    """Imports and compiles the node by itself. It is wrong if no evaluator agrees."""
+    verdict = isolated(lambda: _judge(name, alone))
+    return Verdict() if isinstance(verdict, Cause) else verdict
+
+
+def _judge(name: str, alone: Alone) -> Verdict:
+    exec(alone.node.source, scope := {"__name__": "node"})
+    framework = onnx_model if alone.node.framework == ONNX else torch_model
+    opinions = framework.opinions_on(scope, alone)
+    importer: Any = scope["imported"]
+    module = importer(alone.inputs, alone.node.weights)
+    got = isolated(lambda: _plainly_run(module, alone.inputs))
+    evaluator, expected = opinions[0]
+    types = [a.dtype.name for a in [*alone.inputs, *expected]]
+    rtol = max(OPERATOR_RTOL, least_rtol(types))
+    if isinstance(got, Cause):
+        failure = got
+    else:
+        found = [difference(got, each, rtol, 0) for _, each in opinions]
+        if not all(found):
+            return Verdict(disputed=any(found))
+        failure = wrong_result(found[0])
+    inputs, tolerance = tuple(alone.inputs), Tolerance(rtol)
+    call = Call("main", inputs, tuple(expected), tolerance, PLAIN_LOWERING)
+    reproducer = GraphReproducer(
+        Kind.OPERATOR,
+        name,
+        graph_of(module),
+        failure,
+        tvm_versions(),
+        node=alone.node,
+        call=call,
+    )
+    return Verdict(reproducer, evaluator)
+
+
+def _plainly_run(module: Any, inputs: list[Array]) -> list[Array] | Cause:
+    import tvm
+
+    try:
+        lowered = lower_plainly(module, list(PLAIN_LOWERING))
+        built = tvm.relax.build(lowered, "llvm", relax_pipeline=None)
+        machine = tvm.relax.VirtualMachine(built, tvm.cpu())
+        return to_arrays(machine["main"](*(to_tvm(a, tvm.cpu()) for a in inputs)))
+    except Exception as error:
+        return cause_of(error)
+
+
+def _without_values(name: str, alone: Alone, detail: str) -> Departure:
+    node = replace(alone.node, weights=tuple(map(made_up, alone.node.weights)))
+    reproducer = judge(name, Alone(node, made_up(alone.inputs))).reproducer
+    return Departure(Kind.OPERATOR, name, detail, reproducer)
+
+
+def _returning(module: Any, variables: list[Any]) -> Any:
+    """The module, with a main that gives these values."""
+    import tvm
+    from tvm import relax
+
+    main = module["main"]
+    *blocks, last = main.body.blocks
+    values = relax.BlockBuilder().normalize(relax.Tuple(variables))
+    result = relax.Var("every_value", type_of(values))
+    last = type(last)([*last.bindings, relax.VarBinding(result, values)])
+    body = relax.SeqExpr([*blocks, last], result)
+    changed = module.clone()
+    changed["main"] = relax.Function(
+        main.params, body, type_of(values), main.is_pure, main.attrs
+    )
+    return tvm.relax.transform.Normalize()(changed)

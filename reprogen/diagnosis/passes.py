@@ -1,0 +1,211 @@
+"""The first pass after which a module gives other results than before it."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..engine.graphs import apply_pass, difference
+from ..extract.adapter import graphs_of, kernels_of
+from ..extract.install import tvm_versions
+from ..model.failure import Cause
+from ..model.finding import Kind
+from ..model.graph import Array, Call, GraphReproducer, Tolerance, wrong_result
+from .evaluator import Evaluator, lowering_after
+from .history import Version
+from .isolation import isolated
+from .report import Departure
+from .rounding import allowing_for, least_rtol
+from .storing import graph_of, made_up, module_of
+
+_MOST_NAMED = 3
+
+
+@dataclass
+class PassSearch:
+    evaluator: Evaluator
+    failure: Cause | None
+    """That of the program's own run. Only that one counts against a pass."""
+    keep_values: bool
+    right: list[Array] | None = None
+    """The outputs, if a framework or the user has said what they are."""
+
+    def __post_init__(self) -> None:
+        everything = self.evaluator.build.version.lineage()
+        self.first = everything[0]
+        self.changes = [v for v in everything[1:] if self._changes_something(v)]
+        self.unrunnable: list[str] = []
+        """The passes after which the module doesn't run on the CPU."""
+        kernels = self.evaluator.build.kernels.values()
+        self.types = " ".join(kernel.pair.kernel for kernel in kernels)
+        self.rtol = least_rtol([self.types])
+
+    def among_the_users(self) -> Departure | None:
+        """The likeliest ones. It takes a right result before them to be sure."""
+        for version in self.changes:
+            if self.right is not None and version.step and version.step.is_users:
+                before = self.evaluator.of(self._before(version))
+                if isinstance(before, Cause):
+                    continue
+                if difference(before, self.right, self.rtol, 0):
+                    return None
+                if found := self._blame(version):
+                    return found
+        return None
+
+    def first_wrong(self) -> Departure | None:
+        """By bisection. A pass that only rounds in another way is stepped over."""
+        start, rest = self.first, self.changes
+        while rest and not isinstance(self.evaluator.of(start), Cause):
+            if not (version := self._first_unlike(start, rest)):
+                return None
+            if found := self._blame(version):
+                return found
+            start, rest = version, rest[rest.index(version) + 1 :]
+        return None
+
+    def _first_unlike(self, start: Version, versions: list[Version]) -> Version | None:
+        like, found, left = self.evaluator.of(start), None, list(versions)
+        assert not isinstance(like, Cause)
+        while left:
+            index = len(left) // 2 if found else len(left) - 1
+            outcome = self.evaluator.of(version := left[index])
+            if isinstance(outcome, Cause) and not self._is_the_programs(outcome):
+                self.unrunnable.append(left.pop(index).step.name)  # type: ignore[union-attr]
+            elif isinstance(outcome, Cause) or difference(outcome, like, self.rtol, 0):
+                found, left = version, left[:index]
+            else:
+                left = left[index + 1 :]
+        return found
+
+    def _is_the_programs(self, cause: Cause) -> bool:
+        return cause == self.failure
+
+    def _before(self, version: Version) -> Version:
+        """The earliest version that is the same as the one before it."""
+        index = self.changes.index(version)
+        return self.changes[index - 1] if index else self.first
+
+    def _blame(self, version: Version) -> Departure | None:
+        earlier = self._before(version)
+        before, after = self.evaluator.of(earlier), self.evaluator.of(version)
+        if isinstance(before, Cause):
+            return None
+        tolerance = Tolerance(self.rtol)
+        if isinstance(after, Cause):
+            failure = after if self._is_the_programs(after) else None
+        elif difference(after, before, self.rtol, 0):
+            tolerance = self.tolerance_at(earlier)
+            found = difference(after, before, tolerance.rtol, tolerance.spare)
+            failure = wrong_result(found) if found else None
+        else:
+            failure = None
+        return self._departure(version, before, tolerance, failure) if failure else None
+
+    def tolerance_at(self, version: Version) -> Tolerance:
+        """From how much the module magnifies its own rounding."""
+        clean = self.evaluator.of(version)
+        assert not isinstance(clean, Cause)
+        if self.right is not None and self.rtol < 1e-3:
+            if not difference(clean, self.right, self.rtol, 0):
+                return allowing_for(clean, self.right, self.rtol)
+        noisy = self.evaluator.with_noise(version, self.types)
+        return allowing_for([] if isinstance(noisy, Cause) else noisy, clean, self.rtol)
+
+    def _departure(
+        self,
+        version: Version,
+        expected: list[Array],
+        tolerance: Tolerance,
+        failure: Cause,
+    ) -> Departure:
+        step, earlier, evaluator = version.step, version.earlier, self.evaluator
+        assert step and earlier
+        detail = f"against the module before it: {failure}"
+        if changed := _changed_kernels(earlier.module, version.module):
+            detail += f". It changed the kernel {', '.join(changed)}"
+        if not (source := _source_that_redoes(version)):
+            detail += ". It can't be made again, so the script has the module after it"
+        module = evaluator.unscheduled((earlier if source else version).module)
+        inputs = evaluator.inputs_for(version.module)
+        call = Call(
+            evaluator.function,
+            tuple(inputs),
+            tuple(expected),
+            tolerance,
+            lowering_after(version),
+        )
+        reproducer: GraphReproducer | None = GraphReproducer(
+            Kind.PASS,
+            step.name,
+            graph_of(module) if self.keep_values else graph_of(module, made_up),
+            failure,
+            tvm_versions(),
+            source,
+            step.pass_context,
+            step.target,
+            call=call,
+        )
+        if reproducer and not self.keep_values:
+            reproducer = self._with_made_up_values(reproducer, earlier)
+        return Departure(Kind.PASS, step.name, detail, reproducer)
+
+    def _with_made_up_values(
+        self, case: GraphReproducer, earlier: Version
+    ) -> GraphReproducer | None:
+        assert case.call
+        before = module_of(
+            graph_of(self.evaluator.unscheduled(earlier.module), made_up)
+        )
+        inputs = made_up(list(case.call.inputs))
+        expected = self.evaluator.run(before, lowering_after(earlier), inputs)
+        if isinstance(expected, Cause):
+            return None
+        call = replace(case.call, inputs=tuple(inputs), expected=tuple(expected))
+        return replace(case, call=call)
+
+    def _changes_something(self, version: Version) -> bool:
+        """A schedule is no change here: the search among the kernels is for those."""
+        assert version.earlier
+        old, new = (
+            _bodies(self.evaluator.unscheduled(each.module))
+            for each in (version.earlier, version)
+        )
+        return old.keys() != new.keys() or any(not _same(old[n], new[n]) for n in old)
+
+
+def _source_that_redoes(version: Version) -> str | None:
+    import tvm_ffi
+
+    step, earlier = version.step, version.earlier
+    assert step and earlier
+    settings = {"PASS_CONTEXT": step.pass_context, "TARGET": step.target}
+    settings = {name: value for name, value in settings.items() if value}
+
+    def redoes(source: str) -> bool:
+        made = apply_pass(settings | {"PASS": source}, earlier.module.clone())
+        return bool(tvm_ffi.structural_equal(made, version.module))
+
+    works = (
+        s for s in step.sources() if isolated(functools.partial(redoes, s)) is True
+    )
+    return next(works, None)
+
+
+def _bodies(module: Any) -> dict[str, Any]:
+    graphs = {str(var.name_hint): function for var, function in graphs_of(module)}
+    return {name: f.body for name, f in (graphs | kernels_of(module)).items()}
+
+
+def _same(a: Any, b: Any) -> bool:
+    import tvm_ffi
+
+    return bool(a.same_as(b) or tvm_ffi.structural_equal(a, b, map_free_vars=True))
+
+
+def _changed_kernels(before: Any, after: Any) -> list[str]:
+    """If the pass changed only a few."""
+    old, new = kernels_of(before), kernels_of(after)
+    changed = [n for n in new if n not in old or not _same(old[n].body, new[n].body)]
+    return sorted(changed) if len(changed) <= _MOST_NAMED else []

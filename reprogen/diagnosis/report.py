@@ -1,0 +1,61 @@
+"""What a diagnosis gives, as plain data. Each departure has yet to be confirmed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from ..model.captured import KernelCall
+from ..model.finding import Comparison, Kind
+from ..model.graph import GraphReproducer
+
+
+class Symptom(Enum):
+    DIFFERS = auto()
+    DIFFERS_PLAINLY = auto()
+    """By far more than rounding can explain."""
+    NO_NUMPY = auto()
+    """Only a build without its schedule can tell whether it is right."""
+    NOT_FINITE = auto()
+    DIES = auto()
+
+
+@dataclass(frozen=True)
+class Suspect:
+    call: KernelCall
+    symptom: Symptom
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Departure:
+    """Of an operator or a pass."""
+
+    kind: Kind
+    name: str
+    detail: str
+    reproducer: GraphReproducer | None
+    """None if it shows only on values that must not be stored."""
+
+
+@dataclass
+class Diagnosis:
+    compared: list[Comparison] = field(default_factory=list)
+    departures: list[Departure | Suspect] = field(default_factory=list)
+    """The likeliest cause first."""
+    few_calls: list[KernelCall] = field(default_factory=list)
+    """All of the calls, if they are few enough for a person to look at."""
+
+    @property
+    def has_a_lead(self) -> bool:
+        weak = Symptom.NO_NUMPY, Symptom.DIFFERS
+        return any(getattr(each, "symptom", 0) not in weak for each in self.departures)
+
+    def did(self, step: str, detail: str) -> None:
+        self.compared.append(Comparison(step, True, detail))
+
+    def could_not(self, step: str, reason: str) -> None:
+        self.compared.append(Comparison(step, False, reason))
+
+
+OUTPUTS, OPERATORS, PASSES, KERNELS = "outputs", "operators", "passes", "kernels"

@@ -1,0 +1,220 @@
+"""One call of a Relax function, held against its source, its passes and its kernels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..engine.graphs import difference
+from ..extract.adapter import operator, walk
+from ..extract.install import tvm_versions
+from ..model.failure import Cause
+from ..model.finding import Kind, Question
+from ..model.graph import Array, Call, GraphReproducer, Tolerance, wrong_result
+from .evaluator import Evaluator, lowering_after
+from .framework import UnavailableError, Values
+from .history import Facts, Run
+from .isolation import isolated
+from .operators import OPERATOR_RTOL, OperatorSearch, source_model
+from .passes import PassSearch
+from .replay import replay
+from .report import (
+    KERNELS,
+    OPERATORS,
+    OUTPUTS,
+    PASSES,
+    Departure,
+    Diagnosis,
+    Suspect,
+    Symptom,
+)
+from .storing import graph_of
+
+
+class RunDiagnosis:
+    def __init__(
+        self, run: Run, facts: Facts, question: Question, diagnosis: Diagnosis
+    ) -> None:
+        self.run, self.question, self.diagnosis = run, question, diagnosis
+        self.facts = facts
+        self.right, self.judge = facts.expected, "the expected values"
+        self.operators: OperatorSearch | None = None
+        self._ask_the_framework()
+        self.evaluator = Evaluator(run)
+        self.passes = PassSearch(
+            self.evaluator, run.failure, question.keep_values, self.right
+        )
+
+    def make(self) -> None:
+        if self._is_right():
+            return
+        if found := self.passes.among_the_users():
+            self.diagnosis.departures.append(found)
+            return
+        suspects = self._suspect_kernels()
+        # On finite inputs, a wrong kernel is the cause of whatever else is wrong.
+        plain = [each for each in suspects if _is_plainly_wrong(each)]
+        self.diagnosis.departures += plain
+        if not plain:
+            found = self._wrong_operator() or self._wrong_pass()
+            self.diagnosis.departures += filter(None, [found])
+        self.diagnosis.departures += [each for each in suspects if each not in plain]
+        if not plain and not found:
+            self.diagnosis.departures += filter(None, [self._wrong_module()])
+
+    def _ask_the_framework(self) -> None:
+        imported = self.run.build.version.lineage()[0].imported
+        if not imported or self.run.function != "main":
+            if self.right is None:
+                reason = "the module came from neither ONNX nor torch.export"
+                self.diagnosis.could_not(OPERATORS, reason)
+            return
+        model = source_model(imported)
+
+        def evaluate() -> tuple[str, Values] | str:
+            try:
+                values = model.values(self.run.inputs)
+            except UnavailableError as error:
+                return str(error)
+            return model.name, values
+
+        if not isinstance(outcome := isolated(evaluate), tuple):
+            self.diagnosis.could_not(OPERATORS, f"no right values to be had: {outcome}")
+            return
+        name, values = outcome
+        keep = self.question.keep_values
+        self.operators = OperatorSearch(imported, model, values, keep)
+        if self.right is None:
+            self.right, self.judge = _flat([values[n] for n in model.outputs]), name
+
+    def _is_right(self) -> bool:
+        got, rtol = self.run.outputs, self.passes.rtol
+        if self.right is None or got is None:
+            return False
+        found = difference(got, self.right, rtol, 0)
+        outcome = found or f"they agree to {rtol:g}, so no step was looked at"
+        where = f"{self.run.function}, against {self.judge}"
+        self.diagnosis.did(OUTPUTS, f"{where}: {outcome}")
+        return not found
+
+    def _suspect_kernels(self) -> list[Suspect]:
+        check = replay(self.run.build, self.run.function, self.run.inputs)
+        if isinstance(check, Cause):
+            reason = f"{self.run.function} fails outside its kernels: {check}"
+            self.diagnosis.could_not(KERNELS, reason)
+            return []
+        check.report(self.diagnosis)
+        if (
+            self.facts.has_made_up_inputs
+        ):  # which may well be outside a function's domain
+            return [
+                each
+                for each in check.suspects
+                if each.symptom is not Symptom.NOT_FINITE and _has_finite_inputs(each)
+            ]
+        is_meant = self.right and not all(map(_is_finite, self.right))
+        return [
+            each
+            for each in check.suspects
+            if not (is_meant and each.symptom is Symptom.NOT_FINITE)
+        ]
+
+    def _wrong_operator(self) -> Departure | None:
+        if not (search := self.operators) or self._is_plainly_right():
+            return None
+        if found := search.first_wrong(self.evaluator):
+            return found
+        count = len(search.model.operators())
+        self.diagnosis.did(OPERATORS, f"none of {count} is wrong by itself")
+        if search.disputed:
+            reason = f"ONNX's two evaluators disagree on {search.disputed}"
+            self.diagnosis.could_not(OPERATORS, reason)
+        return None
+
+    def _is_plainly_right(self) -> bool:
+        """Whether the module as it came, plainly compiled, gives the right outputs."""
+        plain = self.evaluator.of(self.passes.first)
+        if self.right is None or isinstance(plain, Cause):
+            return False
+        if difference(plain, self.right, self.passes.rtol, 0):
+            return False
+        agrees = f"plainly compiled, the module agrees with {self.judge}"
+        self.diagnosis.did(OPERATORS, agrees)
+        return True
+
+    def _wrong_pass(self) -> Departure | None:
+        search, got = self.passes, self.run.outputs
+        if isinstance(plain := self.evaluator.of(search.first), Cause):
+            reason = f"plainly compiled for the CPU, the module fails: {plain}"
+            self.diagnosis.could_not(PASSES, reason)
+            return None
+        differs = got is not None and difference(got, plain, search.rtol, 0)
+        if got is not None and not differs:
+            agrees = "the outputs are those of the module before its passes"
+            self.diagnosis.did(PASSES, agrees)
+            return None
+        if found := search.first_wrong():
+            return found
+        if differs:
+            where = f"{self.run.function}, against its plain build for the CPU"
+            self.diagnosis.did(OUTPUTS, f"{where}: {differs}")
+        if count := len(search.changes) - len(search.unrunnable):
+            outcome = "none changes the outputs by more than rounding"
+            self.diagnosis.did(PASSES, f"of {count} that change the module, {outcome}")
+        if names := ", ".join(reversed(search.unrunnable)):
+            self.diagnosis.could_not(PASSES, f"it doesn't run on the CPU after {names}")
+        return None
+
+    def _wrong_module(self) -> Departure | None:
+        """It is wrong before any pass, by more than rounding, and no one node is to blame."""
+        first, disputed = self.passes.first, self.operators and self.operators.disputed
+        plain = self.evaluator.of(first)
+        if self.right is None or isinstance(plain, Cause):
+            return None
+        if disputed and self.facts.expected is None:
+            return None
+        tolerance = self.passes.tolerance_at(first)
+        tolerance = Tolerance(max(tolerance.rtol, OPERATOR_RTOL), tolerance.spare)
+        if not (
+            found := difference(plain, self.right, tolerance.rtol, tolerance.spare)
+        ):
+            return None
+        name = _only_operator(first.module[self.run.function]) or self.run.function
+        detail = f"the module before any pass, against {self.judge}: {found}"
+        if not self.question.keep_values:
+            return Departure(Kind.OPERATOR, name, detail, None)
+        call = Call(
+            self.run.function,
+            tuple(self.evaluator.inputs_for(first.module)),
+            tuple(self.right),
+            tolerance,
+            lowering_after(first),
+        )
+        graph, failure = graph_of(first.module), wrong_result(found)
+        reproducer = GraphReproducer(
+            Kind.OPERATOR, name, graph, failure, tvm_versions(), call=call
+        )
+        return Departure(Kind.OPERATOR, name, detail, reproducer)
+
+
+def _is_plainly_wrong(suspect: Suspect) -> bool:
+    return suspect.symptom is Symptom.DIFFERS_PLAINLY and _has_finite_inputs(suspect)
+
+
+def _has_finite_inputs(suspect: Suspect) -> bool:
+    return all(_is_finite(each) for each in suspect.call.before if each is not None)
+
+
+def _is_finite(array: Array) -> bool:
+    return "float" not in array.dtype.name or bool(np.isfinite(array).all())
+
+
+def _flat(values: list[Any]) -> list[Array]:
+    groups = (_flat(v) if isinstance(v, list) else [np.asarray(v)] for v in values)
+    return [array for group in groups for array in group]
+
+
+def _only_operator(function: Any) -> str | None:
+    names = {name for node in walk(function) if (name := operator(node))}
+    return names.pop().removeprefix("relax.") if len(names) == 1 else None

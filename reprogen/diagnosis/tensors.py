@@ -1,0 +1,43 @@
+"""The arguments of a call, as TVM hands them over."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..model.captured import Signature
+
+
+def is_tensor(value: Any) -> bool:
+    return hasattr(value, "numpy")
+
+
+def is_tuple(value: Any) -> bool:
+    """A Relax tuple. A shape is a tuple to Python."""
+    return type(value).__name__ == "Array"
+
+
+def signature_of(args: Any) -> Signature:
+    return tuple(map(_described, args))
+
+
+def arrays_of(args: Any) -> list[Any]:
+    return [arg.numpy() if is_tensor(arg) else None for arg in args]
+
+
+def bytes_of(tensor: Any) -> int:
+    return int(math.prod(tensor.shape) * max(tensor.dtype.bits // 8, 1))
+
+
+def tensors_in(value: Any) -> list[Any]:
+    if is_tuple(value):
+        return [tensor for each in value for tensor in tensors_in(each)]
+    return [value] if is_tensor(value) else []
+
+
+def _described(arg: Any) -> tuple[int, ...] | int | float | None:
+    if is_tensor(arg):
+        return tuple(arg.shape)
+    if isinstance(arg, tuple):
+        return tuple(arg)
+    return arg if isinstance(arg, int | float) else None

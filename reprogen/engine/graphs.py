@@ -1,0 +1,53 @@
+"""The rules of a module script's harness, and running such a script."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+
+from ..harness.graph import (
+    apply_pass,
+    difference,
+    lower_plainly,
+    parse_module,
+    relative_errors,
+    to_arrays,
+    to_tvm,
+)
+from ..model.failure import Cause, failure_of
+from ..model.graph import WRONG_RESULT, GraphReproducer, wrong_result
+from ..model.result import Result
+from .files import run_program
+from .pool import Pool
+
+__all__ = [
+    "apply_pass",
+    "cause_in",
+    "difference",
+    "failure_of_graph",
+    "lower_plainly",
+    "parse_module",
+    "relative_errors",
+    "to_arrays",
+    "to_tvm",
+]
+
+
+def failure_of_graph(
+    script: GraphReproducer | Path, pool: Pool, timeout: float
+) -> Cause | None:
+    with tempfile.TemporaryDirectory(dir=pool.scratch) as folder:
+        if not isinstance(script, Path):
+            from ..script.graph_script import write_graph_script  # it needs jinja2
+
+            write_graph_script(script, Path(folder, "case.py"))
+            script = Path(folder, "case.py")
+        return cause_in(run_program(script, pool, timeout, "--in-process"))
+
+
+def cause_in(result: Result) -> Cause | None:
+    name, _, detail = (result.error or "").partition(": ")
+    if name == WRONG_RESULT:
+        return wrong_result(detail)
+    failure = failure_of(result)
+    return failure.cause if failure else None

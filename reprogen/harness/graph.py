@@ -1,0 +1,190 @@
+"""The whole harness of a script that holds a Relax module, and no single kernel."""
+
+from __future__ import annotations
+
+import base64
+import collections
+import importlib.util
+import io
+import operator
+import signal
+import subprocess
+import sys
+import typing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+class WrongResultError(Exception):
+    """The module's outputs are not the expected ones."""
+
+
+def reproduce(script: dict[str, Any]) -> None:
+    """Make the module, apply the pass, compile plainly, run and compare."""
+    import tvm
+
+    arrays = load_arrays(script)
+    module = import_afresh(script, arrays) or parse_module(script, arrays)
+    if "PASS" in script:
+        module = apply_pass(script, module)
+        print("the pass succeeded")
+    if "EXPECTED" in script:
+        lowered = lower_plainly(module, script["LOWERING"])
+        built = tvm.relax.build(lowered, "llvm", relax_pipeline=None)
+        machine = tvm.relax.VirtualMachine(built, tvm.cpu())
+        inputs = [to_tvm(fetch(each, arrays), tvm.cpu()) for each in script["INPUTS"]]
+        got = to_arrays(machine[script["FUNCTION"]](*inputs))
+        expected = fetch(script["EXPECTED"], arrays)
+        if found := difference(got, expected, script["RTOL"], script["SPARE"]):
+            raise WrongResultError(found)
+        print("the outputs are as expected")
+
+
+def load_arrays(script: dict[str, Any]) -> dict[str, Any]:
+    stored = script.get("VALUES", {})
+    if not stored:
+        return {}
+    data = io.BytesIO(base64.b64decode("".join(stored.get("npz", []))))
+    beside = "file" in stored and Path(script["__file__"]).with_name(stored["file"])
+    types = script.get("DTYPES", {})  # those that an .npz archive can't name
+    with np.load(beside or data) as archive:
+        return {k: v.view(types.get(k, v.dtype)) for k, v in archive.items()}
+
+
+def fetch(value: Any, arrays: dict[str, Any]) -> Any:
+    """Text names a stored array, and a dict stands for a large constant of ones."""
+    if isinstance(value, list):
+        return [fetch(each, arrays) for each in value]
+    if isinstance(value, dict):
+        return np.ones(value["ones"], value["dtype"])
+    return arrays[value] if isinstance(value, str) else value
+
+
+def import_afresh(script: dict[str, Any], arrays: dict[str, Any]) -> Any:
+    """The node through this TVM's own frontend, so that a mended frontend shows."""
+    if "NODE" not in script:
+        return None
+    try:
+        importlib.import_module(script["FRAMEWORK"])
+    except ImportError:
+        print(f"With no {script['FRAMEWORK']} here, MODULE stands in for the frontend.")
+        return None
+    exec(script["NODE"], scope := {"__name__": "node"})
+    importer: Any = scope["imported"]
+    return importer(fetch(script["INPUTS"], arrays), fetch(script["WEIGHTS"], arrays))
+
+
+def parse_module(script: dict[str, Any], arrays: dict[str, Any]) -> Any:
+    import tvm
+    from tvm.script import ir, relax, tirx
+
+    if script["MODULE"].lstrip().startswith("{"):
+        return tvm.ir.load_json(script["MODULE"])
+    values = fetch(script.get("CONSTANTS", []), arrays)
+    constants = [tvm.relax.const(each, each.dtype.name) for each in values]
+    scope = {"tvm": tvm, "I": ir, "R": relax, "T": tirx, "TypeVar": typing.TypeVar}
+    scope["metadata"] = collections.defaultdict(lambda: constants)
+    return tvm.script.from_source(script["MODULE"], scope)
+
+
+def apply_pass(script: dict[str, Any], module: Any) -> Any:
+    import tvm
+
+    exec(script["PASS"], scope := {"__name__": "the_pass", "tvm": tvm})
+    the_pass: Any = scope["the_pass"]
+    with tvm.transform.PassContext(**script.get("PASS_CONTEXT", {})):
+        if "TARGET" not in script:
+            return the_pass(module)
+        with tvm.target.Target(script["TARGET"]):
+            return the_pass(module)
+
+
+def lower_plainly(module: Any, passes: list[str]) -> Any:
+    import tvm
+
+    with tvm.target.Target("llvm"):
+        for name in passes:
+            module = operator.attrgetter(name)(tvm.relax)()(module)
+    return module
+
+
+def to_tvm(value: Any, device: Any) -> Any:
+    """A list stands for a Relax tuple, and a tuple for a shape."""
+    import tvm
+    import tvm_ffi
+
+    if isinstance(value, list):
+        return [to_tvm(each, device) for each in value]
+    if isinstance(value, tuple):
+        return tvm_ffi.Shape(value)
+    return tvm.runtime.tensor(value, device) if hasattr(value, "dtype") else value
+
+
+def to_arrays(result: Any) -> list[Any]:
+    """What a function returned, as a flat list."""
+    if hasattr(result, "numpy"):
+        return [result.numpy()]
+    if isinstance(result, int | float) or type(result).__name__ == "Shape":
+        return [np.array(result, None if isinstance(result, float) else "int64")]
+    return [array for each in result or () for array in to_arrays(each)]
+
+
+def relative_errors(got: Any, want: Any) -> Any:
+    """Against |expected| plus a typical size. Infinite for a wrong integer or NaN."""
+    if "float" not in got.dtype.name + want.dtype.name:
+        return np.where(got == want, 0.0, np.inf)
+    with np.errstate(all="ignore"):
+        got, want = got.astype("float64"), want.astype("float64")
+        sizes = np.abs(want[np.isfinite(want) & (want != 0)])
+        plain = sizes[sizes < 6e4]  # larger ones are likely to be a mask's
+        typical = np.quantile(plain if plain.size else [*sizes, 1.0], 0.75)
+        errors = np.abs(got - want) / (np.abs(want) + typical)
+    same = (got == want) | (np.isnan(got) & np.isnan(want))
+    return np.where(same, 0.0, np.where(np.isnan(errors), np.inf, errors))
+
+
+def difference(got: list[Any], expected: list[Any], rtol: float, spare: int) -> str:
+    """In words, or empty. Rounding may account for `spare` elements of an output."""
+    if len(got) != len(expected):
+        return f"expected {len(expected)} outputs, got {len(got)}"
+    for number, (ours, want) in enumerate(zip(got, expected, strict=True)):
+        name = f"output {number}" if len(got) > 1 else "the output"
+        if ours.shape != want.shape:
+            return f"expected the shape {want.shape} of {name}, got {ours.shape}"
+        errors = relative_errors(ours, want)
+        if (count := int((errors > rtol).sum())) > spare:
+            at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
+            where = f"{count} of {errors.size} elements of {name} differ"
+            return f"{where}; at {list(at)} expected {want[at]!s}, got {ours[at]!s}"
+    return ""
+
+
+def run_script(script: dict[str, Any]) -> int:
+    """It reproduces in a child process, so that a crash is a result too."""
+    if "--in-process" in sys.argv:
+        try:
+            importlib.import_module("tvm")
+        except ImportError as error:
+            advice = "Run this file with `uv run`."
+            print(f"TVM can't be imported ({error}). {advice}", file=sys.stderr)
+            return 125
+        reproduce(script)
+        return 0
+    beside = script.get("VALUES", {}).get("file")
+    if beside and not Path(script["__file__"]).with_name(beside).exists():
+        print(f"error: {beside} is missing: copy it with this file", file=sys.stderr)
+        return 2
+    command = [sys.executable, script["__file__"], "--in-process"]
+    child = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
+    code, text = child.returncode, child.stderr
+    if code < 0:
+        text += f"the process died with {signal.Signals(-code).name}\n"
+    print(text, end="", file=sys.stderr)
+    failure, version = script["EXPECTED_FAILURE"], script["RECORDED_TVM"]["tvm"]
+    alike = all(phrase in " ".join(text.split()) for phrase in failure["phrases"])
+    outcome = "same failure" if alike else "another failure"
+    outcome = {0: "doesn't fail here", 125: "not tested here"}.get(code, outcome)
+    print(f"{outcome}; under TVM {version} it failed with: {failure['error']}")
+    return 128 - code if code < 0 else code

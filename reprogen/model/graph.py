@@ -1,0 +1,92 @@
+"""What a module script holds: a Relax module with a pass, or one node of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .failure import Cause
+from .finding import Kind
+from .reproducer import TvmVersions
+from .target import Target
+
+Array = Any
+"""NumPy's."""
+Input = Any
+"""An array, a number, a list for a Relax tuple, or a tuple of sizes for a shape."""
+
+WRONG_RESULT = "WrongResultError"
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A Relax module that needs no TVM to hold."""
+
+    text: str
+    """TVMScript, or TVM's JSON where that doesn't parse back."""
+    constants: tuple[Array, ...] = ()
+    """What the TVMScript refers to as metadata."""
+
+    @property
+    def is_json(self) -> bool:
+        return self.text.lstrip().startswith("{")
+
+
+@dataclass(frozen=True)
+class Node:
+    """One operator of a source model."""
+
+    framework: str
+    """The name of the package: onnx or torch."""
+    source: str
+    """It defines ``imported(inputs, weights)``, which gives TVM's module of the node."""
+    weights: tuple[Array, ...] = ()
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rtol: float
+    spare: int = 0
+    """How many elements of an output may be outside it."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call of one of the module's functions, and what it should give."""
+
+    function: str
+    inputs: tuple[Input, ...]
+    expected: tuple[Array, ...]
+    tolerance: Tolerance
+    lowering: tuple[str, ...]
+    """The passes that make the module runnable, named as under ``tvm.relax``."""
+
+
+@dataclass(frozen=True, eq=False)
+class GraphReproducer:
+    kind: Kind
+    name: str
+    graph: Graph
+    failure: Cause
+    recorded_tvm: TvmVersions
+    the_pass: str | None = None
+    """Source that defines ``the_pass``."""
+    pass_context: dict[str, Any] = field(default_factory=dict)
+    target: Target | None = None
+    """The current one while the pass runs."""
+    node: Node | None = None
+    call: Call | None = None
+    """None if the pass itself fails."""
+
+
+def ones(shape: Sequence[int], dtype: str) -> Array:
+    """It stands in for a large constant, and takes no room in memory or in a script."""
+    import ml_dtypes  # noqa: F401  it tells NumPy of bfloat16
+    import numpy as np
+
+    return np.broadcast_to(np.ones((), dtype), shape)
+
+
+def wrong_result(detail: str) -> Cause:
+    return Cause((WRONG_RESULT,), detail)

@@ -1,0 +1,38 @@
+"""Findings, and what was compared, for a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..model.finding import Comparison, Finding, Kind
+
+_HEADINGS = {
+    Kind.OPERATOR: "the operator {} is wrong",
+    Kind.PASS: "the pass {} changes the result",
+    Kind.SCHEDULE: "the schedule goes wrong at {}",
+    Kind.CODEGEN: "the kernel {} is compiled wrongly",
+    Kind.VALUES: "the kernel {} is right, but not for these values",
+}
+
+
+def finding_lines(finding: Finding, has_values: bool) -> list[str]:
+    lines = [_HEADINGS[finding.kind].format(finding.name), finding.detail]
+    lines += script_lines(finding)
+    if finding.script and has_values:
+        lines.append("it holds real inputs and weights; --no-values leaves them out")
+    return lines
+
+
+def script_lines(finding: Finding) -> list[str]:
+    if finding.confirmed:
+        return [f"confirmed: {finding.script} fails in the same way"]
+    if finding.script:
+        return [f"NOT confirmed: {finding.script} doesn't fail in the same way"]
+    return []
+
+
+def comparison_lines(compared: Sequence[Comparison]) -> list[str]:
+    return [
+        f"{'compared' if each.done else 'not compared'}: {each.step}: {each.detail}"
+        for each in sorted(compared, key=lambda each: not each.done)
+    ]

@@ -1,0 +1,112 @@
+"""`verify`: what `capture --check` does, for a model that has no program."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..capturing import require_writable
+from ..capturing.collector import Collector, Outcome
+from ..capturing.witness import Summons
+from ..engine import Pool
+from ..engine.pool import WorkerDiedError
+from ..errors import ReprogenError, headline
+from ..model.finding import Question, Verification
+from ..model.graph import Array
+from ..script.supplied import load_arrays
+from .program import Program, UnverifiableError, run_watched
+
+StrPath = str | os.PathLike[str]
+Arrays = StrPath | Mapping[str, Any] | Sequence[Any]
+
+
+def verify(
+    model: Any,
+    inputs: Arrays | None = None,
+    expected: Arrays | None = None,
+    *,
+    target: Any = "llvm",
+    out_dir: StrPath = "findings",
+    function: str | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    values: bool = True,
+) -> Verification:
+    """Compile and run `model`, and find the first point at which its values go wrong.
+
+    `model` is an IRModule, an ONNX model, an ExportedProgram, or a file of one. `inputs`
+    and `expected` are .npz files, dicts or lists of arrays. Each finding gets a script.
+    """
+    with Pool() as pool:
+        program = Program(
+            _as_file(model, pool.scratch),
+            json.dumps(target) if isinstance(target, dict) else str(target),
+            function,
+            input_shapes or {},
+            named_arrays(inputs),
+            named_arrays(expected),
+        )
+        return verify_program(program, pool, Path(out_dir), values).verification
+
+
+def verify_program(
+    program: Program, pool: Pool, folder: Path, keep_values: bool = True
+) -> Outcome:
+    require_writable(folder)
+    name, reasons = Path(program.model).stem, []
+    collector = Collector(folder, name, keep_values, every_kernel=False)
+    with tempfile.TemporaryDirectory(dir=pool.scratch) as notes:
+        summons, question = Summons(Path(notes)), None
+        try:
+            try:
+                pool.call(run_watched, program, Path(notes))
+            except WorkerDiedError as error:  # if of a signal, the spy has seen to it
+                reasons.append(str(error).strip().rpartition("\n")[2])
+            question = Question(keep_values)
+        finally:
+            if summons.ask(question):
+                reasons.append("the search ended in a crash")
+        collector.read(Path(notes))
+    outcome = collector.finish(pool, has_failed=False)
+    found = outcome.verification
+    if not found.findings and not any(each.done for each in found.compared):
+        reasons += [*outcome.notes, *(each.detail for each in found.compared)]
+        raise UnverifiableError(
+            f"{program.model}: nothing could be compared: {headline('; '.join(reasons))}."
+        )
+    return outcome
+
+
+def named_arrays(arrays: Arrays | None) -> dict[str, Array]:
+    if isinstance(arrays, str | os.PathLike):
+        return load_arrays(Path(arrays))
+    if isinstance(arrays, np.ndarray):
+        arrays = [arrays]
+    if arrays is not None and not isinstance(arrays, Mapping):
+        arrays = {f"arr_{number}": each for number, each in enumerate(arrays)}
+    return {name: np.asarray(each) for name, each in (arrays or {}).items()}
+
+
+def _as_file(model: Any, folder: Path) -> str:
+    if isinstance(model, str | os.PathLike):
+        return os.fspath(model)
+    if (kind := type(model).__name__) == "ModelProto":
+        (path := folder / "model.onnx").write_bytes(model.SerializeToString())
+    elif kind == "ExportedProgram":
+        import torch
+
+        torch.export.save(model, path := folder / "model.pt2")
+    elif hasattr(model, "functions_items"):
+        import tvm
+
+        (path := folder / "model.json").write_text(tvm.ir.save_json(model))
+    else:
+        raise ReprogenError(
+            f"The model is a {kind}. Give an IRModule, an ONNX model, an ExportedProgram or a file."
+        )
+    return str(path)

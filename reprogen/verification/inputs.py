@@ -1,0 +1,105 @@
+"""The user's arrays fitted to a function's parameters, with seeded ones for the rest."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..errors import ReprogenError
+from ..extract.adapter import dims_of, kind, name_of, type_of
+from ..model.formulas import Sizes, evaluate
+from ..model.graph import Array, Input
+from ..sources.imports import Import
+
+_DYNAMIC_SIZE = 7
+
+
+def inputs_for(
+    function: Any, imported: Import | None, given: Mapping[str, Array], label: str
+) -> tuple[list[Input], bool]:
+    """The arguments, and whether any of them is made up."""
+    weights = [tensor.numpy() for tensor in function.attrs.get("params", [])]
+    params = list(function.params)[: len(function.params) - len(weights)]
+    names = imported.input_names() if imported else list(map(name_of, params))
+    by_position = {f"arr_{number}": name for number, name in enumerate(names)}
+    arrays = {by_position.get(key, key): array for key, array in given.items()}
+    stored = imported.weight_names() if imported else ()
+    if unknown := [key for key in arrays if key not in (*names, *stored)]:
+        raise ReprogenError(
+            f"{label}: it has no input {unknown[0]}. "
+            f"Name the arrays of --inputs as its inputs: {', '.join(names)}."
+        )
+    maker = _Maker(function, label)
+    typed = dict(zip(names, map(type_of, params), strict=True))
+    fitted = {n: maker.fitted(n, typed[n], arrays[n]) for n in names if n in arrays}
+    inputs = [fitted[n] if n in fitted else maker.seeded(n, typed[n]) for n in names]
+    return [*inputs, *weights], len(fitted) < len(names)
+
+
+def in_order(
+    expected: Mapping[str, Array], imported: Import | None
+) -> list[Array] | None:
+    """By the model's names for its outputs if it has those, else as they were saved."""
+    names = imported.output_names() if imported else []
+    keys = names if set(names) == set(expected) else list(expected)
+    return [expected[key] for key in keys] or None
+
+
+class _Maker:
+    def __init__(self, function: Any, label: str) -> None:
+        self.label, self.generator = label, np.random.default_rng(0)
+        self.sizes: Sizes = {}
+        self.least, self.most = (
+            {str(name): int(n) for name, n in function.attrs.get(key, {}).items()}
+            for key in ("tir_var_lower_bound", "tir_var_upper_bound")
+        )
+
+    def fitted(self, name: str, ty: Any, array: Array) -> Input:
+        if kind(ty) != "TensorType":
+            return tuple(array.tolist()) if kind(ty) == "ShapeType" else array.item()
+        dims, dtype = dims_of(ty), np.dtype(str(ty.dtype))
+        wanted = [_text(dim) for dim in dims or ()]
+        fits = dims is None or len(dims) == array.ndim
+        for text, size in zip(wanted, array.shape, strict=False):
+            if text.isidentifier():
+                fits &= self.sizes.setdefault(text, size) == size
+            fits &= not text.isdigit() or int(text) == size
+        if array.dtype.kind == "V" and array.itemsize == dtype.itemsize:
+            array = array.view(dtype)  # as an .npz archive holds bfloat16
+        if not fits or not np.can_cast(array.dtype, dtype, "same_kind"):
+            raise ReprogenError(
+                f"{self.label}: its input {name} is {dtype}[{', '.join(wanted)}], but "
+                f"--inputs has {array.dtype}{list(array.shape)}. Make them match."
+            )
+        return array.astype(dtype)
+
+    def seeded(self, name: str, ty: Any) -> Input:
+        """An integer is 1, which suits an index, a mask and a divisor."""
+        if kind(ty) == "TupleType":
+            return [self.seeded(name, each) for each in ty.fields]
+        if (dims := dims_of(ty)) is None:
+            raise ReprogenError(
+                f"{self.label}: its input {name} can't be made up. Give it with --inputs."
+            )
+        shape = tuple(map(self._size, dims))
+        if kind(ty) == "ShapeType":
+            return shape
+        if "int" in (dtype := str(ty.dtype)):
+            return np.ones(shape, dtype)
+        values = np.asarray(self.generator.uniform(-1, 1, shape))
+        return np.asarray(values > 0) if dtype == "bool" else values.astype(dtype)
+
+    def _size(self, dim: Any) -> int:
+        for name in filter(str.isidentifier, re.findall(r"\w+", _text(dim))):
+            size = max(_DYNAMIC_SIZE, self.least.get(name, 1))
+            self.sizes.setdefault(name, min(size, self.most.get(name, size)))
+        return int(evaluate(_text(dim), self.sizes))
+
+
+def _text(dim: Any) -> str:
+    if kind(dim) in ("Var", "SizeVar"):
+        return re.sub(r"\W", "_", name_of(dim))
+    return re.sub(r"T\.int64\((-?\d+)\)", r"\1", str(getattr(dim, "value", dim)))

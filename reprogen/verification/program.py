@@ -1,0 +1,104 @@
+"""The program that `verify` stands for: import, compile, run. It runs in a worker."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..capturing.spy import Spy
+from ..diagnosis.history import Facts
+from ..engine.graphs import to_tvm
+from ..engine.rules import make_target
+from ..engine.worker import silence
+from ..errors import ReprogenError
+from ..extract.adapter import graphs_of
+from ..extract.install import require_tvm
+from ..extract.targets import ForeignTargetError, target_name
+from ..model.graph import Array
+from ..model.target import DEFAULT_TARGET
+from ..sources import Model, load
+from .inputs import in_order, inputs_for
+
+
+class UnverifiableError(ReprogenError):
+    """This machine can't run the model, or nothing could be compared."""
+
+
+@dataclass(frozen=True)
+class Program:
+    model: str
+    """A file, or anything else that `generate` takes by name."""
+    target: str = "llvm"
+    function: str | None = None
+    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    inputs: Mapping[str, Array] = field(default_factory=dict)
+    expected: Mapping[str, Array] = field(default_factory=dict)
+
+
+def run_watched(program: Program, notes: Path) -> None:
+    """A failure to compile or to run is the spy's to report."""
+    silence()
+    require_tvm()
+    import tvm
+
+    try:
+        name = target_name(program.target)
+    except ForeignTargetError as error:
+        raise UnverifiableError(str(error)) from None
+    device = tvm.cpu() if name.is_cpu else tvm.cuda()
+    has_device = name.is_cpu or (tvm.runtime.enabled("cuda") and device.exist)
+    target = make_target(DEFAULT_TARGET if name == "cuda" and not has_device else name)
+    spy = Spy(notes)
+    with spy.installed():
+        model = _load(program)
+        [module], imported = model.modules, model.imported
+        function = _function(module, program)
+        inputs, made_up = inputs_for(
+            module[function], imported, program.inputs, program.model
+        )
+        spy.facts = Facts(in_order(program.expected, imported), made_up)
+        try:
+            built = tvm.compile(module, target)
+        except Exception:
+            return
+        if not has_device:
+            raise UnverifiableError(
+                f"{program.model}: it compiles, but no CUDA GPU was found. "
+                "For the CPU, leave out --target."
+            )
+        with contextlib.suppress(Exception):
+            machine = tvm.relax.VirtualMachine(built, device)
+            machine[function](*(to_tvm(each, device) for each in inputs))
+
+
+def _load(program: Program) -> Model:
+    """An ONNX model whose sizes TVM needs fixed gets those of its inputs."""
+    try:
+        model = load(program.model, program.input_shapes)
+    except ReprogenError as error:
+        shapes = {name: array.shape for name, array in program.inputs.items()}
+        if "--input-shape" not in str(error) or program.input_shapes or not shapes:
+            raise
+        model = load(program.model, shapes)
+    graphs = [module for module in model.modules if graphs_of(module)]
+    if len(graphs) != 1:
+        raise ReprogenError(
+            f"{program.model}: it has no one Relax module. "
+            "For single kernels, use `reprogen generate` and `reprogen run`."
+        )
+    return Model(model.name, graphs, imported=model.imported)
+
+
+def _function(module: Any, program: Program) -> str:
+    public = (var for var, f in graphs_of(module) if "global_symbol" in f.attrs)
+    names = sorted(str(var.name_hint) for var in public)
+    name = program.function or (names[0] if len(names) == 1 else "main")
+    if name not in names:
+        raise ReprogenError(
+            f"{program.model}: it has no function {name}. "
+            f"Choose one of these with --function: {', '.join(names)}."
+        )
+    return name
