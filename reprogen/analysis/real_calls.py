@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import ast
 import bisect
 from dataclasses import replace
+
+import numpy as np
 
 from ..model.captured import Signature
 from ..model.formulas import Dim, Sizes, evaluate
 from ..model.reproducer import Arg, Case, Pair
 from ..tir.formulas import limits_within, variables_in
-from ..tir.syntax import expression, names_in
+from ..tir.syntax import callee, expression, names_in, read_kernel
+from .fills import guess_fills
+from .flattening import flatten
+from .supplied import Supplied
 
 _LARGEST_SIZE = 2**40
 
@@ -48,6 +54,22 @@ def pair_of_call(pair: Pair, signature: Signature) -> tuple[Pair, Sizes]:
         bounds=limits_within(pair.bounds, variables),
     )
     return single, sizes or {}
+
+
+def only_compared(pair: Pair, sizes: Sizes) -> Supplied:
+    """Stand-ins for the floats, if they steer indices by their order alone, as in a sort.
+
+    A program has run the kernel on floats in some order, so any others will do.
+    """
+    function = read_kernel(pair.kernel)
+    flow = flatten(function, pair.cases[0])
+    run = guess_fills(flow, pair.cases[0], sizes).run(flow, sizes)
+    for node in (node for effect in flow.effects for node in ast.walk(effect.value)):
+        if isinstance(node, ast.Call) and callee(node) in ("Cast", "reinterpret"):
+            if run.value(node.args[1]).is_float and not run.value(node).is_float:
+                return {}
+    floats = (param for param in function.params if "float" in param.dtype)
+    return {param.name: np.zeros(1, "uint64") for param in floats}
 
 
 def _equations(case: Case, signature: Signature) -> list[tuple[Dim, int]] | None:

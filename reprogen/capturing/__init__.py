@@ -132,7 +132,7 @@ def _conclude(
         collector.read(summons.folder)
         if collector.failures and not pool:
             pool = stack.enter_context(Pool(python=python))
-        outcome = collector.finish(pool, has_failed)
+        outcome = collector.finish(pool)
     for line in summary_lines(outcome, collector.folder):
         print(f"reprogen: {printable(line)}", file=sys.stderr)
     return outcome

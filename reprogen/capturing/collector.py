@@ -18,7 +18,7 @@ from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
 from ..model.result import Result
 from ..reduce.blame import find_blame
-from ..report.finding_text import comparison_lines, finding_lines, script_lines
+from ..report.finding_text import finding_lines, lines_without_a_finding, script_lines
 from ..report.formatting import count_of
 from .confirming import Confirmer
 from .scripts import KernelScripts, variant_of
@@ -71,7 +71,7 @@ class Collector:
                     self.scripts.keep(found)
             path.unlink()
 
-    def finish(self, pool: Pool | None, has_failed: bool) -> Outcome:
+    def finish(self, pool: Pool | None) -> Outcome:
         """Write the files. `pool` has the program's own TVM, which is the one that failed."""
         with ThreadPoolExecutor(cores()) as executor:
             builds = [
@@ -90,20 +90,22 @@ class Collector:
             if pool:
                 confirmer = Confirmer(self.folder, self.scripts, pool, self.keep_values)
                 confirmer.written += outcome.scripts
-                findings += self._confirm(
-                    confirmer, outcome, has_failed and not findings
-                )
+                findings += self._confirm(confirmer, outcome)
                 outcome.scripts, compared = confirmer.written, confirmer.compared
         compared = list(dict.fromkeys(compared))
+        wrong = next(
+            filter(None, (each.wrong_outputs for each in self.diagnoses)), None
+        )
+        unexplained = None if findings else wrong
+        outcome.verification = Verification(
+            tuple(findings), tuple(compared), unexplained
+        )
         if self.diagnoses and not findings:
-            outcome.lines[:0] = ["nothing departs", *comparison_lines(compared)]
-        outcome.verification = Verification(tuple(findings), tuple(compared))
+            outcome.lines += lines_without_a_finding(outcome.verification)
         outcome.notes = list(dict.fromkeys(self.notes))
         return outcome
 
-    def _confirm(
-        self, confirmer: Confirmer, outcome: Outcome, is_unexplained: bool
-    ) -> list[Finding]:
+    def _confirm(self, confirmer: Confirmer, outcome: Outcome) -> list[Finding]:
         findings = []
         for failure in (
             f for f in self.failures.values() if isinstance(f, PassFailure)
@@ -118,12 +120,6 @@ class Collector:
             for finding in confirmer.findings_of(diagnosis):
                 findings.append(finding)
                 outcome.lines += finding_lines(finding, self.keep_values)
-        if is_unexplained and not findings and self.keep_values:
-            calls = (call for each in self.diagnoses[:1] for call in each.few_calls)
-            for path in filter(None, map(confirmer.script_of_call, calls)):
-                outcome.lines.append(
-                    f"{path} has a kernel with the program's own values"
-                )
         return findings
 
     def _find_kernel(

@@ -68,14 +68,6 @@ class Confirmer:
             write_graph_script(confirmed or failure.candidates[0], path)
         return Finding(Kind.PASS, name, str(failure.cause), path, bool(confirmed))
 
-    def script_of_call(self, call: KernelCall) -> Path | None:
-        """For a person to look at, where nothing departs."""
-        if not (plain := self.scripts.reproducer(call.kernel)):
-            return None
-        path = self._new_path("call", call.kernel.pair.prim_func)
-        self._write(path, *at_call(plain, call, path.name))
-        return path
-
     def _of(self, departure: Departure) -> Finding:
         finding = Finding(departure.kind, departure.name, departure.detail, None, False)
         if not (case := departure.reproducer):

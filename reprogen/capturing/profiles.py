@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..analysis.real_calls import locate, pair_of_call
+from ..analysis.real_calls import locate, only_compared, pair_of_call
 from ..analysis.summary import analyse
 from ..model.captured import KernelCall, Signature
 from ..model.formulas import Sizes
@@ -63,7 +63,9 @@ def at_call(
     arrays = {n: a for n, a in zip(names, call.before, strict=True) if a is not None}
     fills = analyse(pair, lambda _: [sizes], arrays)[1].cases[0].fill
     arrays = {f.name: arrays[f.name] for f in fills if f.ends and f.name in arrays}
-    analysis = analyse(pair, lambda _: [sizes], arrays)[1]
+    analysis = analyse(
+        pair, lambda _: [sizes], {**only_compared(pair, sizes), **arrays}
+    )[1]
     inputs, files = pack_arrays(arrays, name) if arrays else (None, {})
     fitted = replace(
         plain, pair=pair, samples=(sizes,), analysis=analysis, inputs=inputs

@@ -44,4 +44,4 @@ def run(given: argparse.Namespace) -> int:
     lines = [*outcome.notes, *outcome.lines]
     output.print_lines(lines, output.report_stream(given.json))
     output.write_json(given.json, outcome.verification.as_json)
-    return 1 if outcome.verification.findings else 0
+    return 0 if outcome.verification.passed else 1

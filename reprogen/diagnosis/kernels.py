@@ -23,7 +23,6 @@ from .rounding import worst_error
 _MOST_SUSPECTS = 8
 _SLOWEST_REFERENCE = 20  # seconds
 _PLAINLY = 50
-_FEW_CALLS = 3
 
 
 @dataclass
@@ -33,7 +32,6 @@ class KernelCheck:
     checked: set[str] = field(default_factory=set)
     unchecked: dict[str, str] = field(default_factory=dict)
     """By kernel, the reason."""
-    first_calls: list[KernelCall] = field(default_factory=list)
     _analyses: dict[object, tuple[Analysis, Sizes]] = field(default_factory=dict)
 
     def roles(self, call: KernelCall) -> list[Role]:
@@ -43,8 +41,6 @@ class KernelCheck:
         name = call.kernel.pair.prim_func
         analysis, sizes = self._analysis(call)
         facts = analysis.cases[0]
-        if len(self.first_calls) <= _FEW_CALLS:
-            self.first_calls.append(call)
         if not analysis.numpy_kernel or analysis.no_reference:
             reason = analysis.no_reference or f"it has {analysis.no_numpy}"
             if call.kernel.schedule != "none" and name not in self.unchecked:
@@ -56,8 +52,6 @@ class KernelCheck:
             self._compare(call, analysis, evaluate(facts.rounds[1].rtol, sizes))
 
     def report(self, diagnosis: Diagnosis) -> None:
-        if len(self.first_calls) <= _FEW_CALLS:
-            diagnosis.few_calls += self.first_calls
         if self.calls:
             counted = f"{self.calls} calls of {len(self.checked)} kernels"
             differ = sum(s.symptom is not Symptom.NO_NUMPY for s in self.suspects)

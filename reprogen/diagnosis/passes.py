@@ -35,8 +35,9 @@ class PassSearch:
         everything = self.evaluator.build.version.lineage()
         self.first = everything[0]
         self.changes = [v for v in everything[1:] if self._changes_something(v)]
-        self.unrunnable: list[str] = []
-        """The passes after which the module doesn't run on the CPU."""
+        self.unrunnable: set[Version] = set()
+        """Those that don't run on the CPU."""
+        self._tolerances: dict[Version, Tolerance] = {}
         kernels = self.evaluator.build.kernels.values()
         self.types = " ".join(kernel.pair.kernel for kernel in kernels)
         self.rtol = least_rtol([self.types])
@@ -72,7 +73,7 @@ class PassSearch:
             index = len(left) // 2 if found else len(left) - 1
             outcome = self.evaluator.of(version := left[index])
             if isinstance(outcome, Cause) and not self._is_the_programs(outcome):
-                self.unrunnable.append(left.pop(index).step.name)  # type: ignore[union-attr]
+                self.unrunnable.add(left.pop(index))
             elif isinstance(outcome, Cause) or difference(outcome, like, self.rtol, 0):
                 found, left = version, left[:index]
             else:
@@ -105,6 +106,11 @@ class PassSearch:
 
     def tolerance_at(self, version: Version) -> Tolerance:
         """From how much the module magnifies its own rounding."""
+        if version not in self._tolerances:
+            self._tolerances[version] = self._measure_tolerance(version)
+        return self._tolerances[version]
+
+    def _measure_tolerance(self, version: Version) -> Tolerance:
         clean = self.evaluator.of(version)
         assert not isinstance(clean, Cause)
         if self.right is not None and self.rtol < 1e-3:

@@ -43,8 +43,8 @@ class Diagnosis:
     compared: list[Comparison] = field(default_factory=list)
     departures: list[Departure | Suspect] = field(default_factory=list)
     """The likeliest cause first."""
-    few_calls: list[KernelCall] = field(default_factory=list)
-    """All of the calls, if they are few enough for a person to look at."""
+    wrong_outputs: str | None = None
+    """How they differ, if by more than rounding and whatever the cause."""
 
     @property
     def has_a_lead(self) -> bool:

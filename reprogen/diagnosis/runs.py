@@ -149,22 +149,35 @@ class RunDiagnosis:
             reason = f"plainly compiled for the CPU, the module fails: {plain}"
             self.diagnosis.could_not(PASSES, reason)
             return None
-        differs = got is not None and difference(got, plain, search.rtol, 0)
-        if got is not None and not differs:
+        if got is not None and not difference(got, plain, search.rtol, 0):
             agrees = "the outputs are those of the module before its passes"
             self.diagnosis.did(PASSES, agrees)
             return None
         if found := search.first_wrong():
             return found
-        if differs:
-            where = f"{self.run.function}, against its plain build for the CPU"
-            self.diagnosis.did(OUTPUTS, f"{where}: {differs}")
+        if got is not None:
+            self._note_outputs(got, plain, "its plain build for the CPU")
         if count := len(search.changes) - len(search.unrunnable):
             outcome = "none changes the outputs by more than rounding"
             self.diagnosis.did(PASSES, f"of {count} that change the module, {outcome}")
-        if names := ", ".join(reversed(search.unrunnable)):
+        if unrunnable := [v.step for v in search.changes if v in search.unrunnable]:
+            more = f" and {len(unrunnable) - 1} later ones" * (len(unrunnable) > 1)
+            names = f"{unrunnable[0] and unrunnable[0].name}{more}"
             self.diagnosis.could_not(PASSES, f"it doesn't run on the CPU after {names}")
         return None
+
+    def _note_outputs(self, got: list[Array], want: list[Array], judge: str) -> None:
+        tolerance = self._beyond_rounding()
+        found = difference(got, want, tolerance.rtol, tolerance.spare)
+        where = f"{self.run.function}, against {judge}"
+        if found:
+            self.diagnosis.wrong_outputs = f"{where}: {found}"
+        else:
+            self.diagnosis.did(OUTPUTS, f"{where}: rounding explains the difference")
+
+    def _beyond_rounding(self) -> Tolerance:
+        tolerance = self.passes.tolerance_at(self.passes.first)
+        return Tolerance(max(tolerance.rtol, OPERATOR_RTOL), tolerance.spare)
 
     def _wrong_module(self) -> Departure | None:
         """It is wrong before any pass, by more than rounding, and no one node is to blame."""
@@ -172,13 +185,15 @@ class RunDiagnosis:
         plain = self.evaluator.of(first)
         if self.right is None or isinstance(plain, Cause):
             return None
+        if not difference(plain, self.right, self.passes.rtol, 0):
+            return None
         if disputed and self.facts.expected is None:
             return None
-        tolerance = self.passes.tolerance_at(first)
-        tolerance = Tolerance(max(tolerance.rtol, OPERATOR_RTOL), tolerance.spare)
+        tolerance = self._beyond_rounding()
         if not (
             found := difference(plain, self.right, tolerance.rtol, tolerance.spare)
         ):
+            self._note_outputs(plain, self.right, self.judge)
             return None
         name = _only_operator(first.module[self.run.function]) or self.run.function
         detail = f"the module before any pass, against {self.judge}: {found}"

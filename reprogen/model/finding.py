@@ -52,6 +52,12 @@ class Verification:
     findings: tuple[Finding, ...] = ()
     """The first cause first."""
     compared: tuple[Comparison, ...] = ()
+    unexplained: str | None = None
+    """How the outputs are wrong, if they are and no step could be blamed."""
+
+    @property
+    def passed(self) -> bool:
+        return not self.findings and not self.unexplained
 
     def as_json(self) -> dict[str, Any]:
         findings = [
@@ -60,4 +66,9 @@ class Verification:
             for each in self.findings
         ]
         compared = [vars(each) for each in self.compared]
-        return {"format": FINDINGS_FORMAT, "compared": compared, "findings": findings}
+        return {
+            "format": FINDINGS_FORMAT,
+            "compared": compared,
+            "findings": findings,
+            "unexplained": self.unexplained,
+        }

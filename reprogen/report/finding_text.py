@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from ..model.finding import Comparison, Finding, Kind
+from ..model.finding import Finding, Kind, Verification
 
 _HEADINGS = {
     Kind.OPERATOR: "the operator {} is wrong",
@@ -31,8 +29,11 @@ def script_lines(finding: Finding) -> list[str]:
     return []
 
 
-def comparison_lines(compared: Sequence[Comparison]) -> list[str]:
-    return [
+def lines_without_a_finding(found: Verification) -> list[str]:
+    heading = "nothing departs"
+    if found.unexplained:
+        heading = f"no step can be blamed, but the result is wrong: {found.unexplained}"
+    return [heading] + [
         f"{'compared' if each.done else 'not compared'}: {each.step}: {each.detail}"
-        for each in sorted(compared, key=lambda each: not each.done)
+        for each in sorted(found.compared, key=lambda each: not each.done)
     ]

@@ -73,7 +73,7 @@ def _ranking_lines(ranking: Ranking, suite: Suite) -> list[str]:
         )
     title = f"{ranking.model} / {ranking.relax_func or 'kernels that nothing calls'}"
     if ranking.real_weights:
-        title = f"{ranking.model} / {ranking.relax_func or 'outside the VM'}, as it ran"
+        title = f"{ranking.model} / {ranking.relax_func or 'direct calls'}, as it ran"
     elif ranking.variables:
         title += f" at {format_sizes(ranking.variables)}"
     lines = [f"{title}: {format_seconds(ranking.seconds)}", *align(rows)]

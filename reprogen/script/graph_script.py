@@ -22,7 +22,7 @@ from .layout import FORMAT, sealed
 from .read import constants_in
 from .render import Renderer, formatted
 from .requirements import tvm_packages
-from .supplied import pack_arrays
+from .supplied import is_numpys, pack_arrays
 
 GRAPH_MARKER = (
     "# ======== reprogen harness: nothing below depends on the module ========"
@@ -66,7 +66,7 @@ def graph_files(case: GraphReproducer, name: str) -> dict[str, str | bytes]:
     arrays: dict[str, Array] = {}
     constants = graph_constants(case, arrays)
     beside: dict[str, bytes] = {}
-    if odd := {k: v.dtype.name for k, v in arrays.items() if v.dtype.isbuiltin != 1}:
+    if odd := {k: v.dtype.name for k, v in arrays.items() if not is_numpys(v.dtype)}:
         constants["DTYPES"] = odd
     if arrays:
         stored, beside = pack_arrays(arrays, name)

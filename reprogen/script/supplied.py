@@ -38,6 +38,11 @@ def load_arrays(path: Path) -> dict[str, Any]:
         ) from None
 
 
+def is_numpys(dtype: Any) -> bool:
+    """An .npy file can't name the others, such as bfloat16."""
+    return bool(dtype.type.__module__ == "numpy" and dtype.kind != "V")
+
+
 def pack_arrays(
     arrays: Mapping[str, Any], script_name: str
 ) -> tuple[StoredInputs, dict[str, bytes]]:
@@ -49,7 +54,7 @@ def pack_arrays(
             entry.create_system = 3
             with archive.open(entry, "w", force_zip64=True) as member:
                 array = np.asarray(arrays[name], order="C")
-                if array.dtype.isbuiltin != 1:  # .npy can't name bfloat16 or float8
+                if not is_numpys(array.dtype):
                     array = array.view(f"u{array.itemsize}")
                 np.save(member, array)
     data = stream.getvalue()

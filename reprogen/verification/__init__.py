@@ -72,7 +72,7 @@ def verify_program(
             if summons.ask(question):
                 reasons.append("the search ended in a crash")
         collector.read(Path(notes))
-    outcome = collector.finish(pool, has_failed=False)
+    outcome = collector.finish(pool)
     found = outcome.verification
     if not found.findings and not any(each.done for each in found.compared):
         reasons += [*outcome.notes, *(each.detail for each in found.compared)]

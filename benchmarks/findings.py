@@ -1,0 +1,168 @@
+"""How often `verify` and `capture` name the right cause, and what they cost.
+
+python -m benchmarks.findings [onnx] [minilm] [resnet]
+"""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+import time
+import warnings
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reprogen.engine import Pool
+from reprogen.engine.dispatch import cores
+from reprogen.engine.pool import WorkerDiedError
+from reprogen.engine.worker import silence
+from reprogen.errors import ReprogenError
+from reprogen.model.finding import Verification
+from reprogen.verification import verify_program
+from reprogen.verification.program import Program
+
+from .common import REPROGEN, scratch
+
+PARTS = ["onnx", "minilm", "resnet"]
+PROGRAM = str(Path(__file__).with_name("real_model.py"))
+REPEATS = 3
+
+
+def operator_tests(folder: Path) -> list[Program]:
+    """ONNX's tests of one operator, on tensors of NumPy's own types."""
+    import onnx
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = [
+            each for each in collect_testcases(None) if "expanded" not in each.name
+        ]
+    programs = []
+    for case in cases:
+        inputs, outputs = case.data_sets[0]
+        if all(map(_is_plain, [*inputs, *outputs])):
+            onnx.save(case.model, path := folder / f"{case.name}.onnx")
+            names = [each.name for each in case.model.graph.input]
+            given = dict(zip(names, map(np.asarray, inputs), strict=False))
+            wanted = {str(n): np.asarray(each) for n, each in enumerate(outputs)}
+            programs.append(Program(str(path), inputs=given, expected=wanted))
+    return programs
+
+
+def _is_plain(value: Any) -> bool:
+    is_array = isinstance(value, np.ndarray | np.generic)
+    return is_array and value.dtype.kind in "biuf" and "float8" not in value.dtype.name
+
+
+def tvm_is_right(program: Program) -> bool:
+    """By ONNX's stored outputs, with nothing of reprogen's. It raises if TVM can't run it."""
+    import signal
+
+    import onnx
+    import tvm
+    from tvm.relax.frontend.onnx import from_onnx
+
+    silence()
+    signal.alarm(30)
+    module = from_onnx(onnx.load(program.model))
+    built = tvm.compile(tvm.relax.transform.DecomposeOpsForInference()(module), "llvm")
+    main = tvm.relax.VirtualMachine(built, tvm.cpu())["main"]
+    result = main(*map(tvm.runtime.tensor, program.inputs.values()))
+    got = [each.numpy() for each in ([result] if hasattr(result, "numpy") else result)]
+    wanted = list(program.expected.values())
+    return len(got) == len(wanted) and all(
+        a.shape == b.shape and np.allclose(a * 1.0, b * 1.0, 1e-2, 1e-3, equal_nan=True)
+        for a, b in zip(got, wanted, strict=True)
+    )
+
+
+def judge(program: Program, pool: Pool) -> tuple[str, Verification | str]:
+    """What is true of the test, and what `verify` says without the stored outputs."""
+    try:
+        truth = "right" if pool.call(tvm_is_right, program) else "wrong"
+    except WorkerDiedError:
+        return "unrunnable", ""
+    folder = Path(program.model).with_suffix("")
+    try:
+        outcome = verify_program(replace(program, expected={}), pool, folder)
+    except ReprogenError as error:
+        return truth, str(error)
+    return truth, outcome.verification
+
+
+def onnx_tests(folder: Path, only: set[str] | None = None) -> None:
+    programs = [
+        p for p in operator_tests(folder) if not only or Path(p.model).stem in only
+    ]
+    counts: Counter[tuple[str, str]] = Counter()
+    with Pool() as pool, ThreadPoolExecutor(cores()) as executor:
+        verdicts = executor.map(lambda program: judge(program, pool), programs)
+        for program, (truth, found) in zip(programs, verdicts, strict=True):
+            counts[truth, said := _in_a_word(found)] += 1
+            if truth != "unrunnable" and said != {"right": "passed"}.get(
+                truth, "confirmed"
+            ):
+                print(
+                    f"  {Path(program.model).stem} is {truth}; {said}: {found}",
+                    flush=True,
+                )
+    for truth in ("right", "wrong"):
+        own = {said: count for (kind, said), count in counts.items() if kind == truth}
+        print(f"onnx: {sum(own.values())} that TVM gets {truth}: {own}")
+
+
+def _in_a_word(found: Verification | str) -> str:
+    if isinstance(found, str):
+        return "unverifiable"
+    if found.findings:
+        return "confirmed" if found.findings[0].confirmed else "unconfirmed"
+    return "passed" if found.passed else "unexplained"
+
+
+def real_model(name: str, folder: Path) -> None:
+    """Each run of `capture` comes right after a plain run of the program with no fault."""
+    program, report = [sys.executable, PROGRAM, name], folder / "findings.json"
+    subprocess.run(program, capture_output=True, check=True)  # it fetches the weights
+    for fault, flags in [
+        ("none", []),
+        ("none", ["--check"]),
+        ("pass", []),
+        ("schedule", []),
+    ]:
+        capture = [*REPROGEN, "capture", *flags, "--json", str(report)]
+        capture += ["-o", str(folder / f"{name}-{fault}"), "--", *program, fault]
+        pairs = [(_seconds(program), _seconds(capture)) for _ in range(REPEATS)]
+        plain, captured = (min(each) for each in zip(*pairs, strict=True))
+        findings = json.loads(report.read_text())["findings"]
+        found = [(each["kind"], each["name"], each["confirmed"]) for each in findings]
+        print(
+            f"{name}, fault {fault} {' '.join(flags)}: {captured / plain:.2f}x "
+            f"({captured:.1f} s against {plain:.1f} s); {found or 'no finding'}",
+            flush=True,
+        )
+
+
+def _seconds(command: list[str]) -> float:
+    start = time.perf_counter()
+    subprocess.run(command, capture_output=True)
+    return time.perf_counter() - start
+
+
+def main(parts: list[str]) -> None:
+    with scratch() as folder:
+        for part in parts:
+            if part == "onnx":
+                onnx_tests(folder)
+            else:
+                real_model(part, folder)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or PARTS)
