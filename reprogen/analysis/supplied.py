@@ -20,7 +20,8 @@ NOTHING_SUPPLIED: Supplied = MappingProxyType({})
 def extra_allowance(search: Search, supplied: Supplied) -> float:
     """A curve such as exp magnifies a sum's rounding, and larger values have more of it."""
     ranges = {}
-    for name in search.floats(search.fills.ranges.keys() & supplied.keys()):
+    given = [name for name in search.fills.ranges if np.size(supplied.get(name, ()))]
+    for name in search.floats(given):
         values = np.ravel(supplied[name]).view(search.dtype(name))
         values = values[:: (values.size >> 16) | 1].astype("float64")
         # The uniform range with the same mean square.
