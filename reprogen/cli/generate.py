@@ -13,6 +13,7 @@ from .values import at_least, named_function
 
 if TYPE_CHECKING:
     from ..generation.inventory import Inventory
+    from ..generation.settings import Settings
     from ..script.folder import Plan
 
 
@@ -22,15 +23,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "sources",
         nargs="*",
         metavar="INPUT",
-        help="TVMScript or other Python (it is executed), FILE.py:NAME, TVM's JSON, .onnx, .pt2, a MetaSchedule database, or - for standard input; default: a built-in Llama-7B layer",
+        help="TVMScript or other Python (it is executed), FILE.py:NAME, TVM's JSON, .onnx, .pt2, a MetaSchedule database, a script to add --inputs or --reference to, or - for standard input; default: a built-in Llama-7B layer",
     )
     add(
         "-o",
         "--output",
         type=Path,
-        default=Path("generated"),
         metavar="DIR",
-        help="default: generated",
+        help="default: generated; for a script, in place",
     )
     add("--target", default=DEFAULT_TARGET, metavar="TAG", help="default: %(default)s")
     add(
@@ -113,8 +113,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: argparse.Namespace) -> int:
+    from ..generation.amending import amend, script_among
     from ..report.formatting import count_of
 
+    if (script := script_among(given.sources)) and not given.check:
+        print(f"written  {amend(script, given.output, _settings(given), given.force)}")
+        return 0
+    given.output = given.output or Path("generated")
     with output.progress() as say:
         say("importing TVM")
         inventory, paths, plan = _plan(given, say)
@@ -142,20 +147,8 @@ def _plan(
 ) -> tuple[Inventory, list[Path], Plan]:
     from ..generation.inventory import database_inventory, take_inventory
     from ..generation.planning import plan_scripts
-    from ..generation.settings import make_settings
-    from ..metaschedule.lookup import Databases, open_databases
 
-    databases = open_databases(given.database, given.equality)
-    settings = make_settings(
-        target=given.target,
-        variables=dict(given.var),
-        inputs=given.inputs,
-        reference=given.reference,
-        schedules=dict(given.store_schedule),
-        schedule=given.schedule,
-        sampling=options.chosen_sampling(given),
-        databases=Databases(databases, given.ordered, given.top_k),
-    )
+    settings = _settings(given)
     alone = given.sources[0] if len(given.sources) == 1 else None
     inventory = database_inventory(alone, settings, given.failed, given.model_name)
     if inventory is None:
@@ -173,3 +166,20 @@ def _plan(
         progress=say,
     )
     return inventory, paths, plan
+
+
+def _settings(given: argparse.Namespace) -> Settings:
+    from ..generation.settings import make_settings
+    from ..metaschedule.lookup import Databases, open_databases
+
+    databases = open_databases(given.database, given.equality)
+    return make_settings(
+        target=given.target,
+        variables=dict(given.var),
+        inputs=given.inputs,
+        reference=given.reference,
+        schedules=dict(given.store_schedule),
+        schedule=given.schedule,
+        sampling=options.chosen_sampling(given),
+        databases=Databases(databases, given.ordered, given.top_k),
+    )

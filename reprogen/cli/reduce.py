@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import ReprogenError
+from ..files import read_text
 from ..model.options import RunOptions
 from . import options, output
 from .values import at_least
 
 if TYPE_CHECKING:
+    from ..model.graph import GraphReproducer
     from ..model.reproducer import Reproducer
     from ..reduce import Reduction
 
@@ -42,19 +44,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(given: argparse.Namespace) -> int:
     from ..engine.rules import with_choices
     from ..reduce import Limits, reduce_script
-    from ..script.read import read_file
+    from ..script.graph_script import is_graph_script, read_graph_script
+    from ..script.read import read
 
-    original, chosen = read_file(given.script), options.run_options(given)
+    text, chosen = read_text(given.script), options.run_options(given)
     destination = given.output or given.script.with_suffix(".reduced.py")
     output.require_new(destination, given.script, given.force)
-    if (
-        original.inputs_file
-        and destination.resolve().parent != given.script.resolve().parent
-    ):
-        raise ReprogenError(
-            f"{destination}: the script's input values lie beside it. Write to the same folder."
-        )
     output.treat_sigterm_as_ctrl_c()
+    if is_graph_script(text):
+        return _reduce_module(given, read_graph_script(text, given.script), destination)
+    original = read(text, str(given.script))
     with output.progress() as say:
         reduction = reduce_script(
             given.script,
@@ -69,14 +68,50 @@ def run(given: argparse.Namespace) -> int:
     return 0
 
 
+def _reduce_module(
+    given: argparse.Namespace, start: GraphReproducer, destination: Path
+) -> int:
+    from ..reduce import Limits
+    from ..reduce.graph_edits import binding_count
+    from ..reduce.graphs import reduce_graph, stored_arrays
+
+    if given.target or given.schedule or given.var or given.test:
+        raise ReprogenError(
+            f"{given.script}: it holds a Relax module and no one kernel. "
+            "Leave out --target, --schedule, --var and --test."
+        )
+    limits = Limits(given.time_limit, given.jobs)
+    with output.progress() as say:
+        found = reduce_graph(
+            given.script, start, destination, given.timeout, limits, say
+        )
+    both, effort = (start, found.best), _effort(found.tried, found.finished)
+    elements = [sum(array.size for array in stored_arrays(each)) for each in both]
+    size = "as TVM's JSON, whose bindings can't be dropped"
+    if not any(each.graph.is_json for each in both):
+        size = "{} bindings -> {}".format(*(binding_count(each.graph) for each in both))
+    lines = [
+        f"failure  {found.best.failure}",
+        f"module   {size} ({effort})",
+        "values   {} elements -> {}".format(*elements),
+        f"blame    the {start.kind} {start.name}",
+        f"written  {destination}",
+    ]
+    output.print_lines(lines)
+    return 0
+
+
+def _effort(tried: int, finished: bool) -> str:
+    early = "" if finished else "; stopped early, so there may be more to gain"
+    return f"{tried} candidates{early}"
+
+
 def _lines(original: Reproducer, reduction: Reduction) -> list[str]:
     from ..reduce.search import kernel_lines
 
     [case], [sample] = reduction.best.pair.cases, reduction.best.samples
     sizes = "".join(f", {name}={size}" for name, size in sample.items())
-    effort = f"{reduction.tried} candidates"
-    if not reduction.finished:
-        effort += "; stopped early, so there may be more to gain"
+    effort = _effort(reduction.tried, reduction.finished)
     lines = [
         f"failure  {reduction.failure}",
         f"kernel   {kernel_lines(original)} lines -> {kernel_lines(reduction.best)} ({effort})",

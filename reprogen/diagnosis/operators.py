@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.graphs import difference, lower_plainly, to_arrays, to_tvm
-from ..engine.rules import cause_of
+from ..engine.graphs import difference, run_plainly
 from ..extract.adapter import is_variable, kind, tensor_of, type_of
 from ..extract.install import tvm_versions
 from ..extract.origins import variables_of
@@ -124,7 +123,7 @@ def _judge(name: str, alone: Alone) -> Verdict:
     opinions = framework.opinions_on(scope, alone)
     importer: Any = scope["imported"]
     module = importer(alone.inputs, alone.node.weights)
-    got = isolated(lambda: _plainly_run(module, alone.inputs))
+    got = isolated(lambda: run_plainly(module, PLAIN_LOWERING, "main", alone.inputs))
     evaluator, expected = opinions[0]
     types = [a.dtype.name for a in [*alone.inputs, *expected]]
     rtol = max(OPERATOR_RTOL, least_rtol(types))
@@ -147,18 +146,6 @@ def _judge(name: str, alone: Alone) -> Verdict:
         call=call,
     )
     return Verdict(reproducer, evaluator)
-
-
-def _plainly_run(module: Any, inputs: list[Array]) -> list[Array] | Cause:
-    import tvm
-
-    try:
-        lowered = lower_plainly(module, list(PLAIN_LOWERING))
-        built = tvm.relax.build(lowered, "llvm", relax_pipeline=None)
-        machine = tvm.relax.VirtualMachine(built, tvm.cpu())
-        return to_arrays(machine["main"](*(to_tvm(a, tvm.cpu()) for a in inputs)))
-    except Exception as error:
-        return cause_of(error)
 
 
 def _without_values(name: str, alone: Alone, detail: str) -> Departure:

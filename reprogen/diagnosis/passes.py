@@ -186,11 +186,11 @@ def _source_that_redoes(version: Version) -> str | None:
 
     step, earlier = version.step, version.earlier
     assert step and earlier
-    settings = {"PASS_CONTEXT": step.pass_context, "TARGET": step.target}
-    settings = {name: value for name, value in settings.items() if value}
 
     def redoes(source: str) -> bool:
-        made = apply_pass(settings | {"PASS": source}, earlier.module.clone())
+        made = apply_pass(
+            earlier.module.clone(), source, step.pass_context, step.target
+        )
         return bool(tvm_ffi.structural_equal(made, version.module))
 
     works = (

@@ -11,6 +11,7 @@ from ..harness.graph import (
     lower_plainly,
     parse_module,
     relative_errors,
+    run_plainly,
     to_arrays,
     to_tvm,
 )
@@ -28,6 +29,7 @@ __all__ = [
     "lower_plainly",
     "parse_module",
     "relative_errors",
+    "run_plainly",
     "to_arrays",
     "to_tvm",
 ]

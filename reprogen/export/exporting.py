@@ -10,9 +10,11 @@ from ..engine.rules import with_choices
 from ..engine.running import require_target
 from ..files import read_text
 from ..model.options import RunOptions
+from ..script.graph_script import is_graph_script, read_graph_script
 from ..script.read import read
 from .cuda import export_cuda
 from .formats import Exported, Format
+from .graphs import export_graph
 from .plain import export_plain
 from .standalone import export_standalone
 
@@ -20,6 +22,8 @@ from .standalone import export_standalone
 def export(path: Path, form: Format, options: RunOptions) -> Exported:
     """Of `options`, the target, the variables and one schedule go into the export."""
     text = read_text(path)
+    if is_graph_script(text):
+        return export_graph(path, read_graph_script(text, path), form)
     original = read(text, str(path))
     reproducer = with_choices(original, options, path)
     if form is Format.STANDALONE and not options.target:  # it needs no TVM

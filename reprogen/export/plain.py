@@ -14,7 +14,7 @@ from ..engine.probe import Probe
 from ..engine.rules import DLIGHT_RULES
 from ..errors import ReprogenError, headline
 from ..harness.trial import Argument, Sample, plan_samples
-from ..model.analysis import EXACT, SPECIAL, Role
+from ..model.analysis import EXACT, RANDOM, SPECIAL, Role
 from ..model.failure import Failure, failure_of
 from ..model.formulas import evaluate
 from ..model.reproducer import Reproducer
@@ -23,10 +23,13 @@ from ..model.target import NATIVE, Target
 from ..reduce.isolating import isolate
 from ..script.constants import constants_of
 from ..script.render import Renderer
+from ..script.supplied import supplied_arrays
 from ..tir.syntax import entry_of, identifier
 from .formats import Exported, Format
+from .inline import inline, require_small
 
 MOST_LINES = 40
+_NOT_FINITE = "an output is NaN or infinite"
 _CLASSES = {"gemv": "GEMV", "low-batch-gemv": "LowBatchGEMV", "rmsnorm": "RMSNorm"}
 
 
@@ -61,7 +64,7 @@ def export_plain(
     if failure and failure.stage in (Stage.RUN, Stage.CHECK):
         reproducer = isolate(reproducer, probe.fails_with(failure)) or reproducer
     if result.status is Status.SKIPPED:
-        program = _program(reproducer, result, EXACT)
+        program = _program(path, reproducer, result, EXACT)
         notes = [f"not confirmed: {headline(result.error)}"]
     else:
         program = _confirmed(path, reproducer, result, probe)
@@ -89,7 +92,7 @@ def _confirmed(
     failure = failure_of(result)
     facts = reproducer.analysis.cases[0]
     for name in (each.name for each in facts.rounds if each.name != SPECIAL):
-        program = _program(reproducer, result, name)
+        program = _program(path, reproducer, result, name)
         seen = run_program(_as_program(program), probe.pool, probe.options.timeout)
         if _agrees(failure, seen):
             return program
@@ -106,6 +109,8 @@ def _agrees(failure: Failure | None, seen: Result) -> bool:
     own = failure_of(seen)
     if not failure or not own:
         return not failure and seen.status is Status.PASSED
+    if "FloatingPointError" in failure.cause.text:
+        return _NOT_FINITE in str(seen.error)
     if failure.stage is Stage.CHECK:
         return "Not equal to tolerance" in str(seen.error)  # NumPy's words
     return own.cause == failure.cause
@@ -126,17 +131,16 @@ def _as_test(program: Program, result: Result) -> str:
     )
 
 
-def _program(reproducer: Reproducer, result: Result, kind: str) -> Program:
+def _program(path: Path, reproducer: Reproducer, result: Result, kind: str) -> Program:
     sample = next(plan_samples(constants_of(reproducer), {}))
     stage = result.stage
     if result.status is not Status.FAILED:
         stage = Stage.BUILD if "no_inputs" in sample.facts else Stage.CHECK
     runs = stage in (Stage.RUN, Stage.CHECK)
+    arrays = {}
     if reproducer.inputs and runs:
-        raise ReprogenError(
-            f"{reproducer.pair.label}: it needs its stored inputs, which this form can't "
-            "hold. Attach the script."
-        )
+        arrays = supplied_arrays(reproducer.inputs, path)
+        require_small(list(arrays.values()), path)
     target, tree = result.environment.target or reproducer.target, ast.parse(
         reproducer.pair.kernel
     )
@@ -148,7 +152,7 @@ def _program(reproducer: Reproducer, result: Result, kind: str) -> Program:
     rounds = sample.facts["rounds"]
     draws = rounds["random"][1] | rounds[kind][1]
     # The plain form measures against the mean output, and TVM's build rounds too.
-    rtol = 2 * evaluate(rounds[kind][0], sample.sizes)
+    rtol = 2 * evaluate(rounds[RANDOM if arrays else kind][0], sample.sizes)
     return Program(
         reproducer=reproducer,
         entry=entry_of(tree).name,
@@ -160,7 +164,14 @@ def _program(reproducer: Reproducer, result: Result, kind: str) -> Program:
         compiles=stage not in (Stage.PARSE, Stage.SCHEDULE),
         runs=runs,
         checks=checks,
-        arguments=[_argument(sample, arg, draws.get(arg.name)) for arg in sample.args],
+        arguments=[
+            (
+                inline(arrays[arg.name].view(arg.dtype))
+                if arg.name in arrays
+                else _argument(sample, arg, draws.get(arg.name))
+            )
+            for arg in sample.args
+        ],
         numpy_kernel=numpy_kernel if checks and not reproducer.reference else None,
         inputs=[index for index, role in enumerate(roles) if role is not Role.OUT],
         outputs=[index for index, role in enumerate(roles) if role.is_written],

@@ -10,6 +10,7 @@ from typing import Any
 from ..analysis.samplers import Sampler, Sampling
 from ..metaschedule.lookup import Databases, open_databases
 from ..report.json_files import pair_json
+from .amending import amend, script_among
 from .inventory import Inventory, database_inventory, take_inventory
 from .planning import plan_scripts
 from .settings import StrPath, make_settings
@@ -51,6 +52,8 @@ def generate(
         sampling=Sampling(sampler, sample_num) if sampler else None,
         databases=Databases(open_databases(database), top_k=top_k),
     )
+    if script := script_among([source]):
+        return [amend(script, Path(out_dir), settings, force)]
     inventory = database_inventory(source, settings, failed, model_name)
     inventory = inventory or take_inventory([source], input_shapes, model_name)
     paths, plan = plan_scripts(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import collections
+import contextlib
 import importlib.util
 import io
 import operator
@@ -23,19 +24,15 @@ class WrongResultError(Exception):
 
 def reproduce(script: dict[str, Any]) -> None:
     """Make the module, apply the pass, compile plainly, run and compare."""
-    import tvm
-
     arrays = load_arrays(script)
     module = import_afresh(script, arrays) or parse_module(script, arrays)
     if "PASS" in script:
-        module = apply_pass(script, module)
+        settings = script.get("PASS_CONTEXT", {}), script.get("TARGET")
+        module = apply_pass(module, script["PASS"], *settings)
         print("the pass succeeded")
     if "EXPECTED" in script:
-        lowered = lower_plainly(module, script["LOWERING"])
-        built = tvm.relax.build(lowered, "llvm", relax_pipeline=None)
-        machine = tvm.relax.VirtualMachine(built, tvm.cpu())
-        inputs = [to_tvm(fetch(each, arrays), tvm.cpu()) for each in script["INPUTS"]]
-        got = to_arrays(machine[script["FUNCTION"]](*inputs))
+        inputs = fetch(script["INPUTS"], arrays)
+        got = run_plainly(module, script["LOWERING"], script["FUNCTION"], inputs)
         expected = fetch(script["EXPECTED"], arrays)
         if found := difference(got, expected, script["RTOL"], script["SPARE"]):
             raise WrongResultError(found)
@@ -89,16 +86,24 @@ def parse_module(script: dict[str, Any], arrays: dict[str, Any]) -> Any:
     return tvm.script.from_source(script["MODULE"], scope)
 
 
-def apply_pass(script: dict[str, Any], module: Any) -> Any:
+def apply_pass(module: Any, source: str, context: Any, target: str | None) -> Any:
     import tvm
 
-    exec(script["PASS"], scope := {"__name__": "the_pass", "tvm": tvm})
+    exec(source, scope := {"__name__": "the_pass", "tvm": tvm})
     the_pass: Any = scope["the_pass"]
-    with tvm.transform.PassContext(**script.get("PASS_CONTEXT", {})):
-        if "TARGET" not in script:
-            return the_pass(module)
-        with tvm.target.Target(script["TARGET"]):
-            return the_pass(module)
+    current = tvm.target.Target(str(target)) if target else contextlib.nullcontext()
+    with current, tvm.transform.PassContext(**context):
+        return the_pass(module)
+
+
+def run_plainly(module: Any, lowering: Any, function: str, inputs: Any) -> list[Any]:
+    import tvm
+
+    built = tvm.relax.build(
+        lower_plainly(module, lowering), "llvm", relax_pipeline=None
+    )
+    machine = tvm.relax.VirtualMachine(built, tvm.cpu())
+    return to_arrays(machine[function](*(to_tvm(each, tvm.cpu()) for each in inputs)))
 
 
 def lower_plainly(module: Any, passes: list[str]) -> Any:

@@ -22,9 +22,11 @@ from ..model.reproducer import Reproducer
 from ..model.result import Result, Status
 from ..script.layout import unsealed
 from ..script.render import Renderer
+from ..script.supplied import supplied_arrays
 from .blame import culprit, find_blame
 from .isolating import isolate
 from .search import Search, kernel_lines
+from .stored_inputs import StoredValues
 from .user_test import UserTest
 
 
@@ -60,12 +62,21 @@ def reduce_script(
     ):
         say("confirming the failure")
         require_target(options, pool)
-        probe = Probe(pool, options, path)
+        values = StoredValues(path)
+        if start.inputs and start.inputs_file:
+            values = StoredValues(pool.scratch / path.name)
+            start = values.holding(start, supplied_arrays(start.inputs, path))
+        probe = Probe(pool, options, values.script)
+
+        def write(reproducer: Reproducer) -> None:
+            text = Renderer().render(values.write(reproducer, destination))
+            write_atomically(destination, unsealed(text))
+
         if user_test:
             start = replace(start, expected_failure=None)
             label = f"the test {user_test!r} succeeds"
             holds = _confirmed_test(
-                UserTest(user_test, path, options.timeout, pool), start
+                UserTest(user_test, values.script, options.timeout, pool), start, path
             )
         else:
             start = start.recording(_confirmed(start, probe, path))
@@ -78,6 +89,7 @@ def reduce_script(
                 f"{path}: it fails only when its samples run one after another. "
                 "Report the script as it is."
             )
+        single = replace(single, real_calls=None)
         state = Reduction(single, label)
 
         def keep(search: Search) -> None:
@@ -85,17 +97,19 @@ def reduce_script(
                 f"{kernel_lines(search.best)} lines after {len(search.tried) - 1} candidates"
             )
             if search.best is not state.best:
-                _write(destination, search.best)
+                write(search.best)
             state.best, state.tried = search.best, len(search.tried) - 1
 
         with contextlib.suppress(KeyboardInterrupt):
-            _write(destination, single)
-            finished = Search(single, holds, executor, workers, keep).run(deadline)
+            write(single)
+            finished = Search(single, holds, executor, workers, keep, values).run(
+                deadline
+            )
             result = probe(state.best)
             if user_test or failure_of(result) == start.expected_failure:
                 # The error to expect is the small kernel's own.
                 state.best = state.best.recording(result)
-                _write(destination, state.best)
+                write(state.best)
             if not user_test and result.status is Status.FAILED:
                 state.blame = culprit(result)
                 if finished:
@@ -105,14 +119,12 @@ def reduce_script(
     return state
 
 
-def _write(destination: Path, reproducer: Reproducer) -> None:
-    write_atomically(destination, unsealed(Renderer().render(reproducer)))
-
-
-def _confirmed_test(test: UserTest, start: Reproducer) -> Callable[[Reproducer], bool]:
+def _confirmed_test(
+    test: UserTest, start: Reproducer, path: Path
+) -> Callable[[Reproducer], bool]:
     if not test(start) or not test(start):
         raise ReprogenError(
-            f"{test.original}: --test doesn't exit 0 for this script twice in a row. "
+            f"{path}: --test doesn't exit 0 for this script twice in a row. "
             "It must, while the failure is there."
         )
     return test

@@ -15,8 +15,10 @@ from ..model.reproducer import Reproducer
 from ..tir.editing import specialised
 from ..tir.syntax import read_kernel
 from ..tir.traces import without_steps
+from .cropping import smaller_sizes
 from .passes import KERNEL_PASSES, drop_notes
 from .soundness import is_sound
+from .stored_inputs import StoredValues
 
 Pass = Callable[[Reproducer], Iterator[Reproducer]]
 _MISFIT = (ArithmeticError, LookupError, NameError, SyntaxError, ValueError)
@@ -34,11 +36,12 @@ class Search:
         executor: Executor,
         width: int,
         progress: Callable[[Search], None],
+        values: StoredValues,
     ) -> None:
         """`start` has one case and one sample. `width` candidates are tried at once."""
         self.best, self.holds, self.progress = start, holds, progress
         self.executor, self.width = executor, width
-        self.tried = {start}
+        self.tried, self.values = {start}, values
         self.started_sound = is_sound(start)
 
     def run(self, deadline: float) -> bool:
@@ -82,31 +85,31 @@ class Search:
     def _edit_kernel(
         self, edit: Callable[[str], Iterable[str]], old: Reproducer
     ) -> Iterator[Reproducer]:
-        if old.reference or old.inputs:  # they describe this kernel, and no edit of it
+        if old.reference:  # it describes this kernel, and no edit of it
             return
         # What an edited kernel writes first is worked out anew.
         [case] = old.pair.cases
         base = replace(old, pair=replace(old.pair, cases=(replace(case, outputs=()),)))
+        arrays = self.values.of(old)
         for kernel in edit(old.pair.kernel):
             try:
                 if kernel != old.pair.kernel and self._allowed(
-                    new := refitted(base, kernel)
+                    new := refitted(base, kernel, arrays)
                 ):
-                    yield new
+                    yield from self.values.fitted(new)
             except _MISFIT:  # the edit made no kernel
                 continue
 
     def _smaller_sample(self, old: Reproducer) -> Iterator[Reproducer]:
-        if old.inputs or old.tuned_at:  # they hold at this size alone
+        if old.tuned_at:  # such a schedule holds at this size alone
             return
         [sample] = old.samples
         for name, now in sample.items():
-            for size in dict.fromkeys(
-                [1, 2, 3, now // 8, now // 2, now // 2 + 1, now * 3 // 4]
-            ):
-                candidate = replace(old, samples=(sample | {name: size},))
-                if 0 < size < now and self._allowed(candidate):
-                    yield candidate
+            for size in smaller_sizes(now):
+                if self._allowed(
+                    candidate := replace(old, samples=(sample | {name: size},))
+                ):
+                    yield from self.values.fitted(candidate)
 
     def _fix_sizes(self, old: Reproducer) -> Iterator[Reproducer]:
         def fixed(kernel: str) -> Iterator[str]:
@@ -127,7 +130,8 @@ def _drop_extras(old: Reproducer) -> Iterator[Reproducer]:
     yield replace(old, schedules=schedules, tuned_at=tuned_at)
     yield replace(old, schedule="none", schedules={}, tuned_at={})
     yield replace(old, reference=None)
-    yield replace(old, inputs=None)
+    if not old.must_be_finite:  # on other values, an overflow would be another matter
+        yield replace(old, inputs=None)
     yield replace(old, pass_context={})
 
 

@@ -18,7 +18,7 @@ from ..model.reproducer import TvmVersions
 from ..model.target import Target
 from .bundle import bundle
 from .constants import Constants, literal
-from .layout import FORMAT, sealed
+from .layout import FORMAT, sealed, unsealed
 from .read import constants_in
 from .render import Renderer, formatted
 from .requirements import tvm_packages
@@ -86,8 +86,13 @@ def graph_files(case: GraphReproducer, name: str) -> dict[str, str | bytes]:
     return {name: sealed(formatted(upper) + lower), **beside}
 
 
-def write_graph_script(case: GraphReproducer, path: Path) -> None:
+def write_graph_script(
+    case: GraphReproducer, path: Path, is_users: bool = False
+) -> None:
+    """A script that `is_users` has no seal, so that nothing replaces it."""
     for name, content in graph_files(case, path.name).items():
+        if is_users and isinstance(content, str):
+            content = unsealed(content)
         write_atomically(path.with_name(name), content)
 
 

@@ -1,0 +1,98 @@
+"""A module script as a few plain TVM calls, or as a test."""
+
+from __future__ import annotations
+
+import re
+import statistics
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..engine import Pool
+from ..engine.files import run_program
+from ..engine.graphs import cause_in, failure_of_graph
+from ..errors import ReprogenError, headline, printable
+from ..model.graph import WRONG_RESULT, Call, GraphReproducer, Input
+from ..model.options import RunOptions
+from ..script.render import Renderer
+from ..tir.syntax import identifier
+from .formats import Exported, Format
+from .inline import inline, require_small
+
+
+def export_graph(path: Path, case: GraphReproducer, form: Format) -> Exported:
+    """The statements are run first, to see that they do what the script does."""
+    if form not in (Format.MINIMAL, Format.PYTEST):
+        raise ReprogenError(
+            f"{path}: it holds a Relax module and no one kernel. "
+            "Choose --format minimal or pytest."
+        )
+    weights = case.node.weights if case.node else case.graph.constants
+    call = case.call
+    require_small([*weights, *(call.inputs + call.expected if call else ())], path)
+    values = {
+        "case": case,
+        "weights": inline(list(weights)),
+        "inputs": inline(list(call.inputs)) if call else None,
+        "expected": inline(list(call.expected)) if call else None,
+        "module": _as_python(case.graph.text),
+        "arguments": _arguments(call.inputs if call else (), "inputs"),
+        "atol": _atol(call) if call else None,
+    }
+    program = Renderer().render_plain("graph_minimal.py.j2", **values)
+    with Pool() as pool:
+        timeout = RunOptions().timeout
+        failure = failure_of_graph(path, pool, timeout)
+        result = run_program(program, pool, timeout)
+    is_wrong = failure and WRONG_RESULT in failure.phrases
+    is_assertion = (result.error or "").startswith("AssertionError")
+    if not (is_assertion if is_wrong else cause_in(result) == failure):
+        raise ReprogenError(
+            f"{path}: the script gives {failure or 'no failure'}, but its plain form "
+            f"gives {headline(result.error) or 'no failure'}. Attach the script itself."
+        )
+    same = (
+        f"it fails the same way: {failure}"
+        if failure
+        else "it passes, as the script does"
+    )
+    text = _as_test(program, case) if form is Format.PYTEST else program
+    return Exported(text, [f"confirmed: {same}"])
+
+
+def _as_python(module: str) -> str:
+    lines = (line for line in module.splitlines() if not line.startswith("# from "))
+    return re.sub(r"metadata\[[^\]]+\]", "constants", "\n".join(lines).strip())
+
+
+def _arguments(values: Sequence[Input], name: str) -> str:
+    spelled = []
+    for number, value in enumerate(values):
+        own = f"{name}[{number}]"
+        if isinstance(value, list):
+            spelled.append(f"[{_arguments(value, own)}]")
+        elif isinstance(value, tuple):
+            spelled.append(f"tvm_ffi.Shape({own})")
+        else:
+            spelled.append(
+                f"tvm.runtime.tensor({own})" if hasattr(value, "shape") else own
+            )
+    return ", ".join(spelled)
+
+
+def _atol(call: Call) -> float:
+    sizes = [abs(x) for each in call.expected for x in each.astype("float64").flat]
+    usual = [size for size in sizes if 0 < size < 6e4]
+    return float(f"{call.tolerance.rtol * statistics.median(usual or [1]):.2g}")
+
+
+def _as_test(program: str, case: GraphReproducer) -> str:
+    imports, _, body = program.partition("\n\n\n")
+    history = f"Under TVM {case.recorded_tvm.tvm} it failed with: {case.failure}"
+    return Renderer().render_plain(
+        "graph_pytest.py.j2",
+        imports=imports,
+        name=identifier(f"test_{case.name}"),
+        history=printable(history),
+        body=textwrap.indent(body, "    "),
+    )

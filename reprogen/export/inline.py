@@ -1,0 +1,42 @@
+"""Small arrays as Python."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import ReprogenError
+
+_MOST_ELEMENTS = 2048
+
+
+def require_small(values: Sequence[Any], subject: object) -> None:
+    arrays = [each for each in values if hasattr(each, "shape") and not _is_ones(each)]
+    if (count := sum(each.size for each in arrays)) > _MOST_ELEMENTS:
+        raise ReprogenError(
+            f"{subject}: its stored inputs have {count} elements, and this form holds "
+            f"{_MOST_ELEMENTS}. Shrink them with `reprogen reduce`, or attach the script."
+        )
+
+
+def inline(value: Any) -> str:
+    """An expression for an array, or for a list or a number as it is."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(inline, value))}]"
+    if not isinstance(value, np.ndarray):
+        return repr(value)
+    dtype = f'"{value.dtype.name}"'
+    if _is_ones(value):
+        return f"np.ones({value.shape}, {dtype})"
+    # NumPy prints the fewest digits that give the same number in its type.
+    numbers = ", ".join(str(each) for each in value.ravel())
+    numbers = re.sub(r"\b(nan|inf)\b", r"np.\1", numbers)
+    text = f"np.array([{numbers}], {dtype})"
+    return text if value.ndim == 1 else f"{text}.reshape({value.shape})"
+
+
+def _is_ones(array: Any) -> bool:
+    return bool(array.size > 1 and (array == 1).all())

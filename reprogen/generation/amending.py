@@ -1,0 +1,72 @@
+"""`generate SCRIPT`: the user's inputs or reference, added to a script that exists."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..errors import ReprogenError
+from ..files import read_text, write_atomically
+from ..model.reproducer import Reproducer
+from ..script import rewrite
+from ..script.finding import text_if_readable
+from ..script.layout import shares_harness
+from ..script.read import is_script, read
+from .assemble import assemble
+from .settings import Settings
+
+
+def script_among(sources: list[Any]) -> Path | None:
+    """The input, if it is one script."""
+    if len(sources) != 1 or not isinstance(sources[0], str | os.PathLike):
+        return None
+    path = Path(sources[0])
+    return path if path.suffix == ".py" and is_script(text_if_readable(path)) else None
+
+
+def amend(path: Path, folder: Path | None, settings: Settings, force: bool) -> Path:
+    """In place, or as a copy in `folder`. All else in the script stays."""
+    if not settings.arrays and not settings.reference:
+        raise ReprogenError(
+            f"{path}: this is a script already. Give --inputs or --reference to add to it."
+        )
+    destination, text = (folder or path.parent) / path.name, read_text(path)
+    if destination.exists() and not destination.samefile(path) and not force:
+        raise ReprogenError(
+            f"{destination}: the file exists. Choose another folder, or add --force."
+        )
+    old = read(text, str(path))
+    new, beside = _amended(old, path, settings)
+    upper = rewrite.with_current_format(rewrite.with_constants(text, old, new), new)
+    for name, content in beside.items():
+        write_atomically(destination.with_name(name), content)
+    is_shared = shares_harness(text) and destination.parent == path.parent
+    if destination.exists() and rewrite.harness_may_hold_own_text(text) and not force:
+        write_atomically(path.with_name(f"{path.name}.orig"), text)
+    write_atomically(destination, rewrite.with_harness(upper, new, is_shared))
+    return destination
+
+
+def _amended(
+    old: Reproducer, path: Path, settings: Settings
+) -> tuple[Reproducer, dict[str, bytes]]:
+    reference = settings.reference or old.reference
+    if not settings.arrays:
+        name = old.inputs_file
+        beside = {name: path.with_name(name).read_bytes()} if name else {}
+        return replace(old, reference=reference), beside
+    fresh, beside = assemble(old.pair, path.name, settings)
+    new = replace(
+        old,
+        pair=fresh.pair,
+        func_hash=fresh.func_hash,
+        samples=fresh.samples,
+        analysis=fresh.analysis,
+        inputs=fresh.inputs,
+        reference=reference,
+        real_calls=None,
+        expected_failure=None,
+    )
+    return new, beside

@@ -1,0 +1,138 @@
+"""`reduce` for a module script. Each candidate gets its own expected values."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..diagnosis.recheck import rechecked
+from ..engine import Pool
+from ..engine.dispatch import cores
+from ..engine.graphs import failure_of_graph
+from ..engine.pool import WorkerDiedError
+from ..errors import ReprogenError
+from ..model.graph import Array, GraphReproducer
+from ..script.graph_script import write_graph_script
+from . import Limits
+from .cropping import cropped, smaller_sizes
+from .graph_edits import Subject, main_function, smaller_subjects
+
+
+@dataclass
+class GraphReduction:
+    best: GraphReproducer
+    tried: int = 0
+    finished: bool = False
+
+
+def reduce_graph(
+    path: Path,
+    start: GraphReproducer,
+    destination: Path,
+    timeout: float,
+    limits: Limits,
+    say: Callable[[str], None],
+) -> GraphReduction:
+    """`destination` always holds the best so far. Ctrl-C ends the search, not the call."""
+    deadline, width = time.monotonic() + limits.seconds, limits.workers or cores()
+    if start.call and not (start.node or start.the_pass):
+        raise ReprogenError(
+            f"{path}: nothing says what a part of this module should give, so it can't "
+            "be reduced. Report it as it is."
+        )
+    with ThreadPoolExecutor(width) as executor, Pool() as pool:
+        say("confirming the failure")
+        if (seen := failure_of_graph(path, pool, timeout)) != start.failure:
+            raise ReprogenError(
+                f"{path}: it gives {seen or 'no failure'} here, so there is nothing to "
+                "reduce. Use the TVM that it names."
+            )
+
+        def if_it_fails(candidate: GraphReproducer) -> GraphReproducer | None:
+            with contextlib.suppress(WorkerDiedError):
+                return pool.call(rechecked, candidate, timeout)
+            return None
+
+        state, tried = GraphReduction(start), {_identity(start)}
+        write_graph_script(start, destination, is_users=True)
+        with contextlib.suppress(KeyboardInterrupt):
+            candidates = _fresh(_smaller(start), tried)
+            while time.monotonic() < deadline and not state.finished:
+                batch = list(itertools.islice(candidates, width))
+                state.tried, state.finished = len(tried) - 1, not batch
+                say(f"{state.tried} candidates")
+                if found := next(filter(None, executor.map(if_it_fails, batch)), None):
+                    write_graph_script(found, destination, is_users=True)
+                    state.best, candidates = found, _fresh(_smaller(found), tried)
+        executor.shutdown(wait=False, cancel_futures=True)
+    return state
+
+
+def stored_arrays(case: GraphReproducer) -> list[Array]:
+    weights = case.node.weights if case.node else case.graph.constants
+    inputs = case.call.inputs if case.call else ()
+    return [each for each in (*inputs, *weights) if hasattr(each, "shape")]
+
+
+def _identity(case: GraphReproducer) -> object:
+    """Of a node, the module's text follows from the arrays."""
+    arrays = [(each.shape, each.flat[:4].tobytes()) for each in stored_arrays(case)]
+    return "" if case.node else case.graph.text, *arrays
+
+
+def _fresh(
+    cases: Iterator[GraphReproducer], tried: set[object]
+) -> Iterator[GraphReproducer]:
+    for case in cases:
+        if _identity(case) not in tried:
+            tried.add(_identity(case))
+            yield case
+
+
+def _smaller(case: GraphReproducer) -> Iterator[GraphReproducer]:
+    call = case.call
+    if case.node:
+        yield from _smaller_nodes(case)
+    elif not case.graph.is_json:
+        function = call.function if call else main_function(case.graph)
+        subject = Subject(case.graph, function, call.inputs if call else None)
+        for each in smaller_subjects(subject) if function else ():
+            inputs = call and replace(call, inputs=each.inputs or ())
+            yield replace(case, graph=each.graph, call=inputs)
+
+
+def _smaller_nodes(case: GraphReproducer) -> Iterator[GraphReproducer]:
+    """One size shrinks in all arrays, or one axis in the inputs."""
+    node, call = case.node, case.call
+    assert node and call
+    axes = {(n, size) for a in stored_arrays(case) for n, size in enumerate(a.shape)}
+    sizes = sorted({size for _, size in axes}, reverse=True)
+    for axis, size in [*((None, size) for size in sizes), *sorted(axes)]:
+        for smaller, from_the_end in itertools.product(
+            smaller_sizes(size), (False, True)
+        ):
+            change = axis, size, smaller, from_the_end
+            weights = node.weights
+            if axis is None:
+                weights = tuple(_crop(each, *change) for each in weights)
+            inputs = tuple(_crop(each, *change) for each in call.inputs)
+            yield replace(
+                case,
+                node=replace(node, weights=weights),
+                call=replace(call, inputs=inputs),
+            )
+
+
+def _crop(
+    array: Array, axis: int | None, size: int, smaller: int, from_the_end: bool
+) -> Array:
+    shape = [
+        smaller if have == size and axis in (None, number) else have
+        for number, have in enumerate(array.shape)
+    ]
+    return cropped(array, shape, from_the_end)

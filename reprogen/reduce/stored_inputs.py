@@ -1,0 +1,73 @@
+"""A kernel's stored inputs, kept in step with a kernel or a sample that has shrunk."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from ..analysis.fills import guess_fills
+from ..analysis.flattening import flatten
+from ..analysis.supplied import Supplied
+from ..files import write_atomically
+from ..model.formulas import evaluate
+from ..model.reproducer import Reproducer
+from ..script.supplied import pack_arrays, supplied_arrays
+from ..tir.syntax import read_kernel
+from .cropping import cropped
+
+
+class StoredValues:
+    def __init__(self, script: Path) -> None:
+        """Each candidate's file of values goes beside `script`, in a scratch folder."""
+        self.script = script
+
+    def of(self, reproducer: Reproducer) -> Supplied:
+        return (
+            supplied_arrays(reproducer.inputs, self.script) if reproducer.inputs else {}
+        )
+
+    def fitted(self, candidate: Reproducer) -> Iterator[Reproducer]:
+        """With the start of each array that it still has a use for, then with the end."""
+        if not (arrays := self.of(candidate)):
+            yield candidate
+            return
+        [case], [sizes] = candidate.pair.cases, candidate.samples
+        function = read_kernel(candidate.pair.kernel)
+        fills = guess_fills(flatten(function, case), case, sizes)
+        shapes = {
+            param.name: [evaluate(dim, sizes) for dim in arg.shape or ()]
+            for param, arg in zip(function.params, case.args, strict=True)
+            if param.name in arrays and param.name in fills.ranges
+        }
+        if not shapes:
+            yield replace(candidate, inputs=None)
+            return
+        for from_the_end in (False, True):
+            kept = {
+                n: cropped(arrays[n], shape, from_the_end)
+                for n, shape in shapes.items()
+            }
+            for name in (
+                fills.indices & kept.keys()
+            ):  # they mustn't start to fail by that
+                low, high = (evaluate(end, sizes) for end in fills.ranges[name])
+                if not low <= kept[name].min() <= kept[name].max() <= high:
+                    return
+            yield self.holding(candidate, kept)
+
+    def holding(self, reproducer: Reproducer, arrays: Supplied) -> Reproducer:
+        stored, beside = pack_arrays(arrays, "values")
+        for content in beside.values():
+            stored = replace(stored, file=f"{stored.sha256}.npz")
+            write_atomically(self.script.with_name(str(stored.file)), content)
+        return replace(reproducer, inputs=stored)
+
+    def write(self, reproducer: Reproducer, destination: Path) -> Reproducer:
+        """Gives it with its values under the name that goes with `destination`."""
+        if not reproducer.inputs_file:
+            return reproducer
+        stored, beside = pack_arrays(self.of(reproducer), destination.name)
+        for name, content in beside.items():
+            write_atomically(destination.with_name(name), content)
+        return replace(reproducer, inputs=stored)
