@@ -222,7 +222,7 @@ def dlight_rule(name: str) -> Any:
 def build(trial: Trial, mod: Any, target: Any) -> Any:
     trial.step("build", "compiling")
     with cuda_compiler(trial) as compile_cuda:
-        lib = tvm.tirx.build(mod, target=target)
+        lib = tvm.tirx.build(mod, target, trial.script.get("TIR_PIPELINE", "default"))
         if target.kind.name == "cuda" and "cuda_source" not in trial.build:
             if not lib.imports:
                 raise RuntimeError("no device code: no loop is bound to a GPU thread")
@@ -1168,4 +1168,4 @@ def anonymous(text: str) -> str:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 5f23839cdc1d639b
+# While this digest fits the file, reprogen may replace or remove it: 90e51f989c59a063

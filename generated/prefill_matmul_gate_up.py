@@ -225,7 +225,7 @@ def dlight_rule(name: str) -> Any:
 def build(trial: Trial, mod: Any, target: Any) -> Any:
     trial.step("build", "compiling")
     with cuda_compiler(trial) as compile_cuda:
-        lib = tvm.tirx.build(mod, target=target)
+        lib = tvm.tirx.build(mod, target, trial.script.get("TIR_PIPELINE", "default"))
         if target.kind.name == "cuda" and "cuda_source" not in trial.build:
             if not lib.imports:
                 raise RuntimeError("no device code: no loop is bound to a GPU thread")
@@ -1171,4 +1171,4 @@ def anonymous(text: str) -> str:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: ec3ae3eaa6e4f48e
+# While this digest fits the file, reprogen may replace or remove it: 87c036a6223752e3

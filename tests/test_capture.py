@@ -138,7 +138,7 @@ tvm.transform.Sequential([tvm.relax.transform.LegalizeOps(), my_pass])(builder.g
         and "confirmed: captured/pass_Mine.py fails" in err
     ), err
     text = (tmp_path / "captured/pass_Mine.py").read_text()
-    assert "R.call_tir" in text and len(text) < 4000
+    assert "R.call_tir" in text and "VALUES = " not in text
     if code == 1:
         assert (
             "no such layout"

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -71,6 +72,25 @@ def wheel(source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     call("uv", "build", "-q", "--wheel", source, "-o", folder)
     return next(folder.glob("*.whl"))
+
+
+def finding_in(python, program, folder):
+    """What `capture` finds in one of the corpus's programs."""
+    path = Path(os.environ["REPROGEN_CORPUS"], "programs", f"{program}.py")
+    capture = [python, "-m", "reprogen", "capture", "--json", "f.json"]
+    subprocess.run([*capture, "--", python, path], cwd=folder, capture_output=True)
+    [finding] = json.loads((folder / "f.json").read_text())["findings"]
+    return finding["kind"], finding["name"], finding["confirmed"]
+
+
+@pytest.mark.corpus
+def test_the_faults_of_an_earlier_tvm_are_found(wheel, tmp_path):
+    packages = "apache-tvm==0.26.0", f"apache-tvm-ffi=={TVMS['0.26.0']}"
+    python = environment(tmp_path / "env", wheel, *packages)
+    found = finding_in(python, "storage_reused_behind_match_cast", tmp_path)
+    assert found == ("pass", "StaticPlanBlockMemory", True)
+    found = finding_in(python, "adaptive_pool_wrong_on_llvm", tmp_path)
+    assert found == ("codegen", "adaptive_avg_pool2d", True)
 
 
 def test_scripts_of_each_tvm_run_under_each(wheel, tmp_path, standin_env):
@@ -195,6 +215,7 @@ def test_a_strangers_tvm_never_blames_the_kernel(script, tmp_path, no_toolkit):
     assert no_compiler.code == 125 and "cuda-toolkit" in no_compiler.text
 
 
+@pytest.mark.corpus
 def test_torch_export(wheel, tmp_path):
     python = tmp_path / "env/bin/python"
     environment(tmp_path / "env", wheel, "pip")
@@ -222,3 +243,9 @@ def test_torch_export(wheel, tmp_path):
         and max(size for row in outcome.rows for size in row["variables"].values())
         == 100
     )
+    assert '"0"' in path.read_text().partition("SOURCES = ")[2].partition("\n")[0]
+    assert "PyTorch: they agree" in call(
+        python, "-m", "reprogen", "verify", "net.pt2", cwd=tmp_path
+    )
+    found = finding_in(python, "torch_integer_true_division", tmp_path)
+    assert found == ("operator", "aten.div.Tensor", True)

@@ -18,6 +18,7 @@ from ..files import write_atomically
 from ..model.captured import KernelCall
 from ..model.failure import failure_of
 from ..model.finding import Comparison, Finding, Kind
+from ..model.graph import GraphReproducer, is_ones
 from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
 from ..model.result import Check, Result, Stage, Status
@@ -57,15 +58,18 @@ class Confirmer:
 
     def of_failed_pass(self, failure: PassFailure) -> Finding:
         name, timeout = str(failure.pass_name), _OPTIONS.timeout
+        candidates = failure.candidates
+        if not self.keep_values:
+            candidates = [_without_floats(c) for c in candidates if not c.graph.is_json]
         alike = (
             case
-            for case in failure.candidates
+            for case in candidates
             if failure_of_graph(case, self.pool, timeout) == failure.cause
         )
         confirmed, path = next(alike, None), None
-        if failure.candidates:
+        if candidates:
             path = self._new_path(Kind.PASS, name)
-            write_graph_script(confirmed or failure.candidates[0], path)
+            write_graph_script(confirmed or candidates[0], path)
         return Finding(Kind.PASS, name, str(failure.cause), path, bool(confirmed))
 
     def _of(self, departure: Departure) -> Finding:
@@ -151,6 +155,13 @@ class Confirmer:
                 self.written.append(path)
                 return path
         raise AssertionError("the names never run out")
+
+
+def _without_floats(case: GraphReproducer) -> GraphReproducer:
+    constants = (
+        each if is_ones(each) else made_up(each) for each in case.graph.constants
+    )
+    return replace(case, graph=replace(case.graph, constants=tuple(constants)))
 
 
 def _error_of(result: Result) -> str:

@@ -28,7 +28,6 @@ _DECORATORS = (
     "relax.transform.dataflowblock_pass",
     "tirx.transform.prim_func_pass",
 )
-_SMALL_ARRAY = 64
 _MOST_INSTANCES = 8
 
 
@@ -195,11 +194,5 @@ def _spelled(value: Any, definitions: list[str]) -> str:
         return value.__name__
     if type(value).__name__ == "Target":
         return f"tvm.target.Target({str(value)!r})"
-    if hasattr(value, "shape") and hasattr(value, "dtype"):
-        if functools.reduce(operator.mul, value.shape, 1) > _SMALL_ARRAY:
-            raise ValueError("a large array has no place in source")
-        array = value.numpy() if hasattr(value, "numpy") else value
-        definitions.append("import numpy as np\nfrom numpy import inf, nan\n")
-        return f"np.array({array.tolist()}, {array.dtype.name!r})"
     ast.literal_eval(repr(value))
     return repr(value)

@@ -88,7 +88,8 @@ def pass_failure(
 class Sightings:
     """One thread's memory of the module that it is compiling."""
 
-    def __init__(self) -> None:
+    def __init__(self, by_hand: HandSchedules) -> None:
+        self.by_hand = by_hand
         self.notes: list[str] = []
         self.callers: list[Pair] = []
         self.unscheduled: dict[str, list[Kernel]] = {}
@@ -102,11 +103,19 @@ class Sightings:
         ]
         return [pair for pair in found.pairs if "tirx.is_host_func" not in pair.kernel]
 
+    def _done_by_hand(self, module: Any) -> set[str]:
+        """TVM's own schedules leave these kernels alone."""
+        return {
+            name
+            for name, func in kernels_of(module).items()
+            if func.attrs.get("tirx.is_scheduled") and self.by_hand.undo(func)
+        }
+
     def calls(self, module: Any) -> None:
         self.callers = self.pairs(module, without=set(self.unscheduled))
 
     def default_schedule(self, module: Any) -> list[Kernel]:
-        pairs = self.pairs(module, set(self.unscheduled))
+        pairs = self.pairs(module, {*self.unscheduled, *self._done_by_hand(module)})
         return self._remember(
             [
                 Kernel(
@@ -134,7 +143,8 @@ class Sightings:
                 tvm_versions(),
                 *rules_schedule(rules),
             )
-            self.under_rules = [Kernel(pair, *settings) for pair in self.pairs(module)]
+            pairs = self.pairs(module, self._done_by_hand(module))
+            self.under_rules = [Kernel(pair, *settings) for pair in pairs]
         names = [
             str(var.name_hint)
             for var, each in module.functions_items()
@@ -170,7 +180,7 @@ class Sightings:
         return kernels
 
     def build(
-        self, module: Any, target: Any, pipeline: str | None, by_hand: HandSchedules
+        self, module: Any, target: Any, pipeline: str | None
     ) -> tuple[list[Kernel], Suspects]:
         """The kernels, and a way to get those that had a schedule as they are now."""
         import tvm
@@ -197,7 +207,7 @@ class Sightings:
 
         originals, stored = module.clone(), {}
         for name, func in kernels_of(module).items():
-            if name not in scheduled and (undone := by_hand.undo(func)):
+            if name not in scheduled and (undone := self.by_hand.undo(func)):
                 originals[module.get_global_var(name)], stored[name] = undone
 
         def kernels_in(source: Any, without: set[str]) -> list[Kernel]:

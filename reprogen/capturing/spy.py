@@ -42,10 +42,10 @@ from .witness import leave_witness
 
 
 class _Thread(threading.local):
-    def __init__(self) -> None:
+    def __init__(self, by_hand: HandSchedules) -> None:
         self.passes: list[AppliedPass] = []
         """The running passes, outermost first."""
-        self.seen = Sightings()
+        self.seen = Sightings(by_hand)
         self.suspects: Suspects | None = None
         self.depth = 0
         self.reported: BaseException | None = None
@@ -57,11 +57,12 @@ class _Thread(threading.local):
 
 class Spy:
     def __init__(self, folder: Path, for_life: bool = False) -> None:
-        self.folder, self.for_life, self.thread = folder, for_life, _Thread()
+        self.folder, self.for_life = folder, for_life
         self.instrument: Any = None
         self.contexts: list[Any] = []
         """The PassContexts that have been given the instrument, to take it out of."""
         self.makers, self.schedules = Makers(), HandSchedules()
+        self.thread = _Thread(self.schedules)
         self.lineage, self.watcher = Lineage(self.makers), Watcher(self._never_raising)
         self.hooks = contextlib.ExitStack()
         self.facts, self._is_finishing = Facts(), False
@@ -251,7 +252,7 @@ class Spy:
             given = inspect.signature(real).bind(*args, **kwargs).arguments
             sources = sources_of_kernels(thread.version) if thread.version else {}
             kernels, scheduled = thread.seen.build(
-                given["mod"], given.get("target"), given.get("pipeline"), self.schedules
+                given["mod"], given.get("target"), given.get("pipeline")
             )
             for kernel in kernels:
                 own = sources.get(kernel.pair.prim_func, ())

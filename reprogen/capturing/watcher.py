@@ -91,7 +91,9 @@ class Watcher:
             return name
         self.fatal_call = call = KernelCall(tally.by_name[name], signature_of(args))
         with contextlib.suppress(Exception):  # after a fault, a GPU gives nothing back
-            call.before = arrays_of(args)
+            call.before = (
+                self.thread.copy.before if self.thread.copy else arrays_of(args)
+            )
         return str(call)
 
     def profiles(self) -> list[Profile]:
@@ -141,7 +143,10 @@ class Watcher:
             self.before(tally, name, args, None if machine and machine.graphs else True)
             try:
                 result = function(*args)
-            except BaseException:
+            except Exception as error:
+                if not isinstance(error, TypeError | ValueError):  # a refused argument
+                    with self.guard():
+                        self.note_death(cause_of(error))
                 self.thread.call = self.thread.copy = None
                 raise
             self.after(args)

@@ -44,7 +44,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(given: argparse.Namespace) -> int:
     from ..engine.rules import with_choices
     from ..reduce import Limits, reduce_script
-    from ..script.graph_script import is_graph_script, read_graph_script
+    from ..script.graph_script import read_graph_script
+    from ..script.layout import is_graph_script
     from ..script.read import read
 
     text, chosen = read_text(given.script), options.run_options(given)

@@ -31,8 +31,7 @@ def graph_of(module: Any, stand_in: Replacer = lambda array: array) -> Graph:
 
 
 def text_graph(module: Any, stand_in: Replacer) -> Graph:
-    graph = _as_text(_without_stored_weights(module))
-    return Graph(graph.text, tuple(map(stand_in, graph.constants)))
+    return _as_text(_without_stored_weights(module), stand_in)
 
 
 def json_graph(module: Any, stand_in: Replacer) -> Graph:
@@ -81,7 +80,7 @@ def constant_bytes(module: Any) -> int:
     return sum(sizes.values())
 
 
-def _as_text(module: Any) -> Graph:
+def _as_text(module: Any, stand_in: Replacer = lambda array: array) -> Graph:
     """The printer is slow to write out weights, so each gives way to its own number."""
     import tvm
 
@@ -103,7 +102,8 @@ def _as_text(module: Any) -> Graph:
     if not saved:
         return Graph(text.strip() + "\n")
     [items] = eval(saved[1], {"tvm": tvm}).values()
-    arrays = [tensors[tensor_of(item).numpy().flat[0]].numpy() for item in items]
+    numbers = (tensor_of(item).numpy().item() for item in items)
+    arrays = [stand_in(tensors[number].numpy()) for number in numbers]
     return Graph(text.replace(saved[0], "").strip() + "\n", tuple(arrays))
 
 

@@ -10,7 +10,8 @@ from ..engine.rules import with_choices
 from ..engine.running import require_target
 from ..files import read_text
 from ..model.options import RunOptions
-from ..script.graph_script import is_graph_script, read_graph_script
+from ..script.graph_script import read_graph_script
+from ..script.layout import is_graph_script
 from ..script.read import read
 from .cuda import export_cuda
 from .formats import Exported, Format

@@ -14,7 +14,9 @@ _MOST_ELEMENTS = 2048
 
 
 def require_small(values: Sequence[Any], subject: object) -> None:
-    arrays = [each for each in values if hasattr(each, "shape") and not _is_ones(each)]
+    arrays = [
+        each for each in values if hasattr(each, "shape") and not _is_all_ones(each)
+    ]
     if (count := sum(each.size for each in arrays)) > _MOST_ELEMENTS:
         raise ReprogenError(
             f"{subject}: its stored inputs have {count} elements, and this form holds "
@@ -29,7 +31,7 @@ def inline(value: Any) -> str:
     if not isinstance(value, np.ndarray):
         return repr(value)
     dtype = f'"{value.dtype.name}"'
-    if _is_ones(value):
+    if _is_all_ones(value):
         return f"np.ones({value.shape}, {dtype})"
     # NumPy prints the fewest digits that give the same number in its type.
     numbers = ", ".join(str(each) for each in value.ravel())
@@ -38,5 +40,5 @@ def inline(value: Any) -> str:
     return text if value.ndim == 1 else f"{text}.reshape({value.shape})"
 
 
-def _is_ones(array: Any) -> bool:
+def _is_all_ones(array: Any) -> bool:
     return bool(array.size > 1 and (array == 1).all())

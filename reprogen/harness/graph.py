@@ -103,7 +103,15 @@ def run_plainly(module: Any, lowering: Any, function: str, inputs: Any) -> list[
         lower_plainly(module, lowering), "llvm", relax_pipeline=None
     )
     machine = tvm.relax.VirtualMachine(built, tvm.cpu())
+    machine.set_instrument(start_as_nan)
     return to_arrays(machine[function](*(to_tvm(each, tvm.cpu()) for each in inputs)))
+
+
+def start_as_nan(func: Any, name: str, before: bool, made: Any, *args: Any) -> int:
+    """So that an element that is never written shows every time."""
+    if name == "vm.builtin.alloc_tensor" and not before and "float" in str(made.dtype):
+        made.copyfrom(np.full(made.shape, np.nan, str(made.dtype)))
+    return 0
 
 
 def lower_plainly(module: Any, passes: list[str]) -> Any:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, SupportsIndex
+
+import ml_dtypes  # noqa: F401  it tells NumPy of bfloat16
+import numpy as np
 
 from .failure import Cause
 from .finding import Kind
@@ -80,12 +83,20 @@ class GraphReproducer:
     """None if the pass itself fails."""
 
 
+class _Ones(np.ndarray[Any, Any]):
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if is_ones(self):  # else pickle would write out every element
+            return ones, (self.shape, self.dtype.name)
+        return np.asarray(self).__reduce_ex__(protocol)
+
+
 def ones(shape: Sequence[int], dtype: str) -> Array:
     """It stands in for a large constant, and takes no room in memory or in a script."""
-    import ml_dtypes  # noqa: F401  it tells NumPy of bfloat16
-    import numpy as np
+    return np.broadcast_to(np.ones((), dtype), shape).view(_Ones)
 
-    return np.broadcast_to(np.ones((), dtype), shape)
+
+def is_ones(array: Array) -> bool:
+    return bool(array.size > 1 and not any(array.strides) and array.flat[0] == 1)
 
 
 def wrong_result(detail: str) -> Cause:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..model.graph import Array, ones
+from ..model.graph import Array, is_ones, ones
 
 
 def smaller_sizes(size: int) -> list[int]:
@@ -22,6 +22,6 @@ def cropped(array: Array, shape: Sequence[int], from_the_end: bool = False) -> A
         if want > have:
             raise ValueError(f"{want} is more than {have}")
         corner.append(slice(have - want, have) if from_the_end else slice(want))
-    if array.size > 1 and not any(array.strides):
+    if is_ones(array):
         return ones(shape, array.dtype.name)
     return np.array(array[tuple(corner)])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import ReprogenError
 from ..files import read_text
-from .layout import SHARED_HARNESS, is_unedited, shares_harness
+from .layout import SHARED_HARNESS, is_graph_script, is_unedited, shares_harness
 from .read import is_script
 
 
@@ -40,6 +40,10 @@ def find_scripts(places: Sequence[Path]) -> Found:
             text = read_text(path) if path == place else text_if_readable(path)
             if is_script(text):
                 found.scripts[path] = text
+            elif is_graph_script(text) and len(places) == 1 and path == place:
+                raise ReprogenError(
+                    f"{path}: it holds a Relax module and no one kernel. Run it with python."
+                )
             else:
                 found.others.append(path)
         if not any(path in found.scripts for path in paths):

@@ -13,20 +13,26 @@ from ..files import write_atomically
 from ..harness.graph import fetch, load_arrays
 from ..model.failure import Cause
 from ..model.finding import Kind
-from ..model.graph import Array, Call, Graph, GraphReproducer, Node, Tolerance, ones
+from ..model.graph import (
+    Array,
+    Call,
+    Graph,
+    GraphReproducer,
+    Node,
+    Tolerance,
+    is_ones,
+    ones,
+)
 from ..model.reproducer import TvmVersions
 from ..model.target import Target
 from .bundle import bundle
 from .constants import Constants, literal
-from .layout import FORMAT, sealed, unsealed
+from .layout import FORMAT, GRAPH_MARKER, sealed, unsealed
 from .read import constants_in
 from .render import Renderer, formatted
 from .requirements import tvm_packages
 from .supplied import is_numpys, pack_arrays
 
-GRAPH_MARKER = (
-    "# ======== reprogen harness: nothing below depends on the module ========"
-)
 _HARNESS = """
 {marker}
 # ruff: noqa: E402, RUF100, S102
@@ -55,10 +61,6 @@ _COMMENTS = {
     "RTOL": "An element may differ by RTOL * (|expected| + a typical size), and SPARE by more.",
     "VALUES": "The arrays that are named above, as an .npz archive.",
 }
-
-
-def is_graph_script(text: str) -> bool:
-    return f"\n{GRAPH_MARKER}\n" in text
 
 
 def graph_files(case: GraphReproducer, name: str) -> dict[str, str | bytes]:
@@ -105,7 +107,7 @@ def graph_constants(case: GraphReproducer, arrays: dict[str, Array]) -> Constant
             return [named(each, role) for each in value]
         if not isinstance(value, np.ndarray):
             return value
-        if value.size > 1 and not any(value.strides) and value.flat[0] == 1:
+        if is_ones(value):
             return {"ones": list(value.shape), "dtype": value.dtype.name}
         key = value.dtype.name, value.shape, hashlib.sha1(value.tobytes()).digest()
         if key not in names:

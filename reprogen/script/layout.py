@@ -6,12 +6,18 @@ import hashlib
 
 FORMAT = 2
 MARKER = "# ======== reprogen harness: nothing below depends on the kernel ========"
+GRAPH_MARKER = MARKER.replace("kernel", "module")
 # Between these two lines stands code of reprogen's alone, whatever the template is.
 HARNESS_START = "# ruff: noqa: "
 HARNESS_END = "# ---- End of the harness"
 SHARED_HARNESS = "_harness.py"
 SHARED_IMPORT = "from _harness import main"
 _SEAL = "# While this digest fits the file, reprogen may replace or remove it: "
+
+
+def is_graph_script(text: str) -> bool:
+    """Whether it holds a Relax module, and no one kernel."""
+    return f"\n{GRAPH_MARKER}\n" in text
 
 
 def split_at_marker(text: str) -> tuple[str, str]:
