@@ -123,6 +123,36 @@ def test_an_edit_between_passes_is_named_with_no_real_float_kept(checked, tmp_pa
     )
 
 
+def test_modules_that_only_share_a_parameter_are_no_versions_of_one_another(checked):
+    def program():
+        x = relax.Var("x", relax.TensorType((6, 8), "float32"))
+        for operator in (relax.op.exp, relax.op.tanh):
+            builder = relax.BlockBuilder()
+            with builder.function("main", [x]):
+                builder.emit_func_output(operator(x))
+            module = relax.transform.CanonicalizeBindings()(builder.get())
+        models.run(module, models.values())
+
+    assert "nothing departs" in checked(program)
+
+
+def test_passes_after_the_binding_of_a_parameter_are_compared(checked):
+    def program():
+        module = relax_module(lambda x, w: relax.op.sigmoid(x * w), count=2)
+        module = relax.transform.BindParams("main", {"x1": models.values()})(module)
+        models.run(replacing(module, "sigmoid", "tanh"), models.values())
+
+    assert "confirmed: " in checked(program)
+
+
+def test_a_run_that_fails_outside_its_kernels_is_no_pass(checked):
+    def program():
+        with pytest.raises(RuntimeError):
+            models.run(relax_module(relax.op.exp), models.values((5, 8)))
+
+    assert "no step can be blamed for this: main fails" in checked(program)
+
+
 def test_rounding_that_adds_up_is_no_finding(checked):
     def program():
         module = relax_module(lambda x: models.layers(x, 12))

@@ -45,7 +45,6 @@ class Confirmer:
 
     def findings_of(self, diagnosis: Diagnosis) -> Iterator[Finding]:
         """Up to the first that is confirmed: what follows a cause is its effect."""
-        self.compared += diagnosis.compared
         for each in diagnosis.departures:
             is_kernel = isinstance(each, Suspect)
             finding = (
@@ -57,7 +56,7 @@ class Confirmer:
                     return
 
     def of_failed_pass(self, failure: PassFailure) -> Finding:
-        name, timeout = str(failure.pass_name), _OPTIONS.timeout
+        name, timeout = failure.pass_name, _OPTIONS.timeout
         candidates = failure.candidates
         if not self.keep_values:
             candidates = [_without_floats(c) for c in candidates if not c.graph.is_json]

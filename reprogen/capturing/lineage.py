@@ -6,7 +6,7 @@ import functools
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..diagnosis.history import Step, Version
+from ..diagnosis.history import EDIT, Step, Version, parts_of
 from ..diagnosis.storing import constant_bytes
 from ..extract.adapter import graphs_of
 from ..extract.origins import Origin, kernel_sources
@@ -15,7 +15,6 @@ from ..sources.imports import Import
 from .makers import Makers, sources_from, users_files
 from .settings import pass_context
 
-EDIT = "an edit between passes"
 _MOST_MODULES = 8
 _MOST_STEPS = 400
 _MOST_CONSTANT_BYTES = 2 << 30
@@ -66,12 +65,12 @@ class Lineage:
 
     def find(self, module: Any) -> Version:
         """The version that `module` is, or that it was edited from, or else a new one."""
-        functions, bodies = _functions(module), _bodies(module)
+        functions, parts = _functions(module), _parts(module)
         same = (v for v in self._recent if _functions(v.module) == functions)
         if version := next(same, None):
             return self._remember(version)
         for earlier in self._recent:
-            if bodies & _bodies(earlier.module):
+            if parts & _parts(earlier.module):
                 return Version(module.clone(), earlier, Step(EDIT, is_users=True))
         return Version(module.clone())
 
@@ -120,10 +119,5 @@ def _functions(module: Any) -> set[int]:
     return {function.__chandle__() for function in module.functions.values()}
 
 
-def _bodies(module: Any) -> set[int]:
-    """And parameters: an edit keeps one or the other."""
-    return {
-        part.__chandle__()
-        for _, function in graphs_of(module)
-        for part in (function.body, *function.params)
-    }
+def _parts(module: Any) -> set[int]:
+    return {part for _, function in graphs_of(module) for part in parts_of(function)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Container
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..diagnosis.report import Diagnosis
@@ -42,8 +42,8 @@ class PassFailure:
     """A failure in a pass that works on the whole module."""
 
     cause: Cause
-    pass_name: str | None
-    candidates: list[GraphReproducer] = field(default_factory=list)
+    pass_name: str
+    candidates: list[GraphReproducer]
     """One of them should fail in the same way."""
 
 
@@ -57,8 +57,6 @@ def pass_failure(
     cause: Cause, error: BaseException | None, passes: list[AppliedPass], makers: Makers
 ) -> PassFailure:
     """Of the innermost pass that can be made again. Large constants become ones."""
-    if not passes:
-        return PassFailure(cause, None)
     files = users_files(error)
     ways = [(each, sources_from(makers.of(each.info, files))) for each in passes[::-1]]
     unknown = passes[-1], ["the_pass = None  # put the pass here\n"]
@@ -88,9 +86,8 @@ def pass_failure(
 class Sightings:
     """One thread's memory of the module that it is compiling."""
 
-    def __init__(self, by_hand: HandSchedules) -> None:
-        self.by_hand = by_hand
-        self.notes: list[str] = []
+    def __init__(self, by_hand: HandSchedules, note: Callable[[str], None]) -> None:
+        self.by_hand, self.note = by_hand, note
         self.callers: list[Pair] = []
         self.unscheduled: dict[str, list[Kernel]] = {}
         self.under_rules: list[Kernel] | None = None
@@ -98,9 +95,8 @@ class Sightings:
     def pairs(self, module: Any, without: Container[str] = ()) -> list[Pair]:
         """Of the kernels: the VM's own shape arithmetic is none."""
         found = extract(module, "", fuse=False, without=without)
-        self.notes += [
-            f"no script for {each}" for each in found.omissions if each.failed
-        ]
+        for omission in (each for each in found.omissions if each.failed):
+            self.note(f"no script for {omission}")
         return [pair for pair in found.pairs if "tirx.is_host_func" not in pair.kernel]
 
     def _done_by_hand(self, module: Any) -> set[str]:

@@ -11,9 +11,6 @@ import functools
 import importlib
 import inspect
 import os
-import pickle
-import secrets
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -23,8 +20,6 @@ from typing import Any
 from ..diagnosis.crashes import on_crash
 from ..diagnosis.history import Build, Facts, Version
 from ..engine.rules import cause_of
-from ..errors import describe
-from ..extract.targets import ForeignTargetError
 from ..model.captured import Kernel
 from ..model.failure import Cause, cause_of_signal
 from ..model.finding import Question
@@ -35,17 +30,18 @@ from . import FOLDER_VARIABLE
 from .hand_schedules import HandSchedules
 from .lineage import AppliedPass, Lineage, sources_of_kernels
 from .makers import Makers
-from .sightings import KernelFailure, Sighting, Sightings, Suspects, pass_failure
+from .notes import Notes
+from .sightings import KernelFailure, Sightings, Suspects, pass_failure
 from .tally import Tally
 from .watcher import Watcher
 from .witness import leave_witness
 
 
 class _Thread(threading.local):
-    def __init__(self, by_hand: HandSchedules) -> None:
+    def __init__(self, by_hand: HandSchedules, notes: Notes) -> None:
         self.passes: list[AppliedPass] = []
         """The running passes, outermost first."""
-        self.seen = Sightings(by_hand)
+        self.seen = Sightings(by_hand, notes.write)
         self.suspects: Suspects | None = None
         self.depth = 0
         self.reported: BaseException | None = None
@@ -57,13 +53,15 @@ class _Thread(threading.local):
 
 class Spy:
     def __init__(self, folder: Path, for_life: bool = False) -> None:
-        self.folder, self.for_life = folder, for_life
+        self.notes, self.for_life = Notes(folder), for_life
         self.instrument: Any = None
         self.contexts: list[Any] = []
         """The PassContexts that have been given the instrument, to take it out of."""
         self.makers, self.schedules = Makers(), HandSchedules()
-        self.thread = _Thread(self.schedules)
-        self.lineage, self.watcher = Lineage(self.makers), Watcher(self._never_raising)
+        self.thread = _Thread(self.schedules, self.notes)
+        self.lineage, self.watcher = Lineage(self.makers), Watcher(
+            self.notes.never_raising
+        )
         self.hooks = contextlib.ExitStack()
         self.facts, self._is_finishing = Facts(), False
 
@@ -97,7 +95,7 @@ class Spy:
         for (
             hook
         ) in hooks:  # each by itself, so that a name that has moved costs only one
-            with self._never_raising():
+            with self.notes.never_raising():
                 self.hooks.enter_context(hook())
         self.hooks.enter_context(on_crash(self._note_crash))
         self.hooks.callback(self._remove_instrument)
@@ -105,9 +103,9 @@ class Spy:
     def finish(self) -> None:
         """Writes what ran, and leaves a witness of it."""
         watcher, self._is_finishing = self.watcher, True
-        with self._never_raising():
+        with self.notes.never_raising():
             if profiles := watcher.profiles():
-                self._write(*profiles)
+                self.notes.write(*profiles)
             if profiles or watcher.runs:
                 # A fork can't read the GPU.
                 early = watcher.history() if watcher.runs.on_a_gpu else None
@@ -117,13 +115,15 @@ class Spy:
 
                     self.hooks.close()
                     os.environ.pop(FOLDER_VARIABLE, None)
-                    with self._never_raising("finish the search"):
-                        self._write(
+                    with self.notes.never_raising("finish the search"):
+                        self.notes.write(
                             diagnose(early or watcher.history(), self.facts, question)
                         )
 
-                if not leave_witness(self.folder, testify):
-                    self._write("too many processes ran kernels: not all were kept")
+                if not leave_witness(self.notes.folder, testify):
+                    self.notes.write(
+                        "too many processes ran kernels: not all were kept"
+                    )
         watcher.forget_calls()
         self._is_finishing = False
 
@@ -140,18 +140,18 @@ class Spy:
         @tvm.instrument.pass_instrument
         class Watch:
             def run_before_pass(self, module: Any, info: Any) -> None:
-                with spy._never_raising():
+                with spy.notes.never_raising():
                     spy._before_pass(info, module)
 
             def run_after_pass(self, module: Any, info: Any) -> None:
-                with spy._never_raising():
+                with spy.notes.never_raising():
                     spy._after_pass(module)
 
         return Watch()
 
     def _remove_instrument(self) -> None:
         for context in self.contexts:
-            with self._never_raising():
+            with self.notes.never_raising():
                 own = [
                     each
                     for each in context.instruments
@@ -159,31 +159,8 @@ class Spy:
                 ]
                 context.override_instruments(own)
 
-    @contextlib.contextmanager
-    def _never_raising(self, doing: str = "record part of the build") -> Iterator[None]:
-        try:
-            yield
-        except ForeignTargetError as error:
-            self._write(
-                f"the build for {error.kind} gets no scripts: only cuda and llvm do"
-            )
-        except Exception as error:
-            self._write(f"could not {doing}: {describe(error)}")
-
-    def _write(self, *items: Sighting) -> None:
-        notes, self.thread.seen.notes = self.thread.seen.notes, []
-        path = self.folder / f"{os.getpid()}-{secrets.token_hex(4)}"
-        try:
-            path.write_bytes(pickle.dumps([*items, *notes], 4))
-            path.rename(path.with_suffix(".seen"))
-        except OSError as error:
-            print(
-                f"reprogen: part of the build was not recorded: {error}",
-                file=sys.stderr,
-            )
-
     def _note_import(self, imported: Any) -> None:
-        with self._never_raising():
+        with self.notes.never_raising():
             self.lineage.note_import(imported)
 
     def _before_pass(self, info: Any, module: Any) -> None:
@@ -194,7 +171,7 @@ class Spy:
         applied = AppliedPass(info, module.clone(), target=target and Target(target))
         self.thread.passes.append(applied)
         if applied.name == "DefaultGPUSchedule":
-            self._write(*self.thread.seen.default_schedule(module))
+            self.notes.write(*self.thread.seen.default_schedule(module))
         elif (
             applied.name == "CallTIRRewrite"
         ):  # after it, calls don't name their outputs
@@ -212,7 +189,7 @@ class Spy:
             else:
                 thread.version = self.lineage.note_pass(applied)
         if applied.name == "ApplyDefaultSchedule":
-            self._write(*thread.seen.end_of_rules())
+            self.notes.write(*thread.seen.end_of_rules())
 
     def _run_pass(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         import tvm
@@ -229,14 +206,14 @@ class Spy:
     def _build_relax(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         thread = self.thread
         thread.tally = None
-        with self._never_raising():
+        with self.notes.never_raising():
             given = inspect.signature(real).bind(*args, **kwargs).arguments
             thread.version = self.lineage.find(given["mod"])
         try:
             executable = real(*args, **kwargs)
         finally:
             version, thread.version = thread.version, None
-        with self._never_raising():
+        with self.notes.never_raising():
             tally = thread.tally or self.watcher.note_library(executable.mod, [])
             target = tally.kernels[0].target if tally.kernels else Target("llvm")
             if version:
@@ -248,7 +225,7 @@ class Spy:
         thread = self.thread
         kernels: list[Kernel] = []
         scheduled: Suspects = list
-        with self._never_raising():
+        with self.notes.never_raising():
             given = inspect.signature(real).bind(*args, **kwargs).arguments
             sources = sources_of_kernels(thread.version) if thread.version else {}
             kernels, scheduled = thread.seen.build(
@@ -257,11 +234,11 @@ class Spy:
             for kernel in kernels:
                 own = sources.get(kernel.pair.prim_func, ())
                 kernel.pair = replace(kernel.pair, sources=own)
-            self._write(*kernels)
+            self.notes.write(*kernels)
         # An unscheduled kernel with its schedule says more than the scheduled one.
         with self._noting_failure(lambda: kernels + scheduled()):
             library = real(*args, **kwargs)
-        with self._never_raising():
+        with self.notes.never_raising():
             thread.tally = self.watcher.note_library(library, kernels)
         return library
 
@@ -275,19 +252,19 @@ class Spy:
         **kwargs: Any,
     ) -> Any:
         kernels: list[Kernel] = []
-        with self._never_raising():
+        with self.notes.never_raising():
             module = self.thread.passes[-1].before if self.thread.passes else None
             kernels = self.thread.seen.rules(module, func, target, rules)
         with self._noting_failure(lambda: kernels):
             schedules = real(func, target, rules, *args, **kwargs)
-        with self._never_raising():
+        with self.notes.never_raising():
             self.thread.seen.scheduled(kernels, schedules)
         return schedules
 
     def _start_schedule(self, real: Any, schedule: Any, *args: Any, **kw: Any) -> None:
         real(schedule, *args, **kw)
         if not self.thread.suspects:  # else it is a dlight rule's
-            with self._never_raising():
+            with self.notes.never_raising():
                 self.schedules.note_start(schedule, schedule.state.mod)
 
     def _watching_results(self, owner: Any) -> contextlib.AbstractContextManager[None]:
@@ -296,7 +273,7 @@ class Spy:
         @functools.wraps(real)
         def mod(schedule: Any) -> Any:
             module = real(schedule)
-            with self._never_raising():
+            with self.notes.never_raising():
                 self.schedules.note_result(schedule, module)
             return module
 
@@ -328,21 +305,20 @@ class Spy:
         if self.thread.depth:
             self._note_failure(cause, None)
         else:
-            with self._never_raising():
+            with self.notes.never_raising():
                 if call := self.watcher.note_death(cause):
-                    self._write(f"the program died with {signal_name} in {call}")
+                    self.notes.write(f"the program died with {signal_name} in {call}")
         self.finish()
 
     def _note_failure(self, cause: Cause, error: BaseException | None) -> None:
         thread = self.thread
-        with self._never_raising():
-            scheduled = thread.seen.end_of_rules()
+        with self.notes.never_raising():
+            self.notes.write(*thread.seen.end_of_rules())
             if thread.suspects:
                 name = thread.passes[-1].name if thread.passes else None
-                failure: Sighting = KernelFailure(cause, name, thread.suspects())
-            else:
-                failure = pass_failure(cause, error, thread.passes, self.makers)
-            self._write(*scheduled, failure)
+                self.notes.write(KernelFailure(cause, name, thread.suspects()))
+            elif thread.passes:
+                self.notes.write(pass_failure(cause, error, thread.passes, self.makers))
 
 
 def watch_process(folder: str) -> None:
@@ -353,7 +329,7 @@ def watch_process(folder: str) -> None:
         spy.finish()
         real(code)
 
-    with spy._never_raising():
+    with spy.notes.never_raising():
         spy.install()
         atexit.register(spy.finish)
         spy.hooks.enter_context(

@@ -5,18 +5,18 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..diagnosis.history import Build, History, Run
 from ..diagnosis.tensors import arrays_of, signature_of
 from ..engine.rules import cause_of
-from ..extract.adapter import graphs_of, kind, walk
+from ..extract.adapter import graphs_of
 from ..model.captured import CallKey, Kernel, KernelCall
 from ..model.failure import Cause
 from ..patching import hooked
-from .kept_runs import KeptRuns, is_plain
+from .kept_runs import KeptRuns
+from .machines import WatchedMachine
 from .paged_cache import watching_paged_caches
 from .recent import Recent
 from .tally import Allowance, Profile, Tally
@@ -27,7 +27,7 @@ _MOST_TALLIES = 4096
 
 
 class _Thread(threading.local):
-    machine: _Machine | None = None
+    machine: WatchedMachine | None = None
     function: str | None = None
     run: Run | None = None
     call: tuple[Tally, str, Any] | None = None
@@ -42,14 +42,15 @@ class Watcher:
         self.guard, self.thread, self.is_on = guard, _Thread(), True
         self._libraries: Recent[Tally] = Recent(32)
         self._builds: Recent[tuple[Build, Tally]] = Recent(4)
+        self.used: dict[Tally, None] = {}
         self.forget_calls()
 
     def forget_calls(self) -> None:
         self.allowance, self.runs = Allowance(), KeptRuns()
-        for tally in getattr(self, "used", ()):
+        for tally in self.used:
             tally.counts.clear()
             tally.copied.clear()
-        self.used: dict[Tally, None] = {}
+        self.used.clear()
         self.fatal_call: KernelCall | None = None
 
     @contextlib.contextmanager
@@ -178,7 +179,7 @@ class Watcher:
             if vm.module.kind != "rpc":
                 known = self._builds.get(getattr(rt_mod, "mod", rt_mod))
                 build, tally = known or self._loaded_again(vm)
-                vm._reprogen = _Machine(self, vm._set_instrument, build, tally)
+                vm._reprogen = WatchedMachine(self, vm._set_instrument, build, tally)
 
     def _loaded_again(self, vm: Any) -> tuple[Build | None, Tally]:
         """A library that was exported and loaded is known by its functions' names."""
@@ -207,87 +208,6 @@ class Watcher:
         if machine := getattr(vm, "_reprogen", None):  # a VM has one instrument
             machine.set_instrument = lambda _: None
         return real(vm, *args, **kwargs)
-
-
-class _Machine:
-    """The watch on one VM."""
-
-    def __init__(
-        self, watcher: Watcher, set_instrument: Any, build: Build | None, tally: Tally
-    ) -> None:
-        import tvm_ffi
-
-        self.watcher, self.build, self.tally = watcher, build, tally
-        self.set_instrument = set_instrument
-        self.always = True
-        """Whether calls that don't pass through `call` are watched too."""
-        self.graphs = False
-        """Whether it records CUDA graphs, during which nothing may be copied."""
-        self.repeats: dict[object, tuple[list[CallKey], bool]] = {}
-        """By function and signature: its calls, and whether they were the same twice."""
-        functions = graphs_of(build.version.module) if build else []
-        nodes = (node for _, function in functions for node in walk(function))
-        self.is_straight = bool(build) and not any(
-            kind(getattr(node, "value", None)) == "If" for node in nodes
-        )
-        # The VM holds its instrument, so that must not hold the VM.
-        self.instrument = tvm_ffi.convert(functools.partial(_see, weakref.ref(self)))
-        self.nothing = tvm_ffi.get_global_func("testing.nop", allow_missing=True)
-        self.watch(True)
-
-    def watch(self, on: bool) -> None:
-        self.set_instrument(self.instrument if on or not self.nothing else self.nothing)
-
-    def see(self, name: str, before: bool, args: Any) -> None:
-        watcher = self.watcher
-        if not watcher.is_on:
-            return
-        if name.startswith("vm.builtin."):
-            self.graphs |= "cuda_graph" in name
-        elif not self.tally.kernels or name in self.tally.by_name:
-            if before:
-                copies = None if self.graphs else watcher.thread.run is None
-                watcher.before(self.tally, name, args, copies)
-            else:
-                watcher.after(args)
-
-    def call(self, name: str, function: Any, *args: Any) -> Any:
-        """A run that makes the same calls as the last two is counted, and not watched."""
-        watcher, thread = self.watcher, self.watcher.thread
-        if thread.machine or not watcher.is_on:
-            return function(*args)
-        run, key = None, (name, signature_of(args))
-        if self.build and is_plain(args):
-            run = watcher.runs.keep(key, Run(self.build, name, args))
-        keys, settled = self.repeats.get(key, ([], False))
-        thread.machine, thread.function, thread.run = self, name, run
-        thread.keys = seen = list[CallKey]()
-        self.watch(not settled)
-        try:
-            result = function(*args)
-        except Exception as error:
-            with watcher.guard():
-                watcher.note_death(cause_of(error))
-            raise
-        finally:
-            thread.machine = thread.function = thread.run = None
-            thread.call = thread.keys = None
-            self.watch(self.always)
-        if run:
-            run.outputs = result
-        if settled:
-            self.tally.counts.update(keys)
-        elif run and self.is_straight and self.nothing and len(self.repeats) < 256:
-            self.repeats[key] = seen, seen == keys
-        return result
-
-
-def _see(
-    machine: Any, func: Any, name: str, before: bool, result: Any, *args: Any
-) -> int:
-    if alive := machine():
-        alive.see(name, before, args)
-    return 0
 
 
 def _kernel_called(tally: Tally, symbol: str) -> str | None:

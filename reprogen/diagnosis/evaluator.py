@@ -69,6 +69,9 @@ class Evaluator:
         if run.build.target.is_cpu:
             self._reuse_the_programs_kernels()
 
+    def can_call(self, module: Any) -> bool:
+        return len(module[self.function].params) == len(self.inputs_for(module))
+
     def inputs_for(self, module: Any) -> list[Input]:
         """A pass may drop or reorder parameters."""
         names = [name_of(param) for param in module[self.function].params]

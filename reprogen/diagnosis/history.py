@@ -6,11 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..extract.adapter import bindings_of
 from ..model.captured import Kernel, KernelCall
 from ..model.failure import Cause
 from ..model.graph import Array
 from ..model.target import Target
 from ..sources.imports import Import
+
+EDIT = "an edit between passes"
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,27 @@ class Version:
         while versions[-1].earlier:
             versions.append(versions[-1].earlier)
         return versions[::-1]
+
+    def lineage_of(self, function: str) -> list[Version]:
+        """Since that function was made, or was replaced by an unrelated one."""
+        versions = [self]
+        while earlier := versions[-1].earlier:
+            later = versions[-1]
+            if function not in earlier.module:
+                break
+            if later.step and later.step.name == EDIT:
+                if not parts_of(earlier.module[function]) & parts_of(
+                    later.module[function]
+                ):
+                    break
+            versions.append(earlier)
+        return versions[::-1]
+
+
+def parts_of(function: Any) -> set[int]:
+    """The identities of its body and its variables. An edit keeps some of them."""
+    variables = (binding.var for binding in bindings_of(function))
+    return {part.__chandle__() for part in (function.body, *variables)}
 
 
 @dataclass(frozen=True, eq=False)

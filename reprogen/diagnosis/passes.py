@@ -32,7 +32,10 @@ class PassSearch:
     """The outputs, if a framework or the user has said what they are."""
 
     def __post_init__(self) -> None:
-        everything = self.evaluator.build.version.lineage()
+        evaluator = self.evaluator
+        everything = evaluator.build.version.lineage_of(evaluator.function)
+        while len(everything) > 1 and not evaluator.can_call(everything[0].module):
+            del everything[0]  # it has parameters that were bound later
         self.first = everything[0]
         self.changes = [v for v in everything[1:] if self._changes_something(v)]
         self.unrunnable: set[Version] = set()
@@ -96,6 +99,8 @@ class PassSearch:
         tolerance = Tolerance(self.rtol)
         if isinstance(after, Cause):
             failure = after if self._is_the_programs(after) else None
+        elif len(after) != len(before):  # outputs were added or dropped on purpose
+            failure = None
         elif difference(after, before, self.rtol, 0):
             tolerance = self.tolerance_at(earlier)
             found = difference(after, before, tolerance.rtol, tolerance.spare)
@@ -112,7 +117,8 @@ class PassSearch:
 
     def _measure_tolerance(self, version: Version) -> Tolerance:
         clean = self.evaluator.of(version)
-        assert not isinstance(clean, Cause)
+        if isinstance(clean, Cause):
+            return Tolerance(self.rtol)
         if self.right is not None and self.rtol < 1e-3:
             if not difference(clean, self.right, self.rtol, 0):
                 return allowing_for(clean, self.right, self.rtol)

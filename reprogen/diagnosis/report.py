@@ -43,8 +43,8 @@ class Diagnosis:
     compared: list[Comparison] = field(default_factory=list)
     departures: list[Departure | Suspect] = field(default_factory=list)
     """The likeliest cause first."""
-    wrong_outputs: str | None = None
-    """How they differ, if by more than rounding and whatever the cause."""
+    fault: str | None = None
+    """How a run failed or its outputs are wrong, where no cause is certain."""
 
     @property
     def has_a_lead(self) -> bool:

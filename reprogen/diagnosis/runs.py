@@ -52,19 +52,18 @@ class RunDiagnosis:
         if found := self.passes.among_the_users():
             self.diagnosis.departures.append(found)
             return
-        suspects = self._suspect_kernels()
+        suspects, leads = self._suspect_kernels(), self.diagnosis.departures
         # On finite inputs, a wrong kernel is the cause of whatever else is wrong.
-        plain = [each for each in suspects if _is_plainly_wrong(each)]
-        self.diagnosis.departures += plain
-        if not plain:
-            found = self._wrong_operator() or self._wrong_pass()
-            self.diagnosis.departures += filter(None, [found])
-        self.diagnosis.departures += [each for each in suspects if each not in plain]
-        if not plain and not found:
-            self.diagnosis.departures += filter(None, [self._wrong_module()])
+        if any(map(_is_plainly_wrong, suspects)):
+            leads += sorted(suspects, key=_is_plainly_wrong, reverse=True)
+        elif found := self._wrong_operator() or self._wrong_pass():
+            leads += [found, *suspects]
+        else:
+            leads += [*suspects, *filter(None, [self._wrong_module()])]
+            self._note_what_is_wrong()
 
     def _ask_the_framework(self) -> None:
-        imported = self.run.build.version.lineage()[0].imported
+        imported = self.run.build.version.lineage_of(self.run.function)[0].imported
         if not imported or self.run.function != "main":
             if self.right is None:
                 reason = "the module came from neither ONNX nor torch.export"
@@ -105,9 +104,8 @@ class RunDiagnosis:
             self.diagnosis.could_not(KERNELS, reason)
             return []
         check.report(self.diagnosis)
-        if (
-            self.facts.has_made_up_inputs
-        ):  # which may well be outside a function's domain
+        # Such inputs may well be outside a function's domain.
+        if self.facts.has_made_up_inputs:
             return [
                 each
                 for each in check.suspects
@@ -155,25 +153,43 @@ class RunDiagnosis:
             return None
         if found := search.first_wrong():
             return found
-        if got is not None:
-            self._note_outputs(got, plain, "its plain build for the CPU")
         if count := len(search.changes) - len(search.unrunnable):
             outcome = "none changes the outputs by more than rounding"
             self.diagnosis.did(PASSES, f"of {count} that change the module, {outcome}")
-        if unrunnable := [v.step for v in search.changes if v in search.unrunnable]:
+        unrunnable = [
+            v.step.name for v in search.changes if v.step and v in search.unrunnable
+        ]
+        if unrunnable:
             more = f" and {len(unrunnable) - 1} later ones" * (len(unrunnable) > 1)
-            names = f"{unrunnable[0] and unrunnable[0].name}{more}"
-            self.diagnosis.could_not(PASSES, f"it doesn't run on the CPU after {names}")
+            reason = f"it doesn't run on the CPU after {unrunnable[0]}{more}"
+            self.diagnosis.could_not(PASSES, reason)
         return None
 
-    def _note_outputs(self, got: list[Array], want: list[Array], judge: str) -> None:
-        tolerance = self._beyond_rounding()
-        found = difference(got, want, tolerance.rtol, tolerance.spare)
-        where = f"{self.run.function}, against {judge}"
-        if found:
-            self.diagnosis.wrong_outputs = f"{where}: {found}"
-        else:
-            self.diagnosis.did(OUTPUTS, f"{where}: rounding explains the difference")
+    def _note_what_is_wrong(self) -> None:
+        """For the case that no suspect is confirmed."""
+        run, want, judge = self.run, self.right, self.judge
+        if run.failure:
+            self.diagnosis.fault = f"{run.function} fails: {run.failure}"
+            return
+        if want is None or self._is_disputed():
+            plain = self.evaluator.of(self.passes.first)
+            want = None if isinstance(plain, Cause) else plain
+            judge = "its plain build for the CPU"
+        if want is None or len(want) != len(run.outputs):
+            return
+        if difference(run.outputs, want, self.passes.rtol, 0):
+            where, tolerance = (
+                f"{run.function}, against {judge}",
+                self._beyond_rounding(),
+            )
+            if found := difference(run.outputs, want, tolerance.rtol, tolerance.spare):
+                self.diagnosis.fault = f"{where}: {found}"
+            else:
+                self.diagnosis.did(OUTPUTS, f"{where}: rounding explains that")
+
+    def _is_disputed(self) -> bool:
+        is_frameworks = self.facts.expected is None
+        return bool(is_frameworks and self.operators and self.operators.disputed)
 
     def _beyond_rounding(self) -> Tolerance:
         tolerance = self.passes.tolerance_at(self.passes.first)
@@ -181,19 +197,17 @@ class RunDiagnosis:
 
     def _wrong_module(self) -> Departure | None:
         """It is wrong before any pass, by more than rounding, and no one node is to blame."""
-        first, disputed = self.passes.first, self.operators and self.operators.disputed
+        first = self.passes.first
         plain = self.evaluator.of(first)
         if self.right is None or isinstance(plain, Cause):
             return None
         if not difference(plain, self.right, self.passes.rtol, 0):
             return None
-        if disputed and self.facts.expected is None:
+        if self._is_disputed():
             return None
         tolerance = self._beyond_rounding()
-        if not (
-            found := difference(plain, self.right, tolerance.rtol, tolerance.spare)
-        ):
-            self._note_outputs(plain, self.right, self.judge)
+        found = difference(plain, self.right, tolerance.rtol, tolerance.spare)
+        if not found:
             return None
         name = _only_operator(first.module[self.run.function]) or self.run.function
         detail = f"the module before any pass, against {self.judge}: {found}"

@@ -53,7 +53,7 @@ class Verification:
     """The first cause first."""
     compared: tuple[Comparison, ...] = ()
     unexplained: str | None = None
-    """How the outputs are wrong, if they are and no step could be blamed."""
+    """How the run failed or its outputs are wrong, if no step could be blamed."""
 
     @property
     def passed(self) -> bool:

@@ -32,7 +32,7 @@ def script_lines(finding: Finding) -> list[str]:
 def lines_without_a_finding(found: Verification) -> list[str]:
     heading = "nothing departs"
     if found.unexplained:
-        heading = f"no step can be blamed, but the result is wrong: {found.unexplained}"
+        heading = f"no step can be blamed for this: {found.unexplained}"
     return [heading] + [
         f"{'compared' if each.done else 'not compared'}: {each.step}: {each.detail}"
         for each in sorted(found.compared, key=lambda each: not each.done)

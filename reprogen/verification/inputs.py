@@ -60,7 +60,8 @@ class _Maker:
     def fitted(self, name: str, ty: Any, array: Array) -> Input:
         if kind(ty) != "TensorType":
             return tuple(array.tolist()) if kind(ty) == "ShapeType" else array.item()
-        dims, dtype = dims_of(ty), np.dtype(str(ty.dtype))
+        is_typed = str(ty.dtype) not in ("None", "void", "")
+        dims, dtype = dims_of(ty), np.dtype(str(ty.dtype)) if is_typed else array.dtype
         wanted = [_text(dim) for dim in dims or ()]
         fits = dims is None or len(dims) == array.ndim
         for text, size in zip(wanted, array.shape, strict=False):

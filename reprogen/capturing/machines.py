@@ -1,0 +1,104 @@
+"""The watch on one VM: its instrument, and the calls of its functions."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from ..diagnosis.history import Build, Run
+from ..diagnosis.tensors import signature_of
+from ..engine.rules import cause_of
+from ..extract.adapter import graphs_of, kind, walk
+from ..model.captured import CallKey
+from .kept_runs import is_plain
+from .tally import Tally
+
+if TYPE_CHECKING:
+    from .watcher import Watcher
+
+_MOST_SIGNATURES = 256
+
+
+class WatchedMachine:
+    def __init__(
+        self, watcher: Watcher, set_instrument: Any, build: Build | None, tally: Tally
+    ) -> None:
+        import tvm_ffi
+
+        self.watcher, self.build, self.tally = watcher, build, tally
+        self.set_instrument = set_instrument
+        self.always = True
+        """Whether calls that don't pass through `call` are watched too."""
+        self.graphs = False
+        """Whether it records CUDA graphs, during which nothing may be copied."""
+        self.repeats: dict[object, tuple[list[CallKey], bool]] = {}
+        """By function and signature: its calls, and whether they were the same twice."""
+        functions = graphs_of(build.version.module) if build else []
+        nodes = (node for _, function in functions for node in walk(function))
+        self.is_straight = bool(build) and not any(
+            kind(getattr(node, "value", None)) == "If" for node in nodes
+        )
+        # The VM holds its instrument, so that must not hold the VM.
+        self.instrument = tvm_ffi.convert(functools.partial(_see, weakref.ref(self)))
+        self.nothing = tvm_ffi.get_global_func("testing.nop", allow_missing=True)
+        self.watch(True)
+
+    def watch(self, on: bool) -> None:
+        self.set_instrument(self.instrument if on or not self.nothing else self.nothing)
+
+    def see(self, name: str, before: bool, args: Any) -> None:
+        watcher = self.watcher
+        if not watcher.is_on:
+            return
+        if name.startswith("vm.builtin."):
+            self.graphs |= "cuda_graph" in name
+        elif not self.tally.kernels or name in self.tally.by_name:
+            if before:
+                copies = None if self.graphs else watcher.thread.run is None
+                watcher.before(self.tally, name, args, copies)
+            else:
+                watcher.after(args)
+
+    def call(self, name: str, function: Any, *args: Any) -> Any:
+        """A run that makes the same calls as the last two is counted, and not watched."""
+        watcher, thread = self.watcher, self.watcher.thread
+        if thread.machine or not watcher.is_on:
+            return function(*args)
+        run, key = None, (name, signature_of(args))
+        if self.build and is_plain(args):
+            run = watcher.runs.keep(key, Run(self.build, name, args))
+        keys, settled = self.repeats.get(key, ([], False))
+        thread.machine, thread.function, thread.run = self, name, run
+        thread.keys = seen = list[CallKey]()
+        self.watch(not settled)
+        try:
+            result = function(*args)
+        except Exception as error:
+            with watcher.guard():
+                watcher.note_death(cause_of(error))
+            raise
+        finally:
+            thread.machine = thread.function = thread.run = None
+            thread.call = thread.keys = None
+            self.watch(self.always)
+        if run:
+            run.outputs = result
+        if settled:
+            self.tally.counts.update(keys)
+        elif (
+            run
+            and self.is_straight
+            and self.nothing
+            and len(self.repeats) < _MOST_SIGNATURES
+        ):
+            self.repeats[key] = seen, seen == keys
+        return result
+
+
+def _see(
+    machine: Any, func: Any, name: str, before: bool, result: Any, *args: Any
+) -> int:
+    if alive := machine():
+        alive.see(name, before, args)
+    return 0
