@@ -5,7 +5,9 @@ python -m benchmarks.findings [onnx] [minilm] [resnet]
 
 from __future__ import annotations
 
+import ctypes
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -63,14 +65,15 @@ def _is_plain(value: Any) -> bool:
 
 def tvm_is_right(program: Program) -> bool:
     """By ONNX's stored outputs, with nothing of reprogen's. It raises if TVM can't run it."""
-    import signal
-
     import onnx
     import tvm
     from tvm.relax.frontend.onnx import from_onnx
 
     silence()
     signal.alarm(30)
+    ctypes.CDLL(None).mallopt(
+        -6, 0x81
+    )  # M_PERTURB: unwritten memory is never right by luck
     module = from_onnx(onnx.load(program.model))
     built = tvm.compile(tvm.relax.transform.DecomposeOpsForInference()(module), "llvm")
     main = tvm.relax.VirtualMachine(built, tvm.cpu())["main"]

@@ -61,6 +61,25 @@ def test_a_module_is_held_to_expected_values(tmp_path):
     assert (finding.kind, finding.name, finding.confirmed) == ("operator", "exp", True)
 
 
+def test_wrong_expected_values_blame_no_operator(tmp_path):
+    found = reprogen.verify(
+        models.onnx_layers(), None, [models.values()], out_dir=tmp_path
+    )
+    assert (
+        not found.findings
+        and "expected values" in found.unexplained
+        and not found.passed
+    )
+
+
+def test_a_fault_with_nan_shows_on_seeded_values_too(tmp_path):
+    model = models.onnx_layers("Min")
+    [finding] = reprogen.verify(
+        model, [models.values()], out_dir=tmp_path, values=False
+    ).findings
+    assert finding.name == "Min" and finding.confirmed
+
+
 def test_a_failing_build_is_a_finding(tmp_path):
     module = models.relax_module(
         lambda x: relax.op.astype(relax.op.astype(x, "float4_e2m1fn"), "float32")

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 import tvm
-from tvm import relax, te
+from tvm import relax, te, topi
 
 import reprogen
 from reprogen.script.graph_script import graph_files, read_graph_script
@@ -151,6 +151,55 @@ def test_a_run_that_fails_outside_its_kernels_is_no_pass(checked):
             models.run(relax_module(relax.op.exp), models.values((5, 8)))
 
     assert "no step can be blamed for this: main fails" in checked(program)
+
+
+@pytest.mark.parametrize("rows", [4, 40_000], ids=["copied", "held"])
+def test_an_input_that_is_refilled_after_the_call_is_no_finding(rows, checked):
+    def program():
+        built = tvm.compile(relax_module(relax.op.log, (rows, 8)), "llvm")
+        x = tvm.runtime.tensor(np.full((rows, 8), 2, "float32"))
+        relax.VirtualMachine(built, tvm.cpu())["main"](x)
+        x.copyfrom(-x.numpy())
+
+    assert "nothing departs" in checked(program)
+
+
+def test_one_wrong_call_among_many_is_found_through_invoke_stateful(checked):
+    def clamped(builder, call):
+        return builder.call_te(lambda x: topi.exp(topi.minimum(x, 5.0)), *call.args)
+
+    def program():
+        module = relax.transform.LegalizeOps({"relax.exp": clamped})(
+            relax_module(relax.op.exp)
+        )
+        machine = relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())
+        for scale in [1, 9, 1, 1, 1, 1]:
+            machine.set_input("main", tvm.runtime.tensor(scale * models.values()))
+            machine.invoke_stateful("main")
+
+    err = checked(program)
+    assert "the pass LegalizeOps changes the result" in err and "NOT" not in err, err
+
+
+def test_a_schedule_that_writes_past_the_end_is_found_though_its_values_are_right(
+    checked,
+):
+    def program():
+        x = te.placeholder((6,), "float32", "x")
+        sch = tvm.s_tir.Schedule(te.create_prim_func([x, topi.exp(x)]))
+        sch.split(*sch.get_loops(sch.get_sblock("compute")), [None, 4], True, True)
+        args = [
+            tvm.runtime.tensor(np.ones(16, "float32"))._create_view((6,)) for _ in "xy"
+        ]
+        tvm.compile(sch.mod, "llvm")(*args)
+
+    err = checked(program)
+    assert "the schedule goes wrong at split" in err and "wrote outside" in err, err
+
+
+def test_a_process_that_is_killed_is_owned_up_to(capture):
+    body = "run(relax_module(relax.op.exp), values())\nimport os\nos.kill(os.getpid(), 9)\n"
+    assert "a process that ran kernels was killed" in capture(body)[1]
 
 
 def test_rounding_that_adds_up_is_no_finding(checked):

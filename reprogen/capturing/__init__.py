@@ -120,6 +120,7 @@ def _conclude(
     collector: Collector, summons: Summons, check: bool, has_failed: bool
 ) -> Outcome:
     from .collector import summary_lines
+    from .notes import Notes
 
     named = summons.folder / "python"
     python = named.read_text() if named.exists() else None
@@ -128,7 +129,12 @@ def _conclude(
         searches = (check or has_failed) and summons.has_witnesses()
         pool = stack.enter_context(Pool(python=python)) if searches else None
         if summons.ask(Question(collector.keep_values) if searches else None):
-            collector.notes.append("the search for a wrong value ended in a crash")
+            collector.notes.append("the search for a wrong value was cut short")
+        if Notes(summons.folder).has_unfinished():
+            collector.notes.append(
+                "a process that ran kernels was killed or is still there, so its calls "
+                "are not known. For a multiprocessing pool, call close() and join()"
+            )
         collector.read(summons.folder)
         if collector.failures and not pool:
             pool = stack.enter_context(Pool(python=python))

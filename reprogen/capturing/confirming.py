@@ -32,6 +32,10 @@ from .scripts import KernelScripts
 from .sightings import PassFailure
 
 _OPTIONS = RunOptions(check_only=True)
+_ONLY_THERE = (
+    "There is no script: in another process the kernel is right. The program may change "
+    "how TVM compiles, as by registering a lowering of its own"
+)
 
 
 @dataclass
@@ -45,7 +49,7 @@ class Confirmer:
 
     def findings_of(self, diagnosis: Diagnosis) -> Iterator[Finding]:
         """Up to the first that is confirmed: what follows a cause is its effect."""
-        for each in diagnosis.departures:
+        for each in _distinct(diagnosis.departures):
             is_kernel = isinstance(each, Suspect)
             finding = (
                 self._of_kernel(each) if isinstance(each, Suspect) else self._of(each)
@@ -118,7 +122,7 @@ class Confirmer:
         matched = result.status is Status.PASSED and result.check is Check.MATCHED
         if suspect.symptom is Symptom.DIFFERS_PLAINLY:
             kind = Kind.CODEGEN if call.kernel.schedule == "none" else Kind.SCHEDULE
-            detail = f"{_described(call)}: {suspect.detail}; built again, it doesn't"
+            detail = f"{_described(call)}: {suspect.detail}. {_ONLY_THERE}"
             return Finding(kind, name, detail, None, False)
         outcome = "matches its reference" if matched else "can't be checked"
         if suspect.symptom is Symptom.DIES:
@@ -154,6 +158,19 @@ class Confirmer:
                 self.written.append(path)
                 return path
         raise AssertionError("the names never run out")
+
+
+def _distinct(leads: list[Departure | Suspect]) -> list[Departure | Suspect]:
+    """Many runs may suspect one kernel, at one size, of the same thing."""
+    firsts: dict[object, Departure | Suspect] = {}
+    for each in leads:
+        if isinstance(each, Suspect):
+            firsts.setdefault(
+                (repr(each.call.kernel), each.call.signature, each.symptom), each
+            )
+        else:
+            firsts[id(each)] = each
+    return list(firsts.values())
 
 
 def _without_floats(case: GraphReproducer) -> GraphReproducer:

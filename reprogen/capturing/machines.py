@@ -6,8 +6,9 @@ import functools
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from ..diagnosis.history import Build, Run
+from ..diagnosis.history import Build
 from ..diagnosis.tensors import signature_of
+from ..engine.graphs import start_as_nan
 from ..engine.rules import cause_of
 from ..extract.adapter import graphs_of, kind, walk
 from ..model.captured import CallKey
@@ -47,12 +48,37 @@ class WatchedMachine:
     def watch(self, on: bool) -> None:
         self.set_instrument(self.instrument if on or not self.nothing else self.nothing)
 
-    def see(self, name: str, before: bool, args: Any) -> None:
+    def watch_stateful_calls(self, vm: Any) -> None:
+        """Those by way of set_input and invoke_stateful."""
+        import tvm_ffi
+
+        set_input, invoke, owner = vm._set_input, vm._invoke_stateful, weakref.proxy(vm)
+        inputs: dict[str, Any] = {}
+
+        def set_and_note(name: str, *args: Any) -> None:
+            set_input(name, *args)
+            inputs[name] = [tvm_ffi.convert(each) for each in args]
+
+        def invoke_and_fetch(name: str, *_: Any) -> Any:
+            invoke(name)
+            with self.watcher.guard():
+                return tvm_ffi.convert(owner.get_outputs(name))
+
+        def invoke_watched(name: str) -> None:
+            self.call(
+                name, functools.partial(invoke_and_fetch, name), *inputs.get(name, ())
+            )
+
+        vm._set_input, vm._invoke_stateful = set_and_note, invoke_watched
+
+    def see(self, name: str, before: bool, result: Any, args: Any) -> None:
         watcher = self.watcher
         if not watcher.is_on:
             return
         if name.startswith("vm.builtin."):
             self.graphs |= "cuda_graph" in name
+            if watcher.starts_as_nan:
+                start_as_nan(None, name, before, result)
         elif not self.tally.kernels or name in self.tally.by_name:
             if before:
                 copies = None if self.graphs else watcher.thread.run is None
@@ -67,7 +93,8 @@ class WatchedMachine:
             return function(*args)
         run, key = None, (name, signature_of(args))
         if self.build and is_plain(args):
-            run = watcher.runs.keep(key, Run(self.build, name, args))
+            with watcher.guard():
+                run = watcher.runs.start(self.build, name, key, args)
         keys, settled = self.repeats.get(key, ([], False))
         thread.machine, thread.function, thread.run = self, name, run
         thread.keys = seen = list[CallKey]()
@@ -83,7 +110,8 @@ class WatchedMachine:
             thread.call = thread.keys = None
             self.watch(self.always)
         if run:
-            run.outputs = result
+            with watcher.guard():
+                watcher.runs.finish(run, key, result)
         if settled:
             self.tally.counts.update(keys)
         elif (
@@ -100,5 +128,5 @@ def _see(
     machine: Any, func: Any, name: str, before: bool, result: Any, *args: Any
 ) -> int:
     if alive := machine():
-        alive.see(name, before, args)
+        alive.see(name, before, result, args)
     return 0

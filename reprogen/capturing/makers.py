@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import dataclasses
+import enum
 import functools
 import inspect
 import operator
@@ -192,6 +194,16 @@ def _spelled(value: Any, definitions: list[str]) -> str:
     if inspect.isfunction(value):
         definitions.append(_source_of(value))
         return value.__name__
+    if isinstance(value, enum.Enum):
+        definitions.append(_source_of(type(value)))
+        return f"{type(value).__name__}.{value.name}"
+    if dataclasses.is_dataclass(value):
+        definitions.append(_source_of(type(value)))
+        fields = (each.name for each in dataclasses.fields(value) if each.init)
+        given = [
+            f"{name}={_spelled(getattr(value, name), definitions)}" for name in fields
+        ]
+        return f"{type(value).__name__}({', '.join(given)})"
     if type(value).__name__ == "Target":
         return f"tvm.target.Target({str(value)!r})"
     ast.literal_eval(repr(value))

@@ -39,6 +39,16 @@ class Notes:
             yield from pickle.loads(path.read_bytes())
             path.unlink()
 
+    def mark_running(self) -> None:
+        (self.folder / f"{os.getpid()}.running").touch()
+
+    def mark_finished(self) -> None:
+        (self.folder / f"{os.getpid()}.running").unlink(missing_ok=True)
+
+    def has_unfinished(self) -> bool:
+        """Whether a process ran kernels, and then never said which."""
+        return any(self.folder.glob("*.running"))
+
     @contextlib.contextmanager
     def never_raising(self, doing: str = "record part of the build") -> Iterator[None]:
         """An error of ours becomes a note, and doesn't reach the program."""

@@ -60,7 +60,7 @@ class Spy:
         self.makers, self.schedules = Makers(), HandSchedules()
         self.thread = _Thread(self.schedules, self.notes)
         self.lineage, self.watcher = Lineage(self.makers), Watcher(
-            self.notes.never_raising
+            self.notes.never_raising, self.notes.mark_running
         )
         self.hooks = contextlib.ExitStack()
         self.facts, self._is_finishing = Facts(), False
@@ -124,6 +124,7 @@ class Spy:
                     self.notes.write(
                         "too many processes ran kernels: not all were kept"
                     )
+            self.notes.mark_finished()
         watcher.forget_calls()
         self._is_finishing = False
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,11 +29,15 @@ class Allowance:
     def has_time(self) -> bool:
         return self.seconds_used < _SHARE_OF_TIME * (time.monotonic() - self.start)
 
-    def copies(self, args: Any, floats: bool) -> list[Any]:
+    @contextlib.contextmanager
+    def timing(self) -> Iterator[None]:
         began = time.monotonic()
-        arrays = [a.numpy() if floats and is_tensor(a) else _table(a) for a in args]
+        yield
         self.seconds_used += time.monotonic() - began
-        return arrays
+
+    def copies(self, args: Any, floats: bool) -> list[Any]:
+        with self.timing():
+            return [a.numpy() if floats and is_tensor(a) else _table(a) for a in args]
 
 
 @dataclass

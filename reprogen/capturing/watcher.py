@@ -38,7 +38,10 @@ class _Thread(threading.local):
 
 
 class Watcher:
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, guard: Guard, on_first_call: Callable[[], None]) -> None:
+        self.on_first_call = on_first_call
+        self.starts_as_nan = False
+        """Whether to fill the VM's new tensors, which a user's own run must not feel."""
         self.guard, self.thread, self.is_on = guard, _Thread(), True
         self._libraries: Recent[Tally] = Recent(32)
         self._builds: Recent[tuple[Build, Tally]] = Recent(4)
@@ -46,7 +49,8 @@ class Watcher:
         self.forget_calls()
 
     def forget_calls(self) -> None:
-        self.allowance, self.runs = Allowance(), KeptRuns()
+        self.allowance = Allowance()
+        self.runs = KeptRuns(self.allowance)
         for tally in self.used:
             tally.counts.clear()
             tally.copied.clear()
@@ -106,7 +110,7 @@ class Watcher:
         if large := sorted({name for tally in self.used for name in tally.too_large}):
             gaps.append(f"the arguments of {', '.join(large)} were too large to keep")
         fatal = self.fatal_call if self.fatal_call and self.fatal_call.before else None
-        return History(runs, calls, fatal, gaps)
+        return History(runs, calls, fatal, gaps, self.runs.count)
 
     # ---- One call of a kernel
 
@@ -116,8 +120,10 @@ class Watcher:
         thread.call, thread.copy = (tally, name, args), None
         if tally not in self.used and len(self.used) >= _MOST_TALLIES:
             return
-        self.used[tally] = None
         try:
+            if not self.used:
+                self.on_first_call()
+            self.used[tally] = None
             key = tally.count(thread.function, name, args)
             if thread.keys is not None:
                 thread.keys.append(key)
@@ -180,6 +186,7 @@ class Watcher:
                 known = self._builds.get(getattr(rt_mod, "mod", rt_mod))
                 build, tally = known or self._loaded_again(vm)
                 vm._reprogen = WatchedMachine(self, vm._set_instrument, build, tally)
+                vm._reprogen.watch_stateful_calls(vm)
 
     def _loaded_again(self, vm: Any) -> tuple[Build | None, Tally]:
         """A library that was exported and loaded is known by its functions' names."""

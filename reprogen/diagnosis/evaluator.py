@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..analysis.values import FLOAT_TYPES
-from ..engine.graphs import lower_plainly, to_arrays, to_tvm
+from ..engine.graphs import lower_plainly, start_as_nan, to_arrays, to_tvm
 from ..engine.rules import cause_of, parse_kernel
 from ..extract.adapter import kernels_of, name_of
 from ..extract.printing import Printer
@@ -102,7 +102,7 @@ class Evaluator:
             if not before and name.startswith(_SYMBOL) and tensors:
                 if "float" in str((output := tensors[-1]).dtype):
                     output.copyfrom(jittered(output.numpy(), unit, generator))
-            return 0
+            return start_as_nan(func, name, before, result)
 
         return self.run(version.module, lowering_after(version), instrument=disturb)
 
@@ -111,7 +111,7 @@ class Evaluator:
         module: Any,
         lowering: Sequence[str] = PLAIN_LOWERING,
         inputs: Sequence[Input] | None = None,
-        instrument: Callable[..., int] | None = None,
+        instrument: Callable[..., int] = start_as_nan,
     ) -> Outcome:
         import tvm
 
@@ -124,8 +124,7 @@ class Evaluator:
 
         def call() -> list[Array]:
             machine = tvm.relax.VirtualMachine(built, tvm.cpu())
-            if instrument:
-                machine.set_instrument(instrument)
+            machine.set_instrument(instrument)
             args = [to_tvm(each, tvm.cpu()) for each in given]
             return to_arrays(machine[self.function](*args))
 

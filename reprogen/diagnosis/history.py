@@ -84,6 +84,10 @@ class Run:
     build: Build
     function: str
     inputs: Any
+    number: int
+    """Among the runs of its process, from 1."""
+    is_copy: bool = False
+    """If not, the program may have written to the inputs since."""
     outputs: Any = None
     failure: Cause | None = None
 
@@ -105,3 +109,5 @@ class History:
     fatal_call: KernelCall | None = None
     gaps: list[str] = field(default_factory=list)
     """What ran and was not kept."""
+    run_count: int = 0
+    """Of all runs that could have been made again."""

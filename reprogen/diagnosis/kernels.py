@@ -16,6 +16,7 @@ from ..model.analysis import Analysis, Role
 from ..model.captured import KernelCall
 from ..model.formulas import Sizes, evaluate
 from ..model.graph import Array
+from ..report.formatting import count_of
 from ..tir.syntax import read_kernel
 from .report import KERNELS, Diagnosis, Suspect, Symptom
 from .rounding import worst_error
@@ -28,6 +29,9 @@ _PLAINLY = 50
 @dataclass
 class KernelCheck:
     suspects: list[Suspect] = field(default_factory=list)
+    for_scripts: list[Suspect] = field(default_factory=list)
+    outputs: list[Array] | None = None
+    """Of the function, if it was run again and came to its end."""
     calls: int = 0
     checked: set[str] = field(default_factory=set)
     unchecked: dict[str, str] = field(default_factory=dict)
@@ -40,11 +44,13 @@ class KernelCheck:
     def check(self, call: KernelCall) -> None:
         name = call.kernel.pair.prim_func
         analysis, sizes = self._analysis(call)
-        facts = analysis.cases[0]
+        facts, kernel = analysis.cases[0], call.kernel
+        is_new = name not in self.checked and name not in self.unchecked
+        is_scheduled = kernel.schedule != "none"
+        if is_new and is_scheduled and (kernel.stored or not analysis.numpy_kernel):
+            self.for_scripts.append(Suspect(call, Symptom.NEEDS_ITS_SCRIPT))
         if not analysis.numpy_kernel or analysis.no_reference:
             reason = analysis.no_reference or f"it has {analysis.no_numpy}"
-            if call.kernel.schedule != "none" and name not in self.unchecked:
-                self.suspects.append(Suspect(call, Symptom.NO_NUMPY))
             self.unchecked[name] = reason
         elif evaluate(facts.check_seconds, sizes) > _SLOWEST_REFERENCE:
             self.unchecked[name] = "its reference would take too long"
@@ -53,8 +59,8 @@ class KernelCheck:
 
     def report(self, diagnosis: Diagnosis) -> None:
         if self.calls:
-            counted = f"{self.calls} calls of {len(self.checked)} kernels"
-            differ = sum(s.symptom is not Symptom.NO_NUMPY for s in self.suspects)
+            counted = f"{count_of(self.calls, 'call')} of {count_of(len(self.checked), 'kernel')}"
+            differ = len(self.suspects)
             outcome = f"{differ} need a closer look" if differ else "all agree"
             diagnosis.did(KERNELS, f"{counted}, against NumPy: {outcome}")
         for name, reason in self.unchecked.items():

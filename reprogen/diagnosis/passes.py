@@ -138,7 +138,7 @@ class PassSearch:
         if changed := _changed_kernels(earlier.module, version.module):
             detail += f". It changed the kernel {', '.join(changed)}"
         if not (source := _source_that_redoes(version)):
-            detail += ". It can't be made again, so the script has the module after it"
+            detail += ". It has no source that makes it again, so the script has the module after it"
         module = evaluator.unscheduled((earlier if source else version).module)
         inputs = evaluator.inputs_for(version.module)
         call = Call(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..engine import Pool
-from ..engine.graphs import to_tvm
+from ..engine.graphs import to_arrays, to_tvm
 from ..engine.pool import WorkerDiedError
 from ..engine.rules import cause_of, make_target
 from ..model.captured import Kernel, KernelCall
@@ -74,6 +74,7 @@ class _Replay:
             if not self.running:
                 raise
             return self._died(f"it raises {cause_of(error)}")
+        self.check.outputs = to_arrays(result)
         makers = (self.trail.makers.get(each.data_ptr()) for each in tensors_in(result))
         if first := next(filter(None, makers), None):
             self.check.suspects.append(first)

@@ -14,8 +14,8 @@ class Symptom(Enum):
     DIFFERS = auto()
     DIFFERS_PLAINLY = auto()
     """By far more than rounding can explain."""
-    NO_NUMPY = auto()
-    """Only a build without its schedule can tell whether it is right."""
+    NEEDS_ITS_SCRIPT = auto()
+    """It has no NumPy form, or a schedule of the user's that may leave its buffers."""
     NOT_FINITE = auto()
     DIES = auto()
 
@@ -48,7 +48,7 @@ class Diagnosis:
 
     @property
     def has_a_lead(self) -> bool:
-        weak = Symptom.NO_NUMPY, Symptom.DIFFERS
+        weak = Symptom.NEEDS_ITS_SCRIPT, Symptom.DIFFERS
         return any(getattr(each, "symptom", 0) not in weak for each in self.departures)
 
     def did(self, step: str, detail: str) -> None:

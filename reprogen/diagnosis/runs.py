@@ -38,8 +38,11 @@ class RunDiagnosis:
     ) -> None:
         self.run, self.question, self.diagnosis = run, question, diagnosis
         self.facts = facts
+        self.is_stale = False
+        """Whether the inputs that were held no longer give the outputs."""
         self.right, self.judge = facts.expected, "the expected values"
         self.operators: OperatorSearch | None = None
+        self.frameworks: list[Array] | None = None
         self._ask_the_framework()
         self.evaluator = Evaluator(run)
         self.passes = PassSearch(
@@ -84,8 +87,9 @@ class RunDiagnosis:
         name, values = outcome
         keep = self.question.keep_values
         self.operators = OperatorSearch(imported, model, values, keep)
+        self.frameworks = _flat([values[each] for each in model.outputs])
         if self.right is None:
-            self.right, self.judge = _flat([values[n] for n in model.outputs]), name
+            self.right, self.judge = self.frameworks, name
 
     def _is_right(self) -> bool:
         got, rtol = self.run.outputs, self.passes.rtol
@@ -104,19 +108,15 @@ class RunDiagnosis:
             self.diagnosis.could_not(KERNELS, reason)
             return []
         check.report(self.diagnosis)
-        # Such inputs may well be outside a function's domain.
-        if self.facts.has_made_up_inputs:
-            return [
-                each
-                for each in check.suspects
-                if each.symptom is not Symptom.NOT_FINITE and _has_finite_inputs(each)
-            ]
+        suspects, got = check.suspects, self.run.outputs
+        if not self.run.is_copy and got is not None and check.outputs is not None:
+            self.is_stale = bool(difference(check.outputs, got, self.passes.rtol, 0))
+        if self.facts.has_made_up_inputs:  # they may well be outside a domain
+            suspects = list(filter(_has_finite_inputs, suspects))
         is_meant = self.right and not all(map(_is_finite, self.right))
-        return [
-            each
-            for each in check.suspects
-            if not (is_meant and each.symptom is Symptom.NOT_FINITE)
-        ]
+        if is_meant or self.is_stale or self.facts.has_made_up_inputs:
+            suspects = [s for s in suspects if s.symptom is not Symptom.NOT_FINITE]
+        return [*suspects, *check.for_scripts]
 
     def _wrong_operator(self) -> Departure | None:
         if not (search := self.operators) or self._is_plainly_right():
@@ -171,11 +171,17 @@ class RunDiagnosis:
         if run.failure:
             self.diagnosis.fault = f"{run.function} fails: {run.failure}"
             return
+        if self.is_stale:
+            reason = f"the tensors of {run.function} have changed since its call"
+            self.diagnosis.could_not(OUTPUTS, reason)
+            return
         if want is None or self._is_disputed():
             plain = self.evaluator.of(self.passes.first)
             want = None if isinstance(plain, Cause) else plain
             judge = "its plain build for the CPU"
-        if want is None or len(want) != len(run.outputs):
+        if want is None or (
+            len(want) != len(run.outputs) and want is not self.facts.expected
+        ):
             return
         if difference(run.outputs, want, self.passes.rtol, 0):
             where, tolerance = (
@@ -205,11 +211,18 @@ class RunDiagnosis:
             return None
         if self._is_disputed():
             return None
+        if (source := self.frameworks) and not difference(
+            plain, source, OPERATOR_RTOL, 0
+        ):
+            doubt = "its framework agrees with TVM, and not with the expected values"
+            self.diagnosis.did(OPERATORS, doubt)
+            return None
         tolerance = self._beyond_rounding()
         found = difference(plain, self.right, tolerance.rtol, tolerance.spare)
         if not found:
             return None
-        name = _only_operator(first.module[self.run.function]) or self.run.function
+        function = self.run.function
+        name = _only_operator(first.module[function]) or f"somewhere in {function}"
         detail = f"the module before any pass, against {self.judge}: {found}"
         if not self.question.keep_values:
             return Departure(Kind.OPERATOR, name, detail, None)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import time
+
 from ..model.finding import Question
 from .history import Facts, History
 from .kernels import KernelCheck, NonFiniteTrail
-from .report import KERNELS, Diagnosis, Suspect, Symptom
+from .report import KERNELS, OUTPUTS, PASSES, Diagnosis, Suspect, Symptom
 from .runs import RunDiagnosis
+
+_FEWEST_RUNS = 4
+_PATIENCE = 20  # seconds
 
 
 def diagnose(history: History, facts: Facts, question: Question) -> Diagnosis:
     diagnosis = Diagnosis()
-    for run in history.runs:
-        RunDiagnosis(run, facts, question, diagnosis).make()
-        if diagnosis.has_a_lead:
-            break
+    _check_runs(history, facts, question, diagnosis)
     if history.calls:
         _check_recorded_calls(history, diagnosis)
     is_known = any(
@@ -29,6 +31,24 @@ def diagnose(history: History, facts: Facts, question: Question) -> Diagnosis:
     return diagnosis
 
 
+def _check_runs(
+    history: History, facts: Facts, question: Question, diagnosis: Diagnosis
+) -> None:
+    """From the last one back, until one has a lead or it has taken long."""
+    deadline, checked = time.monotonic() + _PATIENCE, 0
+    for checked, run in enumerate(history.runs, 1):
+        RunDiagnosis(run, facts, question, diagnosis).make()
+        if diagnosis.has_a_lead:
+            return
+        if checked >= _FEWEST_RUNS and time.monotonic() > deadline:
+            break
+    if left := history.run_count - checked:
+        reason = (
+            f"{left} of the {history.run_count} calls of Relax functions were left out"
+        )
+        diagnosis.could_not(OUTPUTS, reason)
+
+
 def _check_recorded_calls(history: History, diagnosis: Diagnosis) -> None:
     """Nothing says where their outputs went, so any that is not finite counts."""
     check, overflows = KernelCheck(), list[Suspect]()
@@ -39,4 +59,6 @@ def _check_recorded_calls(history: History, diagnosis: Diagnosis) -> None:
             check.check(call)
         overflows += filter(None, trail.makers.values())
     check.report(diagnosis)
-    diagnosis.departures += [*check.suspects, *overflows[:1]]
+    reason = "some kernels were called directly or with a state, outside any one module"
+    diagnosis.could_not(PASSES, reason)
+    diagnosis.departures += [*check.suspects, *overflows[:1], *check.for_scripts]

@@ -58,14 +58,15 @@ def ones_if_large(array: Array) -> Array:
 
 
 def made_up(array: Any) -> Any:
-    """Seeded floats in place of the program's. They keep its sign if it has just one."""
+    """Seeded floats in place of the program's finite ones. They keep a common sign."""
     if isinstance(array, list):
         return [made_up(each) for each in array]
     if not isinstance(array, np.ndarray) or "float" not in array.dtype.name:
         return array
     low = 0.25 if (array >= 0).all() else -1
     values = np.random.default_rng(array.shape).uniform(low, 1, array.shape)
-    return np.asarray(values / np.sqrt(np.prod(array.shape[1:]))).astype(array.dtype)
+    values = values / np.sqrt(np.prod(array.shape[1:]))
+    return np.where(np.isfinite(array), values, array).astype(array.dtype)
 
 
 def constant_bytes(module: Any) -> int:

@@ -12,6 +12,7 @@ from ..harness.graph import (
     parse_module,
     relative_errors,
     run_plainly,
+    start_as_nan,
     to_arrays,
     to_tvm,
 )
@@ -30,6 +31,7 @@ __all__ = [
     "parse_module",
     "relative_errors",
     "run_plainly",
+    "start_as_nan",
     "to_arrays",
     "to_tvm",
 ]

@@ -89,7 +89,7 @@ def parse_module(script: dict[str, Any], arrays: dict[str, Any]) -> Any:
 def apply_pass(module: Any, source: str, context: Any, target: str | None) -> Any:
     import tvm
 
-    exec(source, scope := {"__name__": "the_pass", "tvm": tvm})
+    exec(source, scope := {"__name__": "__main__", "tvm": tvm})
     the_pass: Any = scope["the_pass"]
     current = tvm.target.Target(str(target)) if target else contextlib.nullcontext()
     with current, tvm.transform.PassContext(**context):

@@ -16,6 +16,10 @@ _HEADINGS = {
 def finding_lines(finding: Finding, has_values: bool) -> list[str]:
     lines = [_HEADINGS[finding.kind].format(finding.name), finding.detail]
     lines += script_lines(finding)
+    if not finding.script and not has_values:
+        lines.append(
+            "there is no script: it doesn't show on seeded values (--no-values)"
+        )
     if finding.script and has_values:
         lines.append("it holds real inputs and weights; --no-values leaves them out")
     return lines

@@ -52,6 +52,7 @@ def run_watched(program: Program, notes: Path) -> None:
     has_device = name.is_cpu or (tvm.runtime.enabled("cuda") and device.exist)
     target = make_target(DEFAULT_TARGET if name == "cuda" and not has_device else name)
     spy = Spy(notes)
+    spy.watcher.starts_as_nan = True
     with spy.installed():
         model = _load(program)
         [module], imported = model.modules, model.imported
