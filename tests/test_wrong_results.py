@@ -248,6 +248,14 @@ def test_the_first_infinity_is_named_and_not_a_mask_before_it(checked, tmp_path,
     assert code == 0 and "np.isfinite" in out, err
 
 
+def test_a_sum_that_overflows_on_its_way_is_not_compiled_wrongly(checked):
+    data = np.tile(np.repeat(np.float16([30000, -30000]), 4), (6, 1))
+    module = relax_module(lambda x: relax.op.sum(x, axis=1), dtype="float16")
+    err = checked(lambda: models.run(module, data))
+    assert "the kernel sum is right, but not for these values" in err, err
+    assert "confirmed: " in err and "NOT" not in err
+
+
 def test_a_program_that_dies_is_reported_with_its_call(capture, cli):
     body = """
 module = relax_module(relax.op.floor_divide, (40,), "int64", count=2)

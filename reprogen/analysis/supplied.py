@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .findings import OVERFLOW, Strain
 from .magnitudes import Search
 from .values import MASK
 
@@ -32,5 +33,10 @@ def extra_allowance(search: Search, supplied: Supplied) -> float:
     if not ranges:
         return 0
     usual, real = search.usual.found, search.run(ranges).found
+    new_strains = real.strains.keys() - usual.strains.keys()
+    if any(
+        Strain(OVERFLOW, id(each.effect.value)) in new_strains for each in real.sums
+    ):
+        return math.inf  # whether a sum overflows on the way depends on its order
     sums = real.sum_allowance - usual.sum_allowance
     return max(sums + real.function_allowance - usual.function_allowance, 0)

@@ -23,7 +23,9 @@ from .rounding import worst_error
 
 _MOST_SUSPECTS = 8
 _SLOWEST_REFERENCE = 20  # seconds
+_DIFFERENCES = Symptom.DIFFERS, Symptom.DIFFERS_PLAINLY
 _PLAINLY = 50
+_WIDEST_RTOL = 0.25
 
 
 @dataclass
@@ -50,7 +52,9 @@ class KernelCheck:
         if is_new and is_scheduled and (kernel.stored or not analysis.numpy_kernel):
             self.for_scripts.append(Suspect(call, Symptom.NEEDS_ITS_SCRIPT))
         if not analysis.numpy_kernel or analysis.no_reference:
-            reason = analysis.no_reference or f"it has {analysis.no_numpy}"
+            reason = (
+                analysis.no_reference or f"NumPy has no form for {analysis.no_numpy}"
+            )
             self.unchecked[name] = reason
         elif evaluate(facts.check_seconds, sizes) > _SLOWEST_REFERENCE:
             self.unchecked[name] = "its reference would take too long"
@@ -60,19 +64,15 @@ class KernelCheck:
     def report(self, diagnosis: Diagnosis) -> None:
         if self.calls:
             counted = f"{count_of(self.calls, 'call')} of {count_of(len(self.checked), 'kernel')}"
-            differ = len(self.suspects)
-            outcome = f"{differ} need a closer look" if differ else "all agree"
+            differ = sum(each.symptom in _DIFFERENCES for each in self.suspects)
+            outcome = f"{differ} to be tried alone" if differ else "all agree"
             diagnosis.did(KERNELS, f"{counted}, against NumPy: {outcome}")
         for name, reason in self.unchecked.items():
-            diagnosis.could_not(KERNELS, f"{name} has no NumPy reference: {reason}")
+            diagnosis.could_not(KERNELS, f"{name}: {reason}")
 
     def _analysis(self, call: KernelCall) -> tuple[Analysis, Sizes]:
         if (key := (call.kernel.pair.kernel, call.signature)) not in self._analyses:
-            pair, sizes = pair_of_call(call.kernel.pair, call.signature)
-            names = [param.name for param in read_kernel(pair.kernel).params]
-            given = zip(names, call.before, strict=True)
-            arrays = {name: array for name, array in given if array is not None}
-            self._analyses[key] = analyse(pair, lambda _: [sizes], arrays)[1], sizes
+            self._analyses[key] = _analysed(call)
         return self._analyses[key]
 
     def _compare(self, call: KernelCall, analysis: Analysis, rtol: float) -> None:
@@ -81,7 +81,7 @@ class KernelCheck:
         try:
             wide = _reference(call, analysis, analysis.promote)
         except Exception as error:  # as for an index that is out of range
-            self.unchecked[name] = f"it fails on these inputs ({error})"
+            self.unchecked[name] = f"NumPy fails on these inputs ({error})"
             return
         self.calls += 1
         self.checked.add(name)
@@ -96,13 +96,27 @@ class KernelCheck:
         is_known = any(s.call.kernel is call.kernel for s in self.suspects)
         if is_known or len(self.suspects) >= _MOST_SUSPECTS:
             return
+        # The tolerance so far was that of the first call's values.
+        own, sizes = _analysed(call)
+        rtol = max(rtol, evaluate(own.cases[0].rounds[1].rtol, sizes))
+        if rtol > _WIDEST_RTOL:
+            self.unchecked[name] = "on some of its inputs, rounding or overflow decides"
+            return
         narrow = outputs(_reference(call, analysis, None))
         noise = max(map(worst_error, narrow, want))
         far = max(0.05, _PLAINLY * max(rtol, noise))
         is_plain = not analysis.cases[0].steps and difference(got, want, far, 0)
-        if difference(got, narrow, rtol, 0):
+        if difference(got, want, rtol, 0) and difference(got, narrow, rtol, 0):
             symptom = Symptom.DIFFERS_PLAINLY if is_plain else Symptom.DIFFERS
             self.suspects.append(Suspect(call, symptom, found))
+
+
+def _analysed(call: KernelCall) -> tuple[Analysis, Sizes]:
+    pair, sizes = pair_of_call(call.kernel.pair, call.signature)
+    names = [param.name for param in read_kernel(pair.kernel).params]
+    given = zip(names, call.before, strict=True)
+    arrays = {name: array for name, array in given if array is not None}
+    return analyse(pair, lambda _: [sizes], arrays)[1], sizes
 
 
 def _reference(call: KernelCall, analysis: Analysis, wide: str | None) -> list[Any]:
