@@ -197,6 +197,24 @@ def test_a_schedule_that_writes_past_the_end_is_found_though_its_values_are_righ
     assert "the schedule goes wrong at split" in err and "wrote outside" in err, err
 
 
+def test_a_library_is_known_again_after_export_unless_it_is_anothers(checked, tmp_path):
+    def export(module):
+        tvm.compile(module, "llvm").export_library(
+            path := str(tmp_path / f"{id(module)}.so")
+        )
+        return path
+
+    def call(path):
+        machine = relax.VirtualMachine(tvm.runtime.load_module(path), tvm.cpu())
+        machine["main"](tvm.runtime.tensor(models.values()))
+
+    module = relax.transform.CanonicalizeBindings()(relax_module(relax.op.exp))
+    foreign, other = export(module), relax_module(relax.op.tanh)
+    err = checked(lambda: (export(other), call(foreign)))
+    assert "nothing could be compared" in err and "in another process" in err, err
+    assert "all agree" in checked(lambda: call(export(other)))
+
+
 def test_a_process_that_is_killed_is_owned_up_to(capture):
     body = "run(relax_module(relax.op.exp), values())\nimport os\nos.kill(os.getpid(), 9)\n"
     assert "a process that ran kernels was killed" in capture(body)[1]

@@ -22,7 +22,7 @@ from ..model.graph import GraphReproducer, is_ones
 from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
 from ..model.result import Check, Result, Stage, Status
-from ..reduce.blame import find_blame
+from ..reduce.blame import Blame, find_blame
 from ..script.finding import text_if_readable
 from ..script.graph_script import write_graph_script
 from ..script.layout import is_unedited
@@ -50,13 +50,12 @@ class Confirmer:
     def findings_of(self, diagnosis: Diagnosis) -> Iterator[Finding]:
         """Up to the first that is confirmed: what follows a cause is its effect."""
         for each in _distinct(diagnosis.departures):
-            is_kernel = isinstance(each, Suspect)
-            finding = (
-                self._of_kernel(each) if isinstance(each, Suspect) else self._of(each)
-            )
-            if finding:
+            if isinstance(each, Departure):
+                yield self._of_departure(each)
+                return
+            if finding := self._of_kernel(each):
                 yield finding
-                if finding.confirmed or not is_kernel:
+                if finding.confirmed:
                     return
 
     def of_failed_pass(self, failure: PassFailure) -> Finding:
@@ -75,7 +74,7 @@ class Confirmer:
             write_graph_script(confirmed or candidates[0], path)
         return Finding(Kind.PASS, name, str(failure.cause), path, bool(confirmed))
 
-    def _of(self, departure: Departure) -> Finding:
+    def _of_departure(self, departure: Departure) -> Finding:
         finding = Finding(departure.kind, departure.name, departure.detail, None, False)
         if not (case := departure.reproducer):
             return finding
@@ -92,29 +91,24 @@ class Confirmer:
         plain = replace(plain, must_be_finite=overflows)
         reproducer, probe = self._probing(plain, call)
         result = probe(reproducer)
-        if not (failure := failure_of(result)) or (
-            failure.stage and failure.stage.is_compiling
-        ):
+        failure = failure_of(result)
+        if not failure or failure.stage not in (Stage.RUN, Stage.CHECK):
             return self._unconfirmed(suspect, result)
-        what = (failure.stage is not Stage.CHECK and suspect.detail) or _error_of(
-            result
-        )
-        if overflows:
-            kind, culprit, cause = Kind.VALUES, name, None
-        else:
+        blame = Blame(Kind.VALUES, name, "")
+        if not overflows:
             blame = find_blame(reproducer, result, probe)
-            kind, culprit, cause = blame.kind, blame.name, blame.text
-        detail = ": ".join(filter(None, [_described(call), what])) + (
-            f"; {cause}" if cause else ""
-        )
-        path = self._new_path(kind, name)
+        what = suspect.detail if overflows else _error_of(result)
+        detail = "; ".join(filter(None, [f"{_described(call)}: {what}", blame.text]))
+        path = self._new_path(blame.kind, name)
         if not self.keep_values:
             call = replace(call, before=[made_up(each) for each in call.before])
             reproducer, probe = self._probing(plain, call)
             result = probe(reproducer)
         stored, beside = at_call(plain, call, path.name)
         self._write(path, stored.recording(result), beside)
-        return Finding(kind, culprit, detail, path, failure_of(result) == failure)
+        return Finding(
+            blame.kind, blame.name, detail, path, failure_of(result) == failure
+        )
 
     def _unconfirmed(self, suspect: Suspect, result: Result) -> Finding | None:
         """Its script passes, or can't run. That takes a plain fault to outweigh."""
@@ -125,10 +119,8 @@ class Confirmer:
             detail = f"{_described(call)}: {suspect.detail}. {_ONLY_THERE}"
             return Finding(kind, name, detail, None, False)
         outcome = "matches its reference" if matched else "can't be checked"
-        if suspect.symptom is Symptom.DIES:
-            outcome = (
-                "doesn't fail" if result.status is Status.PASSED else "can't be run"
-            )
+        if suspect.symptom is Symptom.DIES and result.status is Status.PASSED:
+            outcome = "doesn't fail"
         alone = f"by itself, on the same inputs, {call} {outcome}"
         self.compared.append(Comparison(KERNELS, matched, alone))
         return None
@@ -186,8 +178,7 @@ def _error_of(result: Result) -> str:
 
 
 def _described(call: KernelCall) -> str:
-    sources = call.kernel.pair.sources
-    origin = (
-        f" (from {sources[0]}{' and others' * (len(sources) > 1)})" if sources else ""
-    )
-    return f"in the call {call}{origin}"
+    if not (sources := call.kernel.pair.sources):
+        return f"in the call {call}"
+    others = " and others" if len(sources) > 1 else ""
+    return f"in the call {call} (from {sources[0]}{others})"

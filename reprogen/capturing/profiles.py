@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import NamedTuple
 
 from ..analysis.real_calls import locate, only_compared, pair_of_call
 from ..analysis.summary import analyse
@@ -16,6 +16,17 @@ from ..script.supplied import pack_arrays
 from ..tir.syntax import read_kernel
 
 _MOST_SAMPLES = 8
+
+
+class Place(NamedTuple):
+    """A case, at one value of each of its variables."""
+
+    case: int
+    sizes: tuple[tuple[str, int], ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(value for _, value in self.sizes)
 
 
 @dataclass
@@ -37,21 +48,15 @@ def as_it_ran(
             usage.tables, key=lambda c: usage.counts[c.signature] * _size(c.signature)
         )
         fitted, files = at_call(plain, call, name)
-        return (
-            _weighted(fitted, Counter({(0, *fitted.samples[0].items()): total})),
-            files,
-        )
+        only = Place(0, tuple(fitted.samples[0].items()))
+        return _weighted(fitted, Counter({only: total})), files
     pair, counts = _located(plain.pair, usage.counts)
-    if pair is plain.pair and not pair.variables:
-        return _weighted(plain, counts), {}
-    samples = _samples(pair, counts, plain.samples[0])
-    analysis = analyse(pair, lambda _: samples)[1]
-    return (
-        _weighted(
-            replace(plain, pair=pair, samples=samples, analysis=analysis), counts
-        ),
-        {},
-    )
+    fitted = plain
+    if pair is not plain.pair or pair.variables:
+        samples = _samples(pair, counts, plain.samples[0])
+        analysis = analyse(pair, lambda _: samples)[1]
+        fitted = replace(plain, pair=pair, samples=samples, analysis=analysis)
+    return _weighted(fitted, counts), {}
 
 
 def at_call(
@@ -78,48 +83,43 @@ def _needs_real_tables(plain: Reproducer) -> bool:
     return collides or any(case.no_inputs for case in plain.analysis.cases)
 
 
-Counts = Counter[tuple[Any, ...]]
-"""By a case's number, followed by the items of its sizes."""
-
-
-def _located(pair: Pair, counts: Counter[Signature]) -> tuple[Pair, Counts]:
+def _located(pair: Pair, counts: Counter[Signature]) -> tuple[Pair, Counter[Place]]:
     """A call that fits no case, such as one from the cache, adds a case of its own."""
-    located: Counts = Counter()
+    located: Counter[Place] = Counter()
     for signature, count in counts.most_common():
         place = locate(pair, signature)
         if not place and len(pair.cases) < _MOST_SAMPLES:
             own = pair_of_call(pair, signature)[0].cases
             pair, place = replace(pair, cases=pair.cases + own), (len(pair.cases), {})
         case, sizes = place or (len(pair.cases) - 1, {})
-        located[(case, *sizes.items())] += count
+        located[Place(case, tuple(sizes.items()))] += count
     return pair, _thinned(located)
 
 
-def _thinned(counts: Counts) -> Counts:
+def _thinned(counts: Counter[Place]) -> Counter[Place]:
     """A case keeps a few of its sizes. Each other one counts as the nearest of those."""
-    thinned: Counts = Counter()
-    for case in sorted({key[0] for key in counts}):
-        keys = sorted((key for key in counts if key[0] == case), key=_product)
-        step = max((len(keys) - 1) / (_MOST_SAMPLES - 1), 1)
-        kept = [keys[round(n * step)] for n in range(min(len(keys), _MOST_SAMPLES))]
-        for key in keys:
-            distances = {each: abs(_product(each) - _product(key)) for each in kept}
-            thinned[
-                key if key in kept else min(kept, key=distances.__getitem__)
-            ] += counts[key]
+    thinned: Counter[Place] = Counter()
+    for case in sorted({place.case for place in counts}):
+        places = sorted((p for p in counts if p.case == case), key=lambda p: p.size)
+        step = max((len(places) - 1) / (_MOST_SAMPLES - 1), 1)
+        kept = [places[round(n * step)] for n in range(min(len(places), _MOST_SAMPLES))]
+        for place in places:
+            distances = {each: abs(each.size - place.size) for each in kept}
+            nearest = place if place in kept else min(kept, key=distances.__getitem__)
+            thinned[nearest] += counts[place]
     return thinned
 
 
-def _samples(pair: Pair, counts: Counts, usual: Sizes) -> tuple[Sizes, ...]:
+def _samples(pair: Pair, counts: Counter[Place], usual: Sizes) -> tuple[Sizes, ...]:
     """A call says nothing of the variables that its own case doesn't use."""
-    seen = [dict(key[1:]) for key in counts]
+    seen = [dict(place.sizes) for place in counts]
     rest = usual | {name: size for sizes in seen for name, size in sizes.items()}
     whole = ({name: (rest | each)[name] for name in pair.variables} for each in seen)
     return tuple(dict(each) for each in dict.fromkeys(tuple(s.items()) for s in whole))
 
 
-def _weighted(reproducer: Reproducer, counts: Counts) -> Reproducer:
-    calls = tuple(RealCalls(key[0], dict(key[1:]), n) for key, n in counts.items())
+def _weighted(reproducer: Reproducer, counts: Counter[Place]) -> Reproducer:
+    calls = tuple(RealCalls(p.case, dict(p.sizes), n) for p, n in counts.items())
     cases = tuple(
         replace(case, calls=sum(each.calls for each in calls if each.case == number))
         for number, case in enumerate(reproducer.pair.cases)
@@ -127,10 +127,6 @@ def _weighted(reproducer: Reproducer, counts: Counts) -> Reproducer:
     return replace(
         reproducer, pair=replace(reproducer.pair, cases=cases), real_calls=calls
     )
-
-
-def _product(key: tuple[Any, ...]) -> int:
-    return math.prod(size for _, size in key[1:])
 
 
 def _size(signature: Signature) -> int:

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from ..diagnosis.crashes import on_crash
-from ..diagnosis.history import Build, Facts, Version
+from ..diagnosis.history import Build, Facts, History, Version
 from ..engine.rules import cause_of
 from ..model.captured import Kernel
 from ..model.failure import Cause, cause_of_signal
@@ -59,9 +59,8 @@ class Spy:
         """The PassContexts that have been given the instrument, to take it out of."""
         self.makers, self.schedules = Makers(), HandSchedules()
         self.thread = _Thread(self.schedules, self.notes)
-        self.lineage, self.watcher = Lineage(self.makers), Watcher(
-            self.notes.never_raising, self.notes.mark_running
-        )
+        self.lineage = Lineage(self.makers)
+        self.watcher = Watcher(self.notes.never_raising, self.notes.mark_running)
         self.hooks = contextlib.ExitStack()
         self.facts, self._is_finishing = Facts(), False
 
@@ -92,9 +91,8 @@ class Spy:
             self.makers.installed,
             self.watcher.installed,
         ]
-        for (
-            hook
-        ) in hooks:  # each by itself, so that a name that has moved costs only one
+        # Each by itself, so that a name that has moved costs only its own hook.
+        for hook in hooks:
             with self.notes.never_raising():
                 self.hooks.enter_context(hook())
         self.hooks.enter_context(on_crash(self._note_crash))
@@ -109,24 +107,21 @@ class Spy:
             if profiles or watcher.runs:
                 # A fork can't read the GPU.
                 early = watcher.history() if watcher.runs.on_a_gpu else None
-
-                def testify(question: Question) -> None:
-                    from ..diagnosis.search import diagnose
-
-                    self.hooks.close()
-                    os.environ.pop(FOLDER_VARIABLE, None)
-                    with self.notes.never_raising("finish the search"):
-                        self.notes.write(
-                            diagnose(early or watcher.history(), self.facts, question)
-                        )
-
+                testify = functools.partial(self._testify, early)
                 if not leave_witness(self.notes.folder, testify):
-                    self.notes.write(
-                        "too many processes ran kernels: not all were kept"
-                    )
+                    self.notes.write("too many processes ran kernels to keep them all")
             self.notes.mark_finished()
         watcher.forget_calls()
         self._is_finishing = False
+
+    def _testify(self, history: History | None, question: Question) -> None:
+        from ..diagnosis.search import diagnose
+
+        self.hooks.close()
+        os.environ.pop(FOLDER_VARIABLE, None)
+        with self.notes.never_raising("finish the search"):
+            history = history or self.watcher.history()
+            self.notes.write(diagnose(history, self.facts, question))
 
     def forked(self) -> None:
         """A child of the program counts its own calls. A witness keeps its parent's."""
@@ -173,9 +168,7 @@ class Spy:
         self.thread.passes.append(applied)
         if applied.name == "DefaultGPUSchedule":
             self.notes.write(*self.thread.seen.default_schedule(module))
-        elif (
-            applied.name == "CallTIRRewrite"
-        ):  # after it, calls don't name their outputs
+        elif applied.name == "CallTIRRewrite":  # the last to see a call's outputs
             self.thread.seen.calls(module)
 
     def _after_pass(self, module: Any) -> None:
@@ -217,9 +210,9 @@ class Spy:
         with self.notes.never_raising():
             tally = thread.tally or self.watcher.note_library(executable.mod, [])
             target = tally.kernels[0].target if tally.kernels else Target("llvm")
-            if version:
-                build = Build(version, executable, target, tally.by_name)
-                self.watcher.note_build(build, tally)
+            kernels = tally.by_name
+            build = Build(version, executable, target, kernels) if version else None
+            self.watcher.note_build(executable, build, tally)
         return executable
 
     def _build(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -333,7 +326,6 @@ def watch_process(folder: str) -> None:
     with spy.notes.never_raising():
         spy.install()
         atexit.register(spy.finish)
-        spy.hooks.enter_context(
-            hooked(os, "_exit", finish_and_exit)
-        )  # multiprocessing's
+        # A child of multiprocessing ends by os._exit, which skips atexit.
+        spy.hooks.enter_context(hooked(os, "_exit", finish_and_exit))
         os.register_at_fork(after_in_child=spy.forked)

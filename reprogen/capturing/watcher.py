@@ -44,7 +44,7 @@ class Watcher:
         """Whether to fill the VM's new tensors, which a user's own run must not feel."""
         self.guard, self.thread, self.is_on = guard, _Thread(), True
         self._libraries: Recent[Tally] = Recent(32)
-        self._builds: Recent[tuple[Build, Tally]] = Recent(4)
+        self._builds: Recent[tuple[Build | None, Tally]] = Recent(4)
         self.used: dict[Tally, None] = {}
         self.forget_calls()
 
@@ -82,8 +82,9 @@ class Watcher:
         self._libraries.put(library, tally := Tally(kernels, self.allowance))
         return tally
 
-    def note_build(self, build: Build, tally: Tally) -> None:
-        self._builds.put(build.executable.mod, (build, tally))
+    def note_build(self, executable: Any, build: Build | None, tally: Tally) -> None:
+        """There is no `build` of a module that is too large to hold."""
+        self._builds.put(executable.mod, (build, tally))
 
     def note_death(self, cause: Cause) -> str | None:
         """The call that the thread is in, in words."""
@@ -109,6 +110,8 @@ class Watcher:
         calls = [call for tally in self.used for call in tally.whole_calls()]
         if large := sorted({name for tally in self.used for name in tally.too_large}):
             gaps.append(f"the arguments of {', '.join(large)} were too large to keep")
+        if any(not tally.kernels for tally in self.used):
+            gaps.append("a module that ran was compiled in another process")
         fatal = self.fatal_call if self.fatal_call and self.fatal_call.before else None
         return History(runs, calls, fatal, gaps, self.runs.count)
 
@@ -180,20 +183,28 @@ class Watcher:
     def _make_machine(
         self, real: Any, vm: Any, rt_mod: Any, *args: Any, **kw: Any
     ) -> None:
+        import tvm
+
         real(vm, rt_mod, *args, **kw)
         with self.guard():
             if vm.module.kind != "rpc":
-                known = self._builds.get(getattr(rt_mod, "mod", rt_mod))
-                build, tally = known or self._loaded_again(vm)
+                is_executable = isinstance(rt_mod, tvm.runtime.Executable)
+                library = rt_mod.mod if is_executable else rt_mod
+                known = self._builds.get(library)
+                build, tally = known or self._loaded_again(vm, library)
                 vm._reprogen = WatchedMachine(self, vm._set_instrument, build, tally)
                 vm._reprogen.watch_stateful_calls(vm)
 
-    def _loaded_again(self, vm: Any) -> tuple[Build | None, Tally]:
+    def _loaded_again(self, vm: Any, library: Any) -> tuple[Build | None, Tally]:
         """A library that was exported and loaded is known by its functions' names."""
         for build, tally in self._builds.latest_first():
-            graphs = (f.attrs for _, f in graphs_of(build.version.module))
-            names = [str(a["global_symbol"]) for a in graphs if "global_symbol" in a]
-            if all(map(vm.module.implements_function, names)):
+            graphs = graphs_of(build.version.module) if build else []
+            public = (f.attrs.get("global_symbol") for _, f in graphs)
+            has_functions = all(vm.module.implements_function(n) for n in public if n)
+            has_kernels = all(
+                library.implements_function(n, True) for n in tally.by_name
+            )
+            if has_functions and has_kernels:
                 return build, tally
         return None, Tally([], self.allowance)
 

@@ -65,9 +65,8 @@ def leave_witness(folder: Path, testify: Callable[[Question], None]) -> bool:
                     in_new_thread(lambda: testify(question))
                     path.unlink()
         finally:
-            os.kill(
-                os.getpid(), signal.SIGKILL
-            )  # no clean-up of the program's runs twice
+            # So that no clean-up of the program's runs twice.
+            os.kill(os.getpid(), signal.SIGKILL)
     return False
 
 

@@ -59,6 +59,6 @@ def _check_recorded_calls(history: History, diagnosis: Diagnosis) -> None:
             check.check(call)
         overflows += filter(None, trail.makers.values())
     check.report(diagnosis)
-    reason = "some kernels were called directly or with a state, outside any one module"
+    reason = "some kernels were called directly, with a state, or in too large a module"
     diagnosis.could_not(PASSES, reason)
     diagnosis.departures += [*check.suspects, *overflows[:1], *check.for_scripts]

@@ -45,9 +45,8 @@ def kernel_sources(
         _id(var): n for n, var in reversed([*enumerate(found)]) if var is not None
     }
     bindings = list(bindings_of(legalised["main"]))
-    for binding in reversed(
-        bindings
-    ):  # a step on the way to a node's output is its too
+    # A step on the way to a node's output belongs to that node too.
+    for binding in reversed(bindings):
         if _id(binding.var) in numbers:
             for each in filter(is_variable, operands_of(binding.value)):
                 numbers.setdefault(_id(each), numbers[_id(binding.var)])

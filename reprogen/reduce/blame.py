@@ -127,9 +127,8 @@ def culprit(result: Result) -> str | None:
 
 
 def _primitive(result: Result) -> str | None:
-    if named := re.search(
-        r"schedule primitive '(\w+)'", result.error or ""
-    ):  # TVM's words
+    in_tvms_words = r"schedule primitive '(\w+)'"
+    if named := re.search(in_tvms_words, result.error or ""):
         return named[1]
     places = [frame.partition(":") for frame in result.traceback or ()]
     return next(

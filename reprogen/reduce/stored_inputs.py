@@ -48,9 +48,8 @@ class StoredValues:
                 n: cropped(arrays[n], shape, from_the_end)
                 for n, shape in shapes.items()
             }
-            for name in (
-                fills.indices & kept.keys()
-            ):  # they mustn't start to fail by that
+            # An index that no longer fits its table would be another failure.
+            for name in fills.indices & kept.keys():
                 low, high = (evaluate(end, sizes) for end in fills.ranges[name])
                 if not low <= kept[name].min() <= kept[name].max() <= high:
                     return

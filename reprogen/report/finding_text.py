@@ -34,7 +34,8 @@ def script_lines(finding: Finding) -> list[str]:
 
 
 def lines_without_a_finding(found: Verification) -> list[str]:
-    heading = "nothing departs"
+    is_checked = any(each.done for each in found.compared)
+    heading = "nothing departs" if is_checked else "nothing could be compared"
     if found.unexplained:
         heading = f"no step can be blamed for this: {found.unexplained}"
     return [heading] + [
