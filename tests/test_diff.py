@@ -13,7 +13,14 @@ import reprogen
 from reprogen.diff.fields import NO_CHANGE
 from reprogen.diff.matching import Identity, match
 from reprogen.model.failure import Cause, Failure
-from reprogen.model.reproducer import Arg, Case, Pair, Reproducer, StoredInputs
+from reprogen.model.reproducer import (
+    Arg,
+    Case,
+    Pair,
+    RealCalls,
+    Reproducer,
+    StoredInputs,
+)
 from reprogen.model.result import Stage
 from reprogen.model.target import Target
 from reprogen.script.render import Renderer
@@ -212,6 +219,9 @@ OTHER_VALUES = {
     "schedules": {"s": "def schedule(sch):\n    pass\n"},
     "tuned_at": {"s": {"n": 4}},
     "pass_context": {"disabled_pass": ["tirx.UnrollLoop"]},
+    "tir_pipeline": "tirx",
+    "real_calls": (RealCalls(0, {"n": 131}, 3),),
+    "must_be_finite": True,
     "reference": "def reference(x):\n    return x\n",
     "inputs": StoredInputs(npz=("AAAA",)),
     "expected_failure": Failure(Stage.BUILD, Cause(("no",), "no")),

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from ..generation.settings import Settings
     from ..script.folder import Plan
 
+_USUAL_FOLDER = Path("generated")
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -29,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "-o",
         "--output",
         type=Path,
+        default=_USUAL_FOLDER,
         metavar="DIR",
         help="default: generated; for a script, in place",
     )
@@ -117,9 +120,9 @@ def run(given: argparse.Namespace) -> int:
     from ..report.formatting import count_of
 
     if (script := script_among(given.sources)) and not given.check:
-        print(f"written  {amend(script, given.output, _settings(given), given.force)}")
+        folder = None if given.output is _USUAL_FOLDER else given.output
+        print(f"written  {amend(script, folder, _settings(given), given.force)}")
         return 0
-    given.output = given.output or Path("generated")
     with output.progress() as say:
         say("importing TVM")
         inventory, paths, plan = _plan(given, say)
