@@ -33,7 +33,7 @@ from .common import REPROGEN, scratch
 
 PARTS = ["onnx", "minilm", "resnet"]
 PROGRAM = str(Path(__file__).with_name("real_model.py"))
-REPEATS = 3
+REPEATS = 2
 
 
 def operator_tests(folder: Path) -> list[Program]:

@@ -103,8 +103,8 @@ def run_cold(script, *arguments, python=(sys.executable,), env=None):
 
 
 def run_plain(script):
-    """A module script, which writes no result, where reprogen can't be imported."""
-    code = "import runpy, sys; sys.modules['reprogen'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
+    """A script with no flags, where reprogen can't be imported."""
+    code = "import runpy, sys; sys.modules['reprogen'] = None; runpy.run_path(sys.argv.pop(), run_name='__main__')"
     command = [sys.executable, "-c", code, str(script)]
     done = subprocess.run(command, capture_output=True, text=True)
     return Outcome(done.returncode, done.stdout + done.stderr, None)
