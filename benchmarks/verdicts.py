@@ -15,7 +15,7 @@ from pathlib import Path
 import reprogen
 from reprogen.errors import headline
 from reprogen.model.reproducer import Reproducer
-from reprogen.model.result import Check, Result, Stage, Status
+from reprogen.model.result import Check, Result, Status
 from reprogen.script.read import read_file
 from reprogen.script.render import Renderer
 
@@ -41,25 +41,21 @@ def distinct(paths: list[Path]) -> list[Path]:
     )
 
 
+def corpus_kernels(corpus: Path, folder: Path) -> list[Path]:
+    names = json.loads((corpus / "counts.json").read_text())
+    models = [corpus / name for name in [*names, "old-dialect/vicuna_v1_7b_fp16.py"]]
+    return distinct([path for model in models for path in generate(model, folder)])
+
+
 def false_alarms(title: str, results: list[Result]) -> None:
     failed = [r for r in results if r.status is Status.FAILED]
-    # TVM itself can't build a thread-bound kernel for a CPU.
-    unbuildable = [
-        r
-        for r in failed
-        if r.stage is Stage.BUILD
-        and "T.thread_binding" in (r.kernel or "")
-        and "llvm" in title
-    ]
     checks = Counter(r.check.value for r in results if r.status is Status.PASSED)
+    skipped = sum(r.status is Status.SKIPPED for r in results)
     print(
-        f"{title}: {len(failed) - len(unbuildable)} false alarms in {len(results)} distinct kernels; {dict(checks)}, {len(unbuildable)} thread-bound"
+        f"{title}: {len(failed)} false alarms in {len(results)} distinct kernels; "
+        f"{dict(checks)}, {skipped} skipped"
     )
-    for result in (
-        r
-        for r in results
-        if r not in unbuildable and (r in failed or r.check is not Check.MATCHED)
-    ):
+    for result in (r for r in results if r in failed or r.check is not Check.MATCHED):
         reasons = [row.reason for row in result.measurements]
         print(f"  {result.script}: {headline(result.error or reasons[0])}")
 
@@ -178,13 +174,7 @@ def main(corpus: Path, parts: list[str]) -> None:
     with scratch() as folder:
         env = standin(folder)
         if "llvm" in parts:
-            models = [
-                *json.loads((corpus / "counts.json").read_text()),
-                "old-dialect/vicuna_v1_7b_fp16.py",
-            ]
-            paths = distinct(
-                [path for name in models for path in generate(corpus / name, folder)]
-            )
+            paths = corpus_kernels(corpus, folder)
             false_alarms("llvm", results_of(*paths, "--target", "llvm", *QUICK))
             numpy_share("corpus", paths)
         if "standin" in parts:

@@ -83,7 +83,7 @@ def reference(gv1, positions, q, k, v, *, float16=np.float64, float32=np.float64
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 2, "checksum": 2994303975, "entry": "split_rotary", "promote": "float64",
+    "version": 3, "checksum": 2994303975, "entry": "split_rotary", "promote": "float64",
     "cases": [{
         "variables": [],
         "fill": {"gv1": ("in", -1, 1), "positions": ("in", -8, 8), "q": ("out",), "k": ("out",), "v": ("out",)},
@@ -172,10 +172,11 @@ def compile_kernel(trial: Trial, target: Any, instruments: list[Any]) -> Any:
 
 def check_and_time(trial: Trial, lib: Any, device: Any, timer: Any) -> None:
     np.seterr(all="ignore")  # an overflow or a NaN is a value to compare like any other
+    verdict = trial.hooks.get("check", check)
     for sample, row in runnable_samples(trial, device):
         try:
             if not row["reason"]:  # which would say why this sample is only timed
-                row["check"], row["reason"] = check(trial, lib, device, sample)
+                row["check"], row["reason"] = verdict(trial, lib, device, sample)
                 row.update(reference=trial.reference, rounds=sample.rounds, ran=True)
             if sample.timed and row["check"] != MISMATCHED:
                 inputs = make_inputs(sample, "random", trial.options.seed, 1)
@@ -522,8 +523,7 @@ class Trial:
             self.result[key] = script[f"{key.upper()}_NAME"]
         self.result.update(status="passed", error=None, environment=self.environment)
         self.result.update(builds=[self.build], measurements=[], extra_samples=[])
-        self.result["warnings"] = [EDITED] if self.edited else []
-        self.result["warnings"] += [STRICT] if self.strict else []
+        self.result["warnings"] = [EDITED] * self.edited + [STRICT] * self.strict
         self.step(None, "starting")
 
     def step(self, stage: str | None, doing: str, running: Any = None) -> None:
@@ -587,6 +587,7 @@ TVM_PACKAGES = ["apache-tvm==0.27.0.post1", "apache-tvm-ffi==0.1.14.post1", "num
 CUDA_PACKAGES = ["cuda-bindings==13.*", "cuda-toolkit[cccl,crt,cudart,nvrtc]==13.*"]
 PIP = f"Run this file with `uv run`, or first run:\n  {sys.executable} -m pip install"
 GET_CUDA = f"{PIP} {shlex.join(CUDA_PACKAGES)}"
+WITHOUT_A_GPU = "Add --target native, or run: reprogen emulate -- python THIS_FILE"
 FROZEN = ("importlib._bootstrap", "importlib._bootstrap_external", "runpy")
 NO_FILE = {f"<frozen {name}>": name for name in FROZEN} | {"<string>": "__main__"}
 PEAKS = {  # nominal GB/s, then dense TFLOP/s in float32 and on float16 tensor cores
@@ -733,7 +734,7 @@ def require_device(trial: Trial, device: Any) -> None:
     if device is None and driver and not tvm.runtime.enabled("cuda"):
         raise UntestableError(f"TVM could not load the CUDA runtime. {GET_CUDA}")
     if device is None:
-        raise UntestableError("No CUDA GPU was found. For a CPU, add --target native.")
+        raise UntestableError(f"No CUDA GPU was found. {WITHOUT_A_GPU}")
 
 
 def cpu_seconds(trial: Trial, sample: Sample) -> float:
@@ -1023,7 +1024,7 @@ def require_schedule(name: str, stored: Any) -> None:
 
 
 def run_schedules(script: Record, options: Any, job: Any = run_job) -> Record:
-    """One result for all the schedules asked for, with the worst one's status."""
+    """One result for all schedules: failed if one is, else passed, else skipped."""
     script = {k: v for k, v in script.items() if k.isupper() or k == "__file__"}
     try:
         names = ",".join(options.schedules or [script["SCHEDULE"]]).split(",")
@@ -1033,8 +1034,7 @@ def run_schedules(script: Record, options: Any, job: Any = run_job) -> Record:
     except (LookupError, NameError, SyntaxError, TypeError, ValueError) as error:
         raise UsageError(f"the constants disagree ({error!r}): run reprogen upgrade")
     results = [supervise(job, trial) for trial in trials]
-    rank = {"failed": 0, "passed": 1, "skipped": 2}
-    worst = min(results, key=lambda r: (r["ending"] != "usage", rank[r["status"]]))
+    worst = min(results, key=lambda r: (r["ending"] != "usage", r["status"]))
     for key in ("builds", "measurements", "extra_samples", "warnings"):
         worst[key] = [item for result in results for item in result[key]]
     for function in AFTER_RUN:
@@ -1188,4 +1188,4 @@ def anonymous(text: str) -> str:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 04833174cc3328d4
+# While this digest fits the file, reprogen may replace or remove it: bd47573226a16f8d

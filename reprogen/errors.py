@@ -12,6 +12,10 @@ class ReprogenError(ValueError):
     """Bad input or usage. The message names the file, the cause and the next step."""
 
 
+class CantEmulateError(Exception):
+    """This machine lacks something that the emulator needs: exit 125."""
+
+
 def compiler_complaint(error: str) -> str | None:
     match = _COMPILER_ERROR.search(error)
     return match[1].strip() if match else None

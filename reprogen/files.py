@@ -20,6 +20,10 @@ _BOMS = [
 ]
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reprogen")
+
+
 def require_file(path: Path, limit: int = MAX_TEXT_BYTES) -> None:
     if path.is_dir():
         raise ReprogenError(f"{path}: this is a folder. Name a file in it.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.machinery
 import importlib.util
 import sys
 from collections.abc import Callable, Iterator
@@ -36,16 +37,26 @@ def hooked(
 @contextlib.contextmanager
 def when_imported(name: str, act: Callable[[Any], None]) -> Iterator[None]:
     """Calls `act` with that module: now if it is loaded, else as soon as it is."""
-    finder = _Finder(name, act)
+    finder, finders = _Finder(name, act), sys.meta_path  # which is None as Python ends
     if name in sys.modules:
         act(sys.modules[name])
     else:
-        sys.meta_path.insert(0, finder)
+        finders.insert(0, finder)
     try:
         yield
     finally:
-        if finder in sys.meta_path:
-            sys.meta_path.remove(finder)
+        if finder in finders:
+            finders.remove(finder)
+
+
+def run_hidden_sitecustomize(folder: str) -> None:
+    """Python runs only the first sitecustomize. This runs the one after `folder`'s."""
+    later = sys.path[sys.path.index(folder) + 1 :]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", later)
+    if spec and spec.loader:
+        module = importlib.util.module_from_spec(spec)
+        sys.modules[f"_sitecustomize_{len(later)}"] = module
+        spec.loader.exec_module(module)
 
 
 class _Finder:

@@ -1,12 +1,17 @@
+import contextlib
 import itertools
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
 
 import reprogen
 from reprogen.cli import main
+from reprogen.emulator.session import emulating
+from reprogen.engine import Pool
+from reprogen.errors import CantEmulateError
 from reprogen.script.read import read_file
 
 from . import standin
@@ -38,12 +43,11 @@ def cpu(no_gpu):
 
 
 @pytest.fixture(scope="session")
-def standin_env(tmp_path_factory):
-    if reason := standin.why_unavailable():
-        if os.environ.get("CI"):
-            pytest.fail(reason)
-        pytest.skip(reason)
-    return standin.build(tmp_path_factory.mktemp("standin"))
+def standin_env(tmp_path_factory, private_cache):
+    try:
+        return standin.build(tmp_path_factory.mktemp("standin"))
+    except CantEmulateError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
 
 
 @pytest.fixture(scope="session")
@@ -52,6 +56,16 @@ def gpu(standin_env):
     machine = Machine(standin_env)
     with machine.pool:
         yield machine
+
+
+@pytest.fixture(scope="session")
+def emulator(standin_env):
+    """A pool under the emulator, which stays off for this process's other children."""
+    with contextlib.ExitStack() as stack:
+        with mock.patch.dict(os.environ):
+            stack.enter_context(emulating())
+            pool = stack.enter_context(Pool())
+        yield pool
 
 
 @pytest.fixture

@@ -51,14 +51,14 @@ def test_export_checks_its_numbers(name, script, cli, tmp_path, standin_env):
     path = script(make(), **({} if name == "lookup" else {"variables": {"n": [1, 37]}}))
     code, source, _ = cli("export", path, "--format", "cuda", "--schedule", schedule)
     assert code == 0 and feature in source
-    done = standin.run_program(source, tmp_path)
+    done = standin.run_program(source, tmp_path, standin_env)
     assert (done.returncode, done.stdout.count("us, matched")) == (
         0,
         1 if name == "lookup" else 2,
     ), done.stdout
     if name == "lookup":
         broken = standin.run_program(
-            source.replace("= table_ptr[", "= 1 + table_ptr["), tmp_path
+            source.replace("= table_ptr[", "= 1 + table_ptr["), tmp_path, standin_env
         )
         assert broken.returncode == 1 and "mismatched" in broken.stdout
     else:
@@ -81,7 +81,12 @@ def test_the_built_in_model(name, cli, tmp_path, standin_env):
         == 0
     )
     source = Path("out.cu").read_text()
-    assert "us, matched" in standin.run_program(source, tmp_path).stdout
+    assert (
+        "us, matched"
+        in standin.run_program(
+            source, tmp_path, standin_env | {"STANDIN_LAZY": "1"}
+        ).stdout
+    )
     nvcc(source, tmp_path)
 
 

@@ -181,11 +181,23 @@ class _Flattener:
                 if callee(statement.value) == "where":
                     context = replace(context, predicated=True)
                 elif callee(statement.value) not in _DECLARATIONS:
+                    self.note_regions(statement.value)
                     value = self.resolve(statement.value, scope)
                     self.flow.effects.append(Effect(None, value, context))
             elif not isinstance(statement, ast.Pass) and not declared(statement):
                 self.flow.unknown = True
                 self.flow.opaque.update(self.flow.buffers.keys() & names_in(statement))
+
+    def note_regions(self, call: ast.expr) -> None:
+        """A call such as ``T.cta.copy(B[0:32], A[0:32])`` may write to what it is given."""
+        name = callee(call)
+        if (
+            isinstance(call, ast.Call)
+            and "." in name
+            and not name.startswith("Module.")
+        ):
+            given = {dotted(a.value) for a in call.args if isinstance(a, ast.Subscript)}
+            self.flow.opaque.update(given & self.flow.buffers.keys())
 
     def repeat(self, statement: ast.While, scope: Scope, context: Context) -> None:
         """A loop of unknown length."""

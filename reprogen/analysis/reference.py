@@ -16,7 +16,7 @@ from ..translation import Translation
 from .intervals import Run
 
 _THREAD_BOUND = re.compile(
-    r"\bT\.(thread_binding|launch_thread|env_thread|cta_id|thread_id)\("
+    r"\bT\.(thread_binding|launch_thread|env_thread|cta_id|thread_id)\(|device_entry"
 )
 _SLOWEST_USEFUL = 2.0  # seconds of Python's own loops
 

@@ -18,7 +18,8 @@ from .supplied import NOTHING_SUPPLIED, Supplied
 
 def reanalysed(old: Reproducer, supplied: Supplied = NOTHING_SUPPLIED) -> Reproducer:
     analysis = analyse(old.pair, lambda _: old.samples, supplied)[1]
-    return replace(old, analysis=analysis, func_hash=func_hash(old.pair.kernel))
+    new = replace(old, analysis=analysis, func_hash=func_hash(old.pair.kernel))
+    return new.built_as_written()
 
 
 def arguments_fit(reproducer: Reproducer) -> bool:

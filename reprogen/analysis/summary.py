@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..model.analysis import Analysis, CaseAnalysis, Fill, Role
 from ..model.formulas import Sizes, broken_limits
@@ -12,8 +12,9 @@ from ..model.reproducer import Case, Pair
 from ..tir.digest import checksum
 from ..tir.formulas import limits_within, variables_in
 from ..tir.syntax import SCALAR_TYPE, Function, expression, read_kernel
+from ..tir.thread_ids import with_ids_as_loops
 from ..translation import Translation, UntranslatableError, translate
-from . import reference
+from . import paged_cache, reference
 from .conditioning import is_sensitive
 from .cost import check_seconds, costs, run_seconds
 from .fills import Fills, guess_fills, has_room, settle_fills, unproved_inputs
@@ -26,7 +27,7 @@ from .scalars import flag_rounds, is_valid_at
 from .sizes import extra_sizes
 from .supplied import NOTHING_SUPPLIED, Supplied
 
-VERSION = 2
+VERSION = 3
 """Raise it when a kernel's analysis may come out differently: `upgrade` then redoes it."""
 
 # Names that every supported TVM has.
@@ -72,7 +73,10 @@ def analyse(
 
     `supplied` has the values of the arguments that the user has given.
     """
-    function = read_kernel(pair.kernel)
+    readable = with_ids_as_loops(pair.kernel)
+    function = read_kernel(readable)
+    of_cache = [paged_cache.cache_call(function, case) for case in pair.cases]
+    tables = [paged_cache.tables(call, supplied) if call else {} for call in of_cache]
     flows = [flatten(function, case) for case in pair.cases]
     any_sizes = dict.fromkeys(pair.variables, 64)
     guesses: list[Fills] = []
@@ -87,13 +91,23 @@ def analyse(
         formulas += limits_within(found.formulas, pair.variables)
         if found.overrun:
             no_reference = f"the kernel as written indexes outside {found.overrun}"
+    for of_case in (call for call, made in zip(of_cache, tables, strict=True) if made):
+        assert of_case
+        formulas += limits_within(paged_cache.limits(of_case), pair.variables)
     formulas = list(dict.fromkeys(formulas))
     samples = tuple(choose(formulas))
     unmet = {limit for sample in samples for limit in broken_limits(formulas, sample)}
     limits = [limit for limit in formulas if limit not in unmet]
     calls = [
-        _Call(case, fills, settle_fills(flow, fills, samples, set(supplied)), supplied)
-        for case, flow, fills in zip(pair.cases, flows, guesses, strict=True)
+        _Call(
+            case,
+            fills,
+            settle_fills(flow, fills, samples, {*supplied, *made}),
+            supplied,
+        )
+        for case, flow, fills, made in zip(
+            pair.cases, flows, guesses, tables, strict=True
+        )
     ]
     for call in calls:
         no_reference = no_reference or call.fills.no_reference
@@ -103,13 +117,22 @@ def analyse(
         no_reference = "the kernel has no output"
     promote = reference.promotion(pair.kernel, outputs)
     translation, no_numpy = _translated(
-        pair, function, promote, calls[0].run.found.residuals, samples
+        replace(pair, kernel=readable),
+        function,
+        promote,
+        calls[0].run.found.residuals,
+        samples,
     )
     if not translation and not reference.has_cpu_form(pair.kernel):
         no_reference = f"the kernel is bound to GPU threads, and has {no_numpy}"
-    may_vary = not supplied and not any(call.fills.no_inputs for call in calls)
+    is_made_up = not supplied and not any(tables)
+    may_vary = is_made_up and not any(call.fills.no_inputs for call in calls)
     all_limits = [*pair.bounds, *limits]
     extra = _extra_samples(calls, samples, all_limits) if may_vary else []
+    cases = [
+        _analyse_case(pair, function, call, [*samples, *extra], translation, may_vary)
+        for call in calls
+    ]
     return samples, Analysis(
         version=VERSION,
         checksum=checksum(pair.kernel),
@@ -119,11 +142,10 @@ def analyse(
         no_reference=no_reference,
         needs=tuple(unusual_names(pair.kernel)),
         cases=tuple(
-            _analyse_case(
-                pair, function, call, [*samples, *extra], translation, may_vary
-            )
-            for call in calls
+            paged_cache.with_tables(call, facts, made) if call else facts
+            for call, facts, made in zip(of_cache, cases, tables, strict=True)
         ),
+        on_threads=not reference.has_cpu_form(pair.kernel),
         numpy_kernel=translation.source if translation else None,
         no_numpy=no_numpy,
         sensitive=not may_vary

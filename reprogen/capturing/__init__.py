@@ -6,13 +6,13 @@ import contextlib
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..engine.commands import start, wait_for
 from ..engine.pool import Pool, importable_copy
 from ..errors import ReprogenError, printable
 from ..model.finding import Question, Verification
@@ -45,28 +45,13 @@ def capture_command(
             Path(__file__).with_name("startup.py"), Path(home, "sitecustomize.py")
         )
         path = os.pathsep.join(filter(None, [home, os.environ.get("PYTHONPATH")]))
-        try:
-            child = subprocess.Popen(
-                command,
-                env=os.environ | {"PYTHONPATH": path, FOLDER_VARIABLE: str(notes)},
-            )
-        except OSError as error:
-            raise ReprogenError(
-                f"{command[0]}: can't be run ({error.strerror}). Give the command after --, as in: -- python build.py"
-            ) from None
+        child = start(command, PYTHONPATH=path, **{FOLDER_VARIABLE: str(notes)})
         # It is slow to import, so only once the program is under way.
         from .collector import Collector
 
         name = model_name or (stems[0] if stems else "captured")
         collector = Collector(folder, name, keep_values)
-        earlier = signal.signal(signal.SIGTERM, lambda *_: child.terminate())
-        while child.poll() is None:
-            # Ctrl-C is the program's.
-            with contextlib.suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
-                collector.read(notes)
-                child.wait(0.05)
-        signal.signal(signal.SIGTERM, earlier)
-        code = child.returncode if child.returncode >= 0 else 128 - child.returncode
+        code = wait_for(child, lambda: collector.read(notes))
         has_failed = code not in (0, *_INTERRUPTED)
         return code, _conclude(collector, summons, check, has_failed).verification
 

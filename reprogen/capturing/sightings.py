@@ -17,7 +17,7 @@ from ..model.captured import Kernel
 from ..model.failure import Cause
 from ..model.finding import Kind
 from ..model.graph import GraphReproducer
-from ..model.reproducer import Pair
+from ..model.reproducer import Pair, is_tirx
 from ..script.supplied import schedule_source
 from .hand_schedules import HandSchedules
 from .lineage import AppliedPass
@@ -186,6 +186,7 @@ class Sightings:
             if isinstance(module, tvm.IRModule)
             else tvm.IRModule.from_expr(module)
         )
+        module = _under_its_own_name(module)
         current = tvm.target.Target.current(allow_none=True)
         label, context = target_name(target or current or "llvm"), pass_context()
         names = {str(var.name_hint) for var in module.get_global_vars()}
@@ -234,3 +235,14 @@ class Sightings:
         for kernel in (each for each in fresh if each.pair.prim_func in stored):
             kernel.schedule, kernel.stored = "captured", stored[kernel.pair.prim_func]
         return with_settings(earlier + fresh), as_built
+
+
+def _under_its_own_name(module: Any) -> Any:
+    """A TIRx kernel is built as the main of a module of its own, and keeps its symbol."""
+    import tvm
+
+    functions = list(module.functions.values())
+    if len(functions) == 1 and (symbol := functions[0].attrs.get("global_symbol")):
+        if is_tirx(functions[0].script()):
+            return tvm.IRModule({str(symbol): functions[0]})
+    return module

@@ -8,11 +8,12 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from ..errors import ReprogenError
+from ..errors import CantEmulateError, ReprogenError
 from . import (
     capture,
     compare,
     diff,
+    emulate,
     export,
     generate,
     listing,
@@ -32,6 +33,7 @@ _VERBS = {
     "compare": compare,
     "capture": capture,
     "verify": verify,
+    "emulate": emulate,
     "reduce": reduce,
     "tune": tune,
     "export": export,
@@ -55,7 +57,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return int(_VERBS[given.verb].run(given))
+        verb = _VERBS[given.verb].run
+        if getattr(given, "emulate", False):
+            return emulate.run_under_emulator(verb, given)
+        return int(verb(given))
+    except CantEmulateError as error:
+        print(f"reprogen: {error}", file=sys.stderr)
+        return 125
     except ReprogenError as error:
         print(f"reprogen: error: {error}", file=sys.stderr)
         return 2

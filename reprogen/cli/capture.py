@@ -13,12 +13,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--check", action="store_true", help="look for wrong values even if it passes")
     options.add_findings(parser, Path("captured"))
     add("--model-name", metavar="NAME", help="default: the program's file name")
-    add(
-        "command",
-        nargs="+",
-        metavar="COMMAND",
-        help="after --, as in: -- python build.py",
-    )
+    options.add_emulate(parser)
+    options.add_command(parser)
 
 
 def run(given: argparse.Namespace) -> int:

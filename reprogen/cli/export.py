@@ -16,6 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--format", choices=[form.value for form in Format], required=True)
     add("-o", "--output", default="-", metavar="FILE", help="default: standard output")
     options.add_choices(parser)
+    options.add_emulate(parser)
     add("--force", action="store_true", help="overwrite FILE")
 
 

@@ -76,6 +76,23 @@ def add_timeout(parser: argparse.ArgumentParser, default: float) -> None:
     )
 
 
+def add_emulate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--emulate",
+        action="store_true",
+        help="run CUDA on the CPU: it finds races and stray accesses, and times nothing",
+    )
+
+
+def add_command(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "command",
+        nargs="+",
+        metavar="COMMAND",
+        help="after --, as in: -- python build.py",
+    )
+
+
 def add_choices(parser: argparse.ArgumentParser) -> None:
     """What `reduce` and `export` write into their output."""
     parser.add_argument("--target", help="in place of the script's own")

@@ -30,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="default: SCRIPT as NAME.reduced.py",
     )
     options.add_choices(parser)
+    options.add_emulate(parser)
     add(
         "--test",
         metavar="COMMAND",

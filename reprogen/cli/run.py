@@ -17,6 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("places", nargs="+", type=Path, metavar="DIR|SCRIPT")
     options.add_run_options(parser)
+    options.add_emulate(parser)
     options.add_sampler(parser)
     add("--show-cuda", action="store_true", help="print each kernel's CUDA source")
     add(
@@ -48,7 +49,7 @@ def run(given: argparse.Namespace) -> int:
         found.scripts,
         options.run_options(given),
         options.chosen_sampling(given),
-        our_harness=bool(tracker),
+        our_harness=bool(tracker) or given.emulate,
     )
     output.treat_sigterm_as_ctrl_c()
     with output.progress(also_in_logs=True) as say:

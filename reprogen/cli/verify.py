@@ -14,7 +14,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help=".onnx, .pt2, or a Relax module as for generate")
     add("--inputs", metavar="FILE.npz", help="named as the model's; default: seeded")
     add("--expected", metavar="FILE.npz", help="the outputs; default: its framework's")
-    add("--target", default="llvm", help="default: %(default)s")
+    add("--target", help="default: llvm, or cuda with --emulate")
+    options.add_emulate(parser)
     add("--function", metavar="NAME", help="of a Relax module; default: main")
     options.add_input_shape(parser)
     options.add_findings(parser, Path("findings"))
@@ -29,7 +30,7 @@ def run(given: argparse.Namespace) -> int:
 
         program = Program(
             given.model,
-            given.target,
+            given.target or ("cuda" if given.emulate else "llvm"),
             given.function,
             dict(given.input_shape),
             named_arrays(given.inputs),

@@ -12,16 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import describe
-from ..files import write_atomically
+from ..files import cache_folder, write_atomically
 from ..harness import job
 from ..harness.trial import Trial, tvm
 
 _MOST_FILES = 4000
 _VARIABLES = ("TVM_", "NVCC_", "CUDA_HOME", "PYTHONPATH", "LD_")
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reprogen")
 
 
 def digest(*parts: object) -> str:
@@ -95,10 +91,11 @@ class CachedBuild:
 
 
 def prune() -> None:
-    with contextlib.suppress(
-        OSError
-    ):  # there is no cache yet, or another run prunes it
-        entries = list((cache_folder() / "builds").iterdir())
-        entries.sort(key=lambda path: -path.stat().st_mtime)
-        for path in entries[_MOST_FILES:]:
-            path.unlink()
+    for name in ("builds", "emulator"):
+        with contextlib.suppress(
+            OSError
+        ):  # there is none yet, or another run prunes it
+            entries = list((cache_folder() / name).iterdir())
+            entries.sort(key=lambda path: -path.stat().st_mtime)
+            for path in entries[_MOST_FILES:]:
+                path.unlink()

@@ -11,6 +11,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from ..emulator import process as emulator
 from ..harness import (  # noqa: F401  each adds itself
     branches,
     calls,
@@ -20,7 +21,9 @@ from ..harness import (  # noqa: F401  each adds itself
     needs,
     rounding,
     supplied,
+    threads,
 )
+from ..harness import job as harness_job
 from ..harness.command import run_schedules
 from ..harness.job import build, check_and_time, compile_kernel, time_kernel
 from ..harness.machine import choose_compiler, find_device, load_tvm
@@ -93,6 +96,7 @@ def silence() -> None:
 
 def _job(setup: Setup, trial: Trial) -> None:
     sys.stdout = sys.stderr  # into the log
+    emulator.join(harness_job, trial)
     target, device = find_device(trial, local=not setup.tracker)
     lib = _cached_or_compiled(setup, trial, target, device)
     timer = setup.timer or time_kernel
@@ -101,6 +105,8 @@ def _job(setup: Setup, trial: Trial) -> None:
     if setup.tracker:  # a session is the server's alone, so it needs no lock
         with on_a_server(trial, lib, setup.tracker, setup.lock) as (remote, device):
             check_and_time(trial, remote, device, timer)
+    elif "check" in trial.hooks:  # the emulator, which times nothing
+        check_and_time(trial, lib, device, timer)
     elif target.kind.name == "cuda":  # any use of a GPU disturbs a neighbour's timing
         with _locked_at_stage_run(setup, trial):
             check_and_time(trial, lib, device, timer)

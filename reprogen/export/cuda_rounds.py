@@ -39,6 +39,8 @@ class Fill:
     """With none, the values count down to `low`."""
     choices: tuple[tuple[float, int], ...] = ()
     """Each value, and the level below which it is taken."""
+    table: tuple[int, ...] = ()
+    """Every element, in place of all that."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,11 @@ def _fill(sample: Sample, arg: Argument, draw: str | None, seed: int) -> Fill:
     if arg.role == Role.OUT:
         return replace(fill, is_output=True)
     names: Any = {"np": np, "RNG": _Describer(fill), "COUNT": fill.count}
+    if not str(draw).startswith("RNG."):
+        table = evaluate(
+            draw, sample.sizes | names | {"RNG": np.random.default_rng(seed)}
+        )
+        return replace(fill, table=tuple(np.resize(table, fill.count).tolist()))
     described: Fill = evaluate(draw, sample.sizes | names)
     return described
 
@@ -128,6 +135,8 @@ def _draw(arg: Argument, fill: Fill, kind: str) -> Any:
     """The same numbers as `Tensor::fill` in the template."""
     if fill.is_output:
         return np.full(arg.shape, blank(arg.dtype, kind), arg.dtype)
+    if fill.table:
+        return np.array(fill.table, arg.dtype).reshape(arg.shape)
     index = np.arange(fill.count, dtype="uint32")
     level = _scramble(index + np.uint32(fill.seed * 0x9E3779B9 % 2**32))
     if fill.levels < 2**32:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ..emulator import process as emulator
 from ..engine import Pool
 from ..engine.probe import Probe
 from ..engine.rules import with_choices
 from ..engine.running import require_target
+from ..errors import headline
 from ..files import read_text
 from ..model.options import RunOptions
 from ..script.graph_script import read_graph_script
@@ -27,13 +29,21 @@ def export(path: Path, form: Format, options: RunOptions) -> Exported:
         return export_graph(path, read_graph_script(text, path), form)
     original = read(text, str(path))
     reproducer = with_choices(original, options, path)
-    if form is Format.STANDALONE and not options.target:  # it needs no TVM
+    if form is Format.STANDALONE and not (
+        options.target or emulator.is_on()
+    ):  # it needs no TVM
         return export_standalone(path, text, original, reproducer)
     with Pool() as pool:
         require_target(options, pool)
-        if form is Format.STANDALONE:
-            return export_standalone(path, text, original, reproducer)
-        if form is Format.CUDA:
-            return export_cuda(path, reproducer, pool)
         probe = Probe(pool, RunOptions(target=options.target), path)
-        return export_plain(path, reproducer, probe, form)
+        if form is Format.STANDALONE:
+            exported = export_standalone(path, text, original, reproducer)
+        elif form is Format.CUDA:
+            exported = export_cuda(path, reproducer, pool)
+        else:
+            return export_plain(path, reproducer, probe, form)
+        if emulator.is_on():
+            result = probe.original(reproducer)
+            outcome = headline(result.error) or f"passed, {result.check}"
+            exported.notes.append(f"its kernel under the emulator: {outcome}")
+        return exported

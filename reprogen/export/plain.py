@@ -15,7 +15,7 @@ from ..engine.rules import DLIGHT_RULES
 from ..errors import ReprogenError, headline
 from ..harness.trial import Argument, Sample, plan_samples
 from ..model.analysis import EXACT, RANDOM, SPECIAL, Role
-from ..model.failure import Failure, failure_of
+from ..model.failure import failure_of
 from ..model.formulas import evaluate
 from ..model.reproducer import Reproducer
 from ..model.result import Result, Stage, Status
@@ -70,7 +70,9 @@ def export_plain(
         program = _confirmed(path, reproducer, result, probe)
         same = f"it fails the same way, at {failure}"
         notes = [f"confirmed: {same if failure else 'it passes, as the script does'}"]
-    if program.on_gpu and program.compiles:
+    if result.hazards:
+        notes.append("a card may hide the hazard: run it with `reprogen emulate --`")
+    elif program.on_gpu and program.compiles:
         notes.append(
             "unlike the script, it needs a CUDA toolkit that TVM finds: "
             "set CUDA_PATH if it doesn't"
@@ -94,7 +96,7 @@ def _confirmed(
     for name in (each.name for each in facts.rounds if each.name != SPECIAL):
         program = _program(path, reproducer, result, name)
         seen = run_program(_as_program(program), probe.pool, probe.options.timeout)
-        if _agrees(failure, seen):
+        if _agrees(result, seen):
             return program
         if not program.runs:
             break
@@ -105,8 +107,10 @@ def _confirmed(
     )
 
 
-def _agrees(failure: Failure | None, seen: Result) -> bool:
-    own = failure_of(seen)
+def _agrees(result: Result, seen: Result) -> bool:
+    failure, own = failure_of(result), failure_of(seen)
+    if result.hazards:
+        return any(each.what in str(seen.error) for each in result.hazards)
     if not failure or not own:
         return not failure and seen.status is Status.PASSED
     if "FloatingPointError" in failure.cause.text:
@@ -201,7 +205,9 @@ def _argument(sample: Sample, arg: Argument, draw: int | str | None) -> str:
     shape, dtype = tuple(arg.shape), json.dumps(arg.dtype)
     if arg.role == Role.OUT:
         return f"np.full({shape}, 7, {dtype})"
-    is_flat = "np.arange(" in str(draw)
+    is_flat = "np.arange(" in str(draw) or str(draw).startswith(
+        ("np.array(", "np.repeat(")
+    )
     count = math.prod(shape) if is_flat else shape
     names = {**sample.sizes, "RNG": "rng", "COUNT": count}
     values = re.sub(r"(?<![\w.'])\w+", lambda m: str(names.get(m[0], m[0])), str(draw))

@@ -18,6 +18,7 @@ from ..model.reproducer import Pair, Reproducer
 from ..script.supplied import pack_arrays
 from ..tir.digest import func_hash
 from .arrays import fit_arrays
+from .attention import attention_reference, with_usual_scalars
 from .settings import Settings
 
 
@@ -25,6 +26,8 @@ def assemble(
     pair: Pair, name: str, settings: Settings
 ) -> tuple[Reproducer, dict[str, bytes]]:
     """The reproducer for the script called `name`, and the files that go beside it."""
+    if not settings.arrays:
+        pair = with_usual_scalars(pair, settings.values)
     values = {v: settings.values[v] for v in pair.variables if v in settings.values}
     arrays: dict[str, Any] = {}
     if settings.arrays:
@@ -47,10 +50,10 @@ def assemble(
         target=settings.target,
         schedule=settings.schedule,
         schedules=dict(settings.schedules),
-        reference=settings.reference,
+        reference=settings.reference or attention_reference(pair, analysis),
         inputs=inputs,
     )
-    reproducer = settings.databases.embed(reproducer)
+    reproducer = settings.databases.embed(reproducer.built_as_written())
     if reproducer.schedule == TUNED and TUNED not in reproducer.schedules:
         warnings.warn(
             f"{name}: no database has a record for it, so its schedule is dlight",

@@ -97,7 +97,7 @@ def require_schedule(name: str, stored: Any) -> None:
 
 
 def run_schedules(script: Record, options: Any, job: Any = run_job) -> Record:
-    """One result for all the schedules asked for, with the worst one's status."""
+    """One result for all schedules: failed if one is, else passed, else skipped."""
     script = {k: v for k, v in script.items() if k.isupper() or k == "__file__"}
     try:
         names = ",".join(options.schedules or [script["SCHEDULE"]]).split(",")
@@ -107,8 +107,7 @@ def run_schedules(script: Record, options: Any, job: Any = run_job) -> Record:
     except (LookupError, NameError, SyntaxError, TypeError, ValueError) as error:
         raise UsageError(f"the constants disagree ({error!r}): run reprogen upgrade")
     results = [supervise(job, trial) for trial in trials]
-    rank = {"failed": 0, "passed": 1, "skipped": 2}
-    worst = min(results, key=lambda r: (r["ending"] != "usage", rank[r["status"]]))
+    worst = min(results, key=lambda r: (r["ending"] != "usage", r["status"]))
     for key in ("builds", "measurements", "extra_samples", "warnings"):
         worst[key] = [item for result in results for item in result[key]]
     for function in AFTER_RUN:

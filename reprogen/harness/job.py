@@ -59,10 +59,11 @@ def compile_kernel(trial: Trial, target: Any, instruments: list[Any]) -> Any:
 
 def check_and_time(trial: Trial, lib: Any, device: Any, timer: Any) -> None:
     np.seterr(all="ignore")  # an overflow or a NaN is a value to compare like any other
+    verdict = trial.hooks.get("check", check)
     for sample, row in runnable_samples(trial, device):
         try:
             if not row["reason"]:  # which would say why this sample is only timed
-                row["check"], row["reason"] = check(trial, lib, device, sample)
+                row["check"], row["reason"] = verdict(trial, lib, device, sample)
                 row.update(reference=trial.reference, rounds=sample.rounds, ran=True)
             if sample.timed and row["check"] != MISMATCHED:
                 inputs = make_inputs(sample, "random", trial.options.seed, 1)

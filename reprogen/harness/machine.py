@@ -34,6 +34,7 @@ TVM_PACKAGES = ["apache-tvm==0.27.0.post1", "apache-tvm-ffi==0.1.14.post1", "num
 CUDA_PACKAGES = ["cuda-bindings==13.*", "cuda-toolkit[cccl,crt,cudart,nvrtc]==13.*"]
 PIP = f"Run this file with `uv run`, or first run:\n  {sys.executable} -m pip install"
 GET_CUDA = f"{PIP} {shlex.join(CUDA_PACKAGES)}"
+WITHOUT_A_GPU = "Add --target native, or run: reprogen emulate -- python THIS_FILE"
 FROZEN = ("importlib._bootstrap", "importlib._bootstrap_external", "runpy")
 NO_FILE = {f"<frozen {name}>": name for name in FROZEN} | {"<string>": "__main__"}
 PEAKS = {  # nominal GB/s, then dense TFLOP/s in float32 and on float16 tensor cores
@@ -180,7 +181,7 @@ def require_device(trial: Trial, device: Any) -> None:
     if device is None and driver and not tvm.runtime.enabled("cuda"):
         raise UntestableError(f"TVM could not load the CUDA runtime. {GET_CUDA}")
     if device is None:
-        raise UntestableError("No CUDA GPU was found. For a CPU, add --target native.")
+        raise UntestableError(f"No CUDA GPU was found. {WITHOUT_A_GPU}")
 
 
 def cpu_seconds(trial: Trial, sample: Sample) -> float:

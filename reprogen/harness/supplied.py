@@ -49,7 +49,9 @@ def numpy_reference(trial: Trial, inputs: Sample) -> Record:
     outputs, scope = [a for a in inputs.args if "out" in a.role], Record(np=np)
     try:
         exec(compile(trial.script["REFERENCE"], "<REFERENCE>", "exec"), scope)
-        result = scope["reference"](*given)
+        if (result := scope["reference"](*given)) is None:
+            trial.no_reference = "REFERENCE returned None"
+            return {}
         arrays = result if isinstance(result, tuple | list) else [result]
         shapes = [list(np.shape(array)) for array in arrays]
         if shapes != (wanted := [arg.shape for arg in outputs]):

@@ -90,8 +90,7 @@ class Trial:
             self.result[key] = script[f"{key.upper()}_NAME"]
         self.result.update(status="passed", error=None, environment=self.environment)
         self.result.update(builds=[self.build], measurements=[], extra_samples=[])
-        self.result["warnings"] = [EDITED] if self.edited else []
-        self.result["warnings"] += [STRICT] if self.strict else []
+        self.result["warnings"] = [EDITED] * self.edited + [STRICT] * self.strict
         self.step(None, "starting")
 
     def step(self, stage: str | None, doing: str, running: Any = None) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from .formulas import Sizes
+from .hazard import Hazard
 from .target import Target
 from .text_enum import TextEnum
 
@@ -124,6 +125,10 @@ class Measurement:
     reference: Reference | None = None
     rounds: tuple[str, ...] | None = None
     """The names of the sets of inputs that it was to be checked on."""
+    blocks: int | None = None
+    """Under the emulator: how many its launches have."""
+    blocks_run: int | None = None
+    """In the round that ran the most."""
 
     @property
     def seconds(self) -> float:
@@ -216,6 +221,7 @@ class Result:
     """The nodes or layers of an imported model that the kernel came from."""
     real_weights: bool | None = None
     """Whether each weight is how often a captured program made that very call."""
+    hazards: tuple[Hazard, ...] | None = None
 
     @property
     def check(self) -> Check:

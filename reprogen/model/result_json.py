@@ -15,6 +15,7 @@ Json = dict[str, Any]
 # Keys that are written even if they are null.
 _OF_RESULT = {"model", "relax_func", "prim_func", "func_hash", "stage", "error"}
 _OF_BUILD = {"applied", "stage", "error"}
+_OF_HAZARD = {"buffer", "memory"}
 _OF_TIMING = {"flops", "gb_per_s", "gflop_per_s", "peak_gb_per_s", "peak_gflop_per_s"}
 
 
@@ -40,6 +41,8 @@ def result_to_json(result: Result) -> Json:
         data["while"] = data.pop("doing")
     if not result.script:
         del data["script"]
+    if result.hazards:
+        data["hazards"] = [fields_as_json(each, _OF_HAZARD) for each in result.hazards]
     return data | {
         "environment": _environment(result.environment),
         "builds": [_build(build) for build in result.builds],

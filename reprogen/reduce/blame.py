@@ -80,7 +80,8 @@ def _blame_for_a_run(reproducer: Reproducer, result: Result, probe: Probe) -> Bl
     on_the_cpu = probe.with_options(target=Target("llvm"))
     if not is_scheduled or failure_of(on_the_cpu(plain)) == failure:
         # A kernel that traps as it is written was given values that it can't take.
-        kind = Kind.VALUES if result.stage is Stage.RUN else Kind.CODEGEN
+        traps = result.stage is Stage.RUN and not result.hazards
+        kind = Kind.VALUES if traps else Kind.CODEGEN
         return Blame(kind, kernel, _NO_STEP if is_scheduled else "")
     if not result.environment.on_cpu and _fails_under_others(plain, result, probe):
         text = (

@@ -8,7 +8,7 @@ _HEADINGS = {
     Kind.OPERATOR: "the operator {} is wrong",
     Kind.PASS: "the pass {} changes the result",
     Kind.SCHEDULE: "the schedule goes wrong at {}",
-    Kind.CODEGEN: "the kernel {} is compiled wrongly",
+    Kind.CODEGEN: "the compiled code of the kernel {} is wrong",
     Kind.VALUES: "the kernel {} is right, but not for these values",
 }
 

@@ -9,9 +9,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..engine.cache import cache_folder, digest
+from ..emulator import process as emulator
+from ..engine.cache import digest
 from ..engine.dispatch import Job
 from ..engine.tracker import Tracker
+from ..files import cache_folder
 from ..model.result import Result
 from ..model.result_json import result_from_json, result_to_json
 
@@ -27,7 +29,7 @@ class Journal:
     ) -> None:
         name = digest([str(place.resolve()) for place in places])
         self.path = cache_folder() / "runs" / f"{name}.jsonl"
-        self.setting: list[object] = [tracker, sys.executable]
+        self.setting: list[object] = [tracker, sys.executable, emulator.is_on()]
         with contextlib.suppress(
             importlib.metadata.PackageNotFoundError
         ):  # from source

@@ -15,6 +15,7 @@ SECTIONS = ("job", "inputs", "trial", "machine", "process", "command", "summary"
 """What every script carries, in the order in which it is read."""
 EXTRA_SECTIONS = (
     "needs",
+    "threads",
     "foreign",
     "rounding",
     "branches",
@@ -102,6 +103,7 @@ def bundle_for(reproducer: Reproducer) -> Bundle:
     """With those of the extra sections that this script has a use for."""
     wanted = {
         "needs": reproducer.analysis.needs,
+        "threads": reproducer.analysis.on_threads,
         "foreign": reproducer.target.is_cpu
         and reproducer.target not in ("llvm", NATIVE),
         "rounding": reproducer.analysis.sensitive,

@@ -14,6 +14,7 @@ from .tree import (
     Repeat,
     Statement,
     Store,
+    UntranslatableError,
     expressions_read,
     linear,
     load,
@@ -72,6 +73,8 @@ def plan(
             wider = {**axes, each.name: each.extent}
             steps += plan(_with_own_buffers(each, axes), wider, masks)
         elif isinstance(each, Loop):
+            if each.on_threads and _threads_meet(each):
+                raise UntranslatableError("threads that meet in an argument")
             body = plan(each.body, axes, masks)
             steps.append(Control("for", body, each.extent, each.name))
         elif each.test.variables & axes.keys() or masks:
@@ -163,6 +166,20 @@ def _can_be_an_axis(loop: Loop, axes: Axes, masks: tuple[Expr, ...]) -> bool:
         ):
             return False
     return True
+
+
+def _threads_meet(loop: Loop) -> bool:
+    """Whether all read an element that all write. One after another, they would see each other."""
+    inside = list(walk(loop.body))
+    stores = [each for each in inside if isinstance(each, Store)]
+    shared = {s.target.value for s in stores if loop.name not in s.target.variables}
+    read: list[Expr] = []
+    for each in inside:
+        reduction = _reduction(each) if isinstance(each, Store) else None
+        read += [reduction[1]] if reduction else expressions_read(each)
+    return any(
+        each.value in shared and each.value.is_argument for each in loads_in(*read)
+    )
 
 
 def _keeps_iterations_apart(name: str, accesses: list[Expr], extents: Axes) -> bool:

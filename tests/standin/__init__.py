@@ -1,88 +1,86 @@
-"""A stand-in CUDA driver that executes TVM's CUDA source on the host.
+"""The emulator posing as a card, for the tests of what a script does on a real one.
 
-It checks numbers and control flow, with the errors of fast math (fast_math.h). Its times mean nothing
-and are never reported.
+It looks for no hazards, has the errors of fast math (fast_math.h), and can be made to fail
+(card.c). Its times mean nothing and are never reported.
 
 Settings are environment variables:
 
 STANDIN_SM             the card's architecture (86)
-STANDIN_MEMORY_MIB     its memory (8192)
+STANDIN_MEMORY_MIB     the most that one allocation gets (8192)
 STANDIN_GPUS           how many there are (1)
 STANDIN_DRIVER         the driver's CUDA version (13000)
 STANDIN_FAULT          out_of_memory, illegal_address, launch_failure, no_kernel_image or hang
 STANDIN_DROP_BARRIERS  leave out every __syncthreads
-STANDIN_LAZY           run only those launches whose results are read back
+STANDIN_LAZY           run a kernel only once on the same inputs
 STANDIN_LOG            a file that gets a line for each call
 """
 
-import importlib.util
 import os
-import platform
-import runpy
-import shutil
+import re
 import subprocess
+import sys
 from pathlib import Path
+
+from reprogen.emulator import toolchain
+from reprogen.emulator.cuda_text import kernels_in, without_comments
+from reprogen.emulator.images import Module, with_source
+from reprogen.emulator.inline_ptx import without_asm
 
 HERE = Path(__file__).parent
 
 
-def why_unavailable():
-    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-        return "the stand-in driver needs x86-64 Linux"
-    probe = ["g++", "-fsyntax-only", "-xc++", "-"]
-    if (
-        not shutil.which("g++")
-        or subprocess.run(probe, input=b"_Float16 x;").returncode
-    ):
-        return "the stand-in driver needs g++ 12 or later"
-    return None
-
-
 def build(folder):
-    """Build the driver in `folder`, and return the environment variables that switch it on."""
-    folder = Path(folder)
-    [cuda] = importlib.util.find_spec("nvidia.cu13").submodule_search_locations
-    (folder / "symbols.map").write_text("libcudart.so.13 { global: cu*; local: *; };")
-    for name, link in (
-        ("libcudart.so.13", f",--version-script={folder / 'symbols.map'}"),
-        ("libcuda.so.1", ",-Bsymbolic"),
-    ):
-        command = [
-            "gcc",
-            "-O1",
-            "-shared",
-            "-fPIC",
-            f"-I{cuda}/include",
-            HERE / "driver.c",
-        ]
-        subprocess.run(
-            [*command, f"-Wl,-soname,{name}{link}", "-o", folder / name], check=True
-        )
-    libraries = filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")])
-    return {
-        "LD_LIBRARY_PATH": os.pathsep.join(libraries),
-        "PYTHONPATH": str(HERE / "site"),
-        "STANDIN_DIR": str(folder),
-    }
+    """Build it in `folder`, and return the environment variables that switch it on.
+
+    Raises CantEmulateError where the emulator can't be built.
+    """
+    folder, cuda = Path(folder), toolchain.cuda_folder()
+    (folder / "emulator.so").write_bytes(toolchain.driver_library().read_bytes())
+    (folder / "runtime.so").symlink_to(cuda / "lib/libcudart.so.13")
+    flags = ["-xc", "-w", "-shared", "-fPIC", f"-I{cuda}/include"]
+    link = ["-Wl,-soname,libcuda.so.1,-Bsymbolic", "-o", folder / "card.so"]
+    subprocess.run([*toolchain.compiler(), *flags, HERE / "card.c", *link], check=True)
+    return {"PYTHONPATH": str(HERE / "site"), "STANDIN_DIR": str(folder)}
 
 
 def toolkit(folder):
     """A CUDA_PATH made of pip's packages."""
-    [cuda] = importlib.util.find_spec("nvidia.cu13").submodule_search_locations
     (folder / "toolkit/targets").mkdir(parents=True)
-    (folder / "toolkit/targets/x86_64-linux").symlink_to(cuda)
+    (folder / "toolkit/targets/x86_64-linux").symlink_to(toolchain.cuda_folder())
     return str(folder / "toolkit")
 
 
-def run_program(source, folder):
-    """Build an exported .cu file for the host and run it."""
-    host_source = runpy.run_path(str(HERE / "site/sitecustomize.py"))["host_source"]
-    code = host_source(source).replace("threads.h", "runtime.h", 1)
-    flags = ["-std=c++17", "-O1", "-mf16c", "-w", "-fno-strict-aliasing"]
+def run_program(source, folder, env):
+    """Build an exported .cu file for the host, and run it with `env` from `build`."""
+    cuda = re.search(r"(?s)= TVM's code\n(.*)// =+ end of TVM's code", source)[1]
+    image = ",".join(map(str, with_source(b"//", Module(cuda, 86))))
+    code = re.sub(
+        r"#include <(cuda\w*|mma|math_constants)\.h>", "", without_comments(source)
+    )
+    for kernel in reversed(kernels_in(code)):
+        if kernel.is_definition:
+            code = f"{code[: kernel.body]}}}{code[kernel.end :]}"
+    head = (
+        f'#include "{HERE}/runtime.h"\n#define __CUDA_ARCH__ 860\n#include "cuda.h"\n'
+    )
+    flags = [
+        "-std=c++17",
+        "-O1",
+        "-w",
+        "-shared",
+        "-fPIC",
+        f"-I{toolchain.HERE}/device",
+    ]
     subprocess.run(
-        ["g++", *flags, "-xc++", "-", "-o", folder / "program"],
-        input=code,
+        [*toolchain.compiler(), *flags, "-xc++", "-", "-o", folder / "program.so"],
+        input=f"{head}{without_asm(code)}\nconst char standin_image[] = {{{image}}};",
         text=True,
         check=True,
     )
-    return subprocess.run([folder / "program"], capture_output=True, text=True)
+    call = f"import ctypes; exit(ctypes.CDLL({str(folder / 'program.so')!r}).main())"
+    return subprocess.run(
+        [sys.executable, "-c", call],
+        env=os.environ | env,
+        capture_output=True,
+        text=True,
+    )

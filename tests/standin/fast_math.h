@@ -1,15 +1,8 @@
 // Each function errs by as much as the CUDA Programming Guide allows under --use_fast_math,
-// up or down by a hash of its argument. float32 subnormals are flushed to zero.
+// up or down by a hash of its argument.
 #pragma once
-#include <xmmintrin.h>
 
 namespace emu {
-struct FlushSubnormals {
-  unsigned before = _mm_getcsr();
-  FlushSubnormals() { _mm_setcsr(before | 0x8040); }
-  ~FlushSubnormals() { _mm_setcsr(before); }
-};
-
 constexpr double ULP = 0x1p-23;
 inline double side(float x) { return __builtin_bit_cast(uint32_t, x) * 0x9e3779b9u >> 31 ? 1 : -1; }
 inline float off_by(double share, double exact, float x) { return exact * (1 + side(x) * share); }
@@ -35,20 +28,13 @@ inline float fast_pow(float x, float y) { return y == 2 || y == 3 ? pow((double)
 }  // namespace emu
 
 #define expf emu::fast_exp
-#define __expf emu::fast_exp
 #define exp2f emu::fast_exp2
 #define exp10f emu::fast_exp10
-#define __exp10f emu::fast_exp10
 #define logf emu::fast_log
-#define __logf emu::fast_log
 #define log2f emu::fast_log2
-#define __log2f emu::fast_log2
 #define log10f emu::fast_log10
-#define __log10f emu::fast_log10
 #define sinf emu::fast_sin
-#define __sinf emu::fast_sin
 #define cosf emu::fast_cos
-#define __cosf emu::fast_cos
 #define tanf emu::fast_tan
 #define tanhf emu::fast_tanh
 #define rsqrtf emu::fast_rsqrt

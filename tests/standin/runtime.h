@@ -1,42 +1,60 @@
-// The CUDA runtime calls of an exported .cu file, on top of threads.h.
+// The CUDA runtime calls of an exported .cu file, for a host compiler and the stand-in.
 #pragma once
+#include <dlfcn.h>
+
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
+#include <cstring>
 #include <memory>
 #include <tuple>
 #include <vector>
 
-#include "threads.h"
-
-enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation, cudaErrorNoKernelImageForDevice, cudaErrorNoDevice, cudaErrorInsufficientDriver };
-enum { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaFuncAttributeMaxDynamicSharedMemorySize };
+enum cudaError_t {
+  cudaSuccess = 0,
+  cudaErrorMemoryAllocation = 2,
+  cudaErrorInsufficientDriver = 35,
+  cudaErrorNoDevice = 100,
+  cudaErrorNoKernelImageForDevice = 209,
+};
+enum { cudaMemcpyHostToDevice = 1, cudaMemcpyDeviceToHost, cudaFuncAttributeMaxDynamicSharedMemorySize = 8 };
 struct dim3 { unsigned x, y, z; dim3(unsigned x, unsigned y, unsigned z) : x(x), y(y), z(z) {} };
-struct cudaDeviceProp { const char *name; };
-using cudaEvent_t = std::chrono::steady_clock::time_point *;
-static size_t emu_shared_limit = 48 << 10;
+struct cudaDeviceProp { char name[256], rest[4096]; };
+struct LaunchConfig { dim3 grid, block; unsigned shared; void *stream, *attributes; unsigned attribute_count; };
+using cudaEvent_t = void *;
 
-inline const char *cudaGetErrorString(cudaError_t) { return "the stand-in refused a call"; }
-inline cudaError_t cudaGetDeviceProperties(cudaDeviceProp *card, int) { return card->name = "stand-in (not a GPU)", cudaSuccess; }
-inline cudaError_t cudaMalloc(void **p, size_t size) { return posix_memalign(p, 256, size) ? cudaErrorMemoryAllocation : cudaSuccess; }
-inline cudaError_t cudaFree(void *p) { return free(p), cudaSuccess; }
-inline cudaError_t cudaMemset(void *p, int byte, size_t size) { return memset(p, byte, size), cudaSuccess; }
-inline cudaError_t cudaMemcpy(void *to, const void *from, size_t size, int) { return memcpy(to, from, size), cudaSuccess; }
-inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
-inline cudaError_t cudaEventCreate(cudaEvent_t *event) { return *event = new std::chrono::steady_clock::time_point, cudaSuccess; }
-inline cudaError_t cudaEventRecord(cudaEvent_t event) { return *event = std::chrono::steady_clock::now(), cudaSuccess; }
-inline cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaSuccess; }
-inline cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t stop) {
-  return *ms = std::chrono::duration<float, std::milli>(*stop - *start).count(), cudaSuccess;
+extern "C" {
+extern const char standin_image[];
+const char *cudaGetErrorString(cudaError_t);
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *, int);
+cudaError_t cudaMalloc(void **, size_t);
+cudaError_t cudaFree(void *);
+cudaError_t cudaMemcpyAsync(void *, const void *, size_t, int, void *);
+cudaError_t cudaStreamSynchronize(void *);
+cudaError_t cudaEventCreate(cudaEvent_t *);
+cudaError_t cudaEventRecord(cudaEvent_t, void *stream = nullptr);
+cudaError_t cudaEventSynchronize(cudaEvent_t);
+cudaError_t cudaEventElapsedTime(float *, cudaEvent_t, cudaEvent_t);
+cudaError_t cuModuleGetFunction(void **, const void *module, const char *name);
+cudaError_t cuFuncSetAttribute(void *, int, int);
+cudaError_t cuLaunchKernelEx(const LaunchConfig *, void *, void **, void **);
 }
-template <class F> cudaError_t cudaFuncSetAttribute(F, int, size_t bytes) { return emu_shared_limit = bytes, cudaSuccess; }
 
-template <class... A> cudaError_t cudaLaunchKernel(void (*kernel)(A...), dim3 grid, dim3 block, void **args, size_t shared) {
-  static void (*current)(A...);
-  unsigned dims[] = {grid.x, grid.y, grid.z, block.x, block.y, block.z};
-  if (!grid.x || block.x * block.y * block.z > 1024 || shared > emu_shared_limit) return cudaErrorInvalidValue;
-  current = kernel;
-  void *slots = emu::copy_args(kernel, args);
-  emu::launch(dims, slots, [] { emu::call(current); });
-  return cudaFree(slots);
+inline cudaError_t cudaMemset(void *p, int byte, size_t size) { return memset(p, byte, size), cudaSuccess; }
+inline cudaError_t cudaMemcpy(void *to, const void *from, size_t size, int kind) { return cudaMemcpyAsync(to, from, size, kind, nullptr); }
+inline cudaError_t cudaDeviceSynchronize() { return cudaStreamSynchronize(nullptr); }
+
+// The file's own kernels are empty here, and only lend their names.
+template <class Kernel> void *function_of(Kernel *kernel) {
+  Dl_info about;
+  void *function = nullptr;
+  dladdr((void *)kernel, &about);
+  cuModuleGetFunction(&function, standin_image, about.dli_sname);
+  return function;
+}
+template <class Kernel> cudaError_t cudaFuncSetAttribute(Kernel *kernel, int attribute, size_t bytes) {
+  return cuFuncSetAttribute(function_of(kernel), attribute, bytes);
+}
+template <class Kernel> cudaError_t cudaLaunchKernel(Kernel *kernel, dim3 grid, dim3 block, void **args, size_t shared) {
+  LaunchConfig config{grid, block, unsigned(shared), nullptr, nullptr, 0};
+  return cuLaunchKernelEx(&config, function_of(kernel), args, nullptr);
 }
