@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import cloudpickle
 
 import reprogen
 from reprogen.engine import Pool, Setup, worker
@@ -19,6 +22,9 @@ from reprogen.script.constants import constants_of
 from reprogen.script.read import read_file
 from reprogen.sources.llama import Config, decoder_layer
 
+cloudpickle.register_pickle_by_value(
+    sys.modules[__name__]
+)  # a worker has only reprogen
 TIRX = Path(__file__).with_name("tirx_kernels.py.txt")
 MOST_GUARDS = 4  # of a kernel: unrolled loops repeat theirs
 _BARRIER = re.compile(r"\s*(__syncthreads|tvm_builtin_cuda_cta_sync)\(\);")

@@ -1,6 +1,7 @@
 """`reprogen emulate` and `--emulate`, on scripts and programs."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -97,14 +98,12 @@ def test_what_isnt_modelled_is_untestable(script, check, save, cli):
     assert code == 125 and "can't be tested here" in err
 
 
-def test_a_missing_compiler_is_one_message(script, cli, monkeypatch):
-    from reprogen.emulator import toolchain
-
-    toolchain.compiler.cache_clear()
-    toolchain._own_digest.cache_clear()
+def test_a_missing_compiler_is_one_message(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    code, out, err = cli("emulate", "--", "true")
-    assert (code, out, err.count("\n")) == (125, "", 1) and "CXX" in err
+    command = [sys.executable, "-m", "reprogen", "emulate", "--", "true"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (125, "", 1)
+    assert "CXX" in done.stderr
 
 
 def test_it_is_for_cuda_alone(by_hand, cli):

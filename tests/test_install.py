@@ -139,6 +139,9 @@ def test_scripts_of_each_tvm_run_under_each(wheel, tmp_path, standin_env):
         assert {
             row["check"] for result in results for row in result["measurements"]
         } == {"matched"}
+        emulate = python, "-m", "reprogen", "emulate", "--", python
+        said = call(*emulate, tmp_path / f"from-{tvm}/prefill_softmax.py", cwd=tmp_path)
+        assert "emulator (not a GPU)" in said and "PASSED" in said
         call("uv", "pip", "uninstall", "-q", "--python", python, "reprogen")
         for folder in folders:
             outcome = run_cold(

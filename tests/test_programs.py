@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -49,3 +50,20 @@ def test_a_right_one_has_no_finding_and_no_failing_script(name, findings_of, cli
         each for each in results if any(row["weight"] for row in each["measurements"])
     ]
     assert len(called) >= 2 and {each["status"] for each in called} == {"passed"}
+
+
+def test_paged_attention_is_checked_under_the_emulator(corpus, cli):
+    program = sys.executable, corpus / "programs/paged_attention.py", "cuda"
+    assert cli("capture", "--emulate", "--", *program)[0] == 0
+    attention = list(Path("captured").glob("batch_*_kv.py"))
+    code, out, _ = cli("run", *attention, "--emulate", "--json", "-")
+    rows = [row for each in json.loads(out)["results"] for row in each["measurements"]]
+    called = [(row["check"], row["reference"]) for row in rows if row["weight"]]
+    assert code == 0 and called == [("matched", "supplied")] * 3
+
+
+def test_cumsum_is_right_only_while_a_warp_is_in_step(corpus, cli):
+    code, _, err = cli(
+        "emulate", "--", sys.executable, corpus / "programs/sort_cumsum_topk.py"
+    )
+    assert code == 0 and "cumsum_kernel is right only while a warp moves in step" in err

@@ -25,6 +25,7 @@ _SHARED = re.compile(
     rf"(?:static )?__shared__ {_ALIGNMENT}{_TYPE} (\w+)((?:\[.+?\])*);"
 )
 _LOCAL = re.compile(rf"(?m)^ *{_ALIGNMENT}{_TYPE} (\w+)((?:\[\d+\])+);")
+_VECTOR_CAST = re.compile(r"\*\((\w+[24])\*\)\(")
 _LOOP = re.compile(r"\s*(?:for|while) ?\(.*\{\s*$")
 _MAY_ACCESS = re.compile(r"\[|\w\(|->|(?:^|[^\w)\s])\s*\*|\b(?:for|while)\b")
 _NO_STATEMENT = re.compile(r"\s*(?:$|[#}]|else\b|case\b|default\b)")
@@ -43,6 +44,7 @@ def host_source(cuda: str, name: str, architecture: int) -> str:
         parts.append(arrays.shared(source[done : kernel.start]))
         if kernel is chosen:
             body = arrays.local(arrays.shared(source[kernel.body : kernel.end]))
+            body = _VECTOR_CAST.sub(r"*emu::aligned<\1>(", body)
             first_line = source.count("\n", 0, kernel.body) + 1
             parts += [source[kernel.start : kernel.body], _marked(body, first_line)]
         else:

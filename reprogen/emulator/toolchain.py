@@ -70,13 +70,16 @@ def driver_library() -> Path:
     except subprocess.CalledProcessError as error:
         raise CantEmulateError(
             f"{compiler()[0]} can't build the emulator ({_first_error(error.stderr)}). "
-            "Name GCC 11, Clang 15 or a later one in CXX."
+            "Name GCC 11, Clang 14 or a later one in CXX."
         ) from None
 
 
 def kernel_library(source: str, more_flags: Sequence[str] = ()) -> Path:
+    flags = [*_KERNEL, f"-I{HERE}/device", *more_flags]
+    if b"clang" in _version():  # which would else leave out the read of `x += 1`
+        flags += ["-mllvm", "-tsan-instrument-read-before-write"]
     try:
-        return _library(source, [*_KERNEL, f"-I{HERE}/device", *more_flags])
+        return _library(source, flags)
     except subprocess.CalledProcessError as error:
         raise NotModelledError(
             f"some of this CUDA ({_first_error(error.stderr)})"
@@ -89,10 +92,14 @@ def _first_error(output: str) -> str:
 
 
 @functools.cache
+def _version() -> bytes:
+    return subprocess.run([*compiler(), "--version"], capture_output=True).stdout
+
+
+@functools.cache
 def _own_digest() -> bytes:
-    version = subprocess.run([*compiler(), "--version"], capture_output=True).stdout
     sources = sorted([*HERE.glob("*/*.h"), *HERE.glob("*/*.cc")])
-    parts = [version, platform.machine().encode(), *map(Path.read_bytes, sources)]
+    parts = [_version(), platform.machine().encode(), *map(Path.read_bytes, sources)]
     return hashlib.sha256(b"".join(parts)).digest()
 
 

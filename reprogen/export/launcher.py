@@ -69,6 +69,8 @@ def c_expression(node: ast.expr) -> str:
         return f"v_{node.id}"
     if isinstance(node, ast.Attribute) and node.attr == "data":
         return c_expression(node.value)
+    if isinstance(node, ast.Attribute) and node.attr == "elem_offset":
+        return "0LL"  # each tensor has an allocation of its own
     if isinstance(node, ast.UnaryOp):
         return f"({'!' if isinstance(node.op, ast.Not) else '-'}{c_expression(node.operand)})"
     if isinstance(node, ast.BinOp) and type(node.op) in _OPERATORS:

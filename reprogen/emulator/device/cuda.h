@@ -30,6 +30,12 @@ template <class Type> constexpr Parameter parameter(const char* name, bool looks
   return {name, sizeof(Type), std::is_pointer_v<Type> ? element_size : 0, looks_written};
 }
 
+// In place of a cast to a vector. Clang's own check leaves out a vector that is copied whole.
+template <class Vector> Vector* aligned(const void* address) {
+  if (uintptr_t(address) % alignof(Vector)) emu_misaligned(address, alignof(Vector));
+  return static_cast<Vector*>(const_cast<void*>(address));
+}
+
 template <class Array> Array& array(unsigned id, Space space, const char* name) {
   unsigned element_size = sizeof(std::remove_all_extents_t<Array>);
   return *static_cast<Array*>(emu_array(id, space, name, sizeof(Array), element_size));

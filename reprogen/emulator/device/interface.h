@@ -54,6 +54,8 @@ void emu_iteration(unsigned depth);
 // The memory of an array. A size of 0 stands for the launch's dynamic shared memory.
 void* emu_array(unsigned id, emu::Space, const char* name, size_t size, unsigned element_size);
 
+void emu_misaligned(const void*, size_t alignment);
+
 // Gives the number of threads in the block that voted yes.
 int emu_barrier(bool vote);
 unsigned emu_active_lanes();

@@ -31,6 +31,10 @@ void* emu_array(unsigned id, Space space, const char* name, size_t size, unsigne
   return running->declare(id, space, name, size, element_size);
 }
 
+void emu_misaligned(const void* address, size_t alignment) {
+  running->require_alignment(static_cast<char*>(const_cast<void*>(address)), alignment);
+}
+
 int emu_barrier(bool vote) {
   running->me->given = vote;
   running->wait(Thread::AT_BARRIER);
@@ -112,7 +116,7 @@ struct TypeMismatch {
   uint8_t log_alignment, kind;
 };
 void __ubsan_handle_type_mismatch_v1(void* data, void* at) {
-  running->require_alignment(static_cast<char*>(at), size_t(1) << static_cast<TypeMismatch*>(data)->log_alignment);
+  emu_misaligned(at, size_t(1) << static_cast<TypeMismatch*>(data)->log_alignment);
 }
 
 // A card goes on with some value, and this CPU may trap.

@@ -52,7 +52,7 @@ void transfer(Thread* warp) {
   for (int line = 0; line < lines; line++) {
     char* start = memory + size_t(line) * stride * size;
     running->access(start, length * size, action);
-    auto move = [&](char* own, char* theirs, size_t bytes) {
+    auto move = [action = action](char* own, char* theirs, size_t bytes) {
       action == Action::WRITES ? memcpy(theirs, own, bytes) : memcpy(own, theirs, bytes);
     };
     if (!tile.column_major) move(whole + line * length * size, start, length * size);
