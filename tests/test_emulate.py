@@ -125,6 +125,26 @@ def test_other_tirx_kernels_are_checked_for_hazards(name, by_hand, check):
     assert "no hazard was found" in result.measurements[0].reason
 
 
+def test_a_grid_that_rounds_up_is_tried_at_odd_sizes(script, check):
+    unguarded = HAND_WRITTEN.replace("    if i < n:\n    ", "")
+    [hazard] = check(script(unguarded, only="saxpy")).hazards
+    assert hazard.kind == "bounds"
+
+
+def test_a_tirx_argument_of_one_element_keeps_its_index(script, check):
+    source = """
+@T.prim_func
+def scale(s: T.Buffer((1,), "float32"), x: T.Buffer((8,), "float32"), top: T.Buffer((1,), "float32")):
+    T.device_entry()
+    b = T.cta_id([1])
+    t = T.thread_id([8])
+    if t == 0:
+        top[0] = x[t] * s[0] + s[0]
+"""
+    result = check(script(source))
+    assert (result.status, result.check) == ("passed", "matched"), result.error
+
+
 def test_a_tirx_kernel_is_timed_on_a_card_and_skipped_on_a_cpu(by_hand, gpu, cpu):
     outcome = gpu(by_hand / "scalar.py")
     assert outcome.checks == {"matched"} and outcome.rows[0]["times"]

@@ -105,6 +105,22 @@ HAZARDS = {
         ("race", "s", 6),
     ),
     "one store of a warp": ("if (t < 32) {\ny[0] = x[t];\n}", ("race", "y", 3)),
+    "a lost update in a warp": (
+        "if (t < 32) {\nx[0] = x[0] + 1;\n}",
+        ("race", "x", 3),
+    ),
+    "a store before atomics": (
+        "if (t == 0) {\nx[0] = 0;\n}\natomicAdd(x, 1.f);",
+        ("race", "x", 5),
+    ),
+    "a read after atomics": (
+        "atomicAdd(x, 1.f);\nif (t == 63) {\ny[0] = x[0];\n}",
+        ("race", "x", 4),
+    ),
+    "unwritten local, hidden by min": (
+        "float a[1];\ny[t] = min(a[0], -x[t]);",
+        ("uninitialised", "a", 3),
+    ),
     "an unwritten output": ("y[t] += x[t];", ("uninitialised", "y", 2)),
     "unwritten shared": (
         "__shared__ float s[64];\ny[t] = s[t];",
@@ -178,6 +194,15 @@ RIGHT = {
     "active lanes": (
         "y[t] = 0;\nif (t % 32 < 3) {\ny[t] = __activemask();\n}",
         7 * (np.arange(64) % 32 < 3),
+    ),
+    "atomics between barriers": (
+        "__shared__ int s[1];\nif (t == 0) {\ns[0] = 0;\n}\n__syncthreads();\n"
+        "atomicAdd(s, 1);\n__syncthreads();\ny[t] = s[0];",
+        64,
+    ),
+    "a fast exponential": (
+        'float v;\nasm("ex2.approx.ftz.f32 %0, %1;" : "=f"(v) : "f"(x[2]));\ny[t] = v;',
+        8,
     ),
     "unreached assembly": (
         'if (t > 99) {\nasm volatile("wgmma.fence;");\n}\ny[t] = 1;',

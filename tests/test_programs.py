@@ -66,4 +66,7 @@ def test_cumsum_is_right_only_while_a_warp_is_in_step(corpus, cli):
     code, _, err = cli(
         "emulate", "--", sys.executable, corpus / "programs/sort_cumsum_topk.py"
     )
-    assert code == 0 and "cumsum_kernel is right only while a warp moves in step" in err
+    assert (
+        code == 0
+        and "cumsum_kernel can be right only while a warp moves in step" in err
+    )

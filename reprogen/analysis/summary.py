@@ -94,6 +94,8 @@ def analyse(
     for of_case in (call for call, made in zip(of_cache, tables, strict=True) if made):
         assert of_case
         formulas += limits_within(paged_cache.limits(of_case), pair.variables)
+    if not reference.has_cpu_form(pair.kernel):
+        formulas = [each for each in formulas if not _is_of_a_rounded_grid(each)]
     formulas = list(dict.fromkeys(formulas))
     samples = tuple(choose(formulas))
     unmet = {limit for sample in samples for limit in broken_limits(formulas, sample)}
@@ -168,6 +170,12 @@ class _Call:
     run: Run
     """With the usual ranges, at the largest sample."""
     supplied: Supplied
+
+
+def _is_of_a_rounded_grid(limit: str) -> bool:
+    """Whoever rounds a grid up means any size. A limit that follows from it is a lost guard."""
+    divisions = re.findall(r"\+ (\d+)\) // (\d+)", limit)
+    return any(int(added) + 1 == int(divisor) for added, divisor in divisions)
 
 
 def _translated(

@@ -1,4 +1,4 @@
-"""Replaces each `asm` statement: a load, a store or cp.async by C++, and others by a refusal.
+"""Replaces each `asm` statement: a few common ones by C++, and the others by a refusal.
 
 A refusal counts only when a thread reaches it, so an unused helper does no harm.
 """
@@ -18,6 +18,10 @@ _COPY = re.compile(
 )
 _LOAD_OR_STORE = re.compile(
     r"(ld|st)\.(global|shared)(?:::cta)?(?:\.nc)?(?:\.v[24])?\.[buf](16|32|64) (.*\[.+\].*)"
+)
+_FUNCTIONS = {"ex2": "exp2f", "lg2": "log2f", "rcp": "__frcp_rn", "tanh": "tanhf"}
+_APPROXIMATION = re.compile(
+    rf"({'|'.join(_FUNCTIONS)})\.approx(?:\.ftz)?\.f32 (%\d+), (%\d+)"
 )
 _COMPARISONS = {"eq": "==", "ne": "!="}
 
@@ -88,6 +92,8 @@ def _step(instruction: str) -> str | None:
         )
         function = {"ld": "emu_load", "st": "emu_store"}[action]
         return f"{function}<{int(bits) // 8}>({pointer}, {', '.join(registers)});"
+    if match := _APPROXIMATION.fullmatch(instruction):
+        return f"{match[2]} = {_FUNCTIONS[match[1]]}({match[3]});"
     if match := re.fullmatch(r"cp\.async\.wait_group (\S+)", instruction):
         return f"emu_wait_for_copies({match[1]});"
     return {

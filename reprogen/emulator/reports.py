@@ -74,7 +74,7 @@ def hazard_of(report: Report, kernel: str, source: Sequence[str]) -> Hazard:
 
 def lockstep_warning(report: Report, kernel: str) -> str:
     return (
-        f"{kernel} is right only while a warp moves in step, which no card since Volta "
+        f"{kernel} can be right only while a warp moves in step, which no card since Volta "
         f"promises: lanes pass values through {_buffer(report)} with no __syncwarp, "
         f"as at line {report.line} of the CUDA. It was run in step"
     )

@@ -88,7 +88,9 @@ def kernel_library(source: str, more_flags: Sequence[str] = ()) -> Path:
 
 def _first_error(output: str) -> str:
     match = re.search(r"error: (.*)", output)
-    return match[1] if match else output.strip().rpartition("\n")[2]
+    return (
+        match[1] if match else output.strip().rpartition("\n")[2] or "it says nothing"
+    )
 
 
 @functools.cache

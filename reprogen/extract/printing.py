@@ -6,8 +6,11 @@ import json
 import re
 from typing import Any
 
+from ..model.reproducer import is_tirx
 from ..tir.portable import portable
 from ..tir.syntax import identifier
+
+_MARK = 1 << 20
 
 
 class Printer:
@@ -75,9 +78,29 @@ class Printer:
 
 
 def _print(subject: Any, entry: str) -> str:
-    return portable(
-        subject.script(show_meta=True, extra_config={"script.use_pep695": False}), entry
-    )
+    settings = {"show_meta": True, "extra_config": {"script.use_pep695": False}}
+    text = subject.script(**settings)
+    if is_tirx(text):
+        text = _with_marked_arrays(subject).script(**settings)
+        text = text.replace(f", align={_MARK}", "")
+    return portable(text, entry)
+
+
+def _with_marked_arrays(subject: Any) -> Any:
+    """The printer takes any TIRx buffer of one element for a thread's own variable.
+
+    An argument or a shared one would come back as another kernel. An odd alignment stops that.
+    """
+    import tvm
+
+    graph = json.loads(tvm.ir.save_json(subject))
+    nodes = graph["nodes"]
+    for fields in (node["data"] for node in nodes if "Buffer" in node["type"]):
+        if fields.get("data_alignment") == 64:
+            scope = fields.get("storage_scope")
+            if scope is None or nodes[scope]["data"] != "local":
+                fields["data_alignment"] = _MARK
+    return tvm.ir.load_json(json.dumps(graph))
 
 
 def _callees(func: Any) -> set[str]:

@@ -81,7 +81,7 @@ void Block::access_in_full(Buffer* buffer, char* address, int64_t offset, size_t
   if (writes && buffer->space == Space::GLOBAL && !buffer->is_watched)
     buffer->is_watched = launch.function.written[buffer->id] = true;
   bool is_watched = buffer->is_watched.load(std::memory_order_relaxed);
-  if (is_watched && ran_in_step_[buffer->id] && !me->is_atomic && !me->operation) {
+  if (is_watched && ran_in_step_[buffer->id] && !(me->is_atomic && writes) && !me->operation) {
     keep_in_step(2 * me->writes_in_statement + (writes ? 2 : 1));
     me->writes_in_statement += writes;
   }
@@ -90,7 +90,7 @@ void Block::access_in_full(Buffer* buffer, char* address, int64_t offset, size_t
   if (writes) {
     if (buffer->space == Space::GLOBAL) note_global_write(*buffer, start, size);
     if (buffer->written) memset(buffer->written + start, 1, size);
-    if (is_watched && !is_probing_) me->unjudged.push_back({buffer, start, size, stamp()});
+    if (is_watched && !is_probing_ && !me->is_atomic) me->unjudged.push_back({buffer, start, size, stamp()});
   } else {
     if (buffer->written && !all_set(buffer->written + start, size)) read_unwritten(*buffer, start, offset, size);
     if (is_watched && !is_probing_) judge_read(*buffer, start, size);

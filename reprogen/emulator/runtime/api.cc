@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdio>
 #include <string>
+#include <utility>
 
 #include "launch.h"
 
@@ -19,7 +20,6 @@
 namespace {
 
 using namespace emu;
-using Lock = std::lock_guard<std::recursive_mutex>;
 
 struct Callbacks {
   const Kernel* (*load)(const void* image, const char* name);  // null if it can't be run
@@ -32,7 +32,7 @@ struct Coverage {
   bool is_cut_short;  // an earlier launch was over the budget too, so the rest were dropped
 };
 
-std::recursive_mutex driver;
+std::mutex driver;
 Callbacks python;
 std::string explanation;  // of the latest hazard, or of what isn't modelled
 int architecture = 86;
@@ -42,10 +42,22 @@ bool must_finish = true;
 Coverage coverage;
 std::unique_ptr<Launch> latest;
 
+// Python hears the reports once the lock is given up. A thread that holds Python's own lock may
+// be waiting for this one.
+thread_local std::vector<std::pair<const Kernel*, Report>> unheard;
+
+struct Lock {
+  Lock() { driver.lock(); }
+  ~Lock() {
+    driver.unlock();
+    for (auto& [kernel, report] : std::exchange(unheard, {})) python.report(kernel, &report);
+  }
+};
+
 int outcome_of_latest() {
   int code = latest->is_out_of_memory ? cudaErrorMemoryAllocation : cudaSuccess;
   for (const Report& report : latest->reports()) {
-    python.report(&latest->function.kernel, &report);
+    unheard.emplace_back(&latest->function.kernel, report);
     if (report.kind == Kind::LOCKSTEP || code) continue;
     code = report.kind == Kind::UNMODELLED ? cudaErrorNotSupported : cudaErrorLaunchFailure;
   }
@@ -189,7 +201,7 @@ cudaError_t cudaMemGetInfo(size_t* available, size_t* total) {
 }
 
 cudaError_t cudaMalloc(void** pointer, size_t size) try {
-  Lock lock(driver);
+  Lock lock;
   if (size > (1 << 20) && memory_in_use() + size > memory_size()) return cudaErrorMemoryAllocation;
   auto made = std::make_shared<Allocation>(size);
   allocations[made->pages.start()] = made;
@@ -199,15 +211,15 @@ cudaError_t cudaMalloc(void** pointer, size_t size) try {
 }
 
 cudaError_t cudaFree(void* pointer) {
-  Lock lock(driver);
+  Lock lock;
   if (auto allocation = allocation_around(pointer)) allocations.erase(allocation->pages.start());
   return cudaSuccess;
 }
 
 // The host writes to this unseen.
 cudaError_t cudaMallocHost(void** pointer, size_t size) {
-  Lock lock(driver);
   cudaError_t code = cudaMalloc(pointer, size);
+  Lock lock;
   if (!code) allocation_around(*pointer)->all_written = true;
   return code;
 }
@@ -215,7 +227,7 @@ cudaError_t cudaMallocHost(void** pointer, size_t size) {
 cudaError_t cudaFreeHost(void* pointer) { return cudaFree(pointer); }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyKind, cudaStream_t) {
-  Lock lock(driver);
+  Lock lock;
   if (int code = finish_latest()) return cudaError_t(code);
   auto target = allocation_around(to), source = allocation_around(from);
   auto *start = static_cast<const char*>(to), *origin = static_cast<const char*>(from);
@@ -269,7 +281,7 @@ CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   const Kernel* kernel = python.load(module, name);
   if (!kernel) return CUDA_ERROR_NOT_SUPPORTED;
-  Lock lock(driver);
+  Lock lock;
   static std::map<const Kernel*, Function> functions;
   *function = CUfunction(&functions.try_emplace(kernel, *kernel).first->second);
   return CUDA_SUCCESS;
@@ -284,7 +296,6 @@ CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, i
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle, void** arguments, void**) try {
-  Lock lock(driver);
   auto& function = *reinterpret_cast<Function*>(handle);
   uint3 grid{config->gridDimX, config->gridDimY, config->gridDimZ};
   uint3 block{config->blockDimX, config->blockDimY, config->blockDimZ};
@@ -294,6 +305,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle, void*
     if (config->attrs[n].id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
       return CUresult(unmodelled("a cluster or cooperative launch"));
 
+  Lock lock;
   if (int code = finish_latest()) return CUresult(code);
   coverage.blocks += uint64_t(grid.x) * grid.y * grid.z;
   if (coverage.is_cut_short) return CUDA_SUCCESS;

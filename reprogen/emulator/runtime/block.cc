@@ -33,8 +33,18 @@ uint64_t Block::run(uint64_t index) {
   auto is_warning = [](const Report& report) { return report.kind == Kind::LOCKSTEP; };
   bool is_clean = has_ended && std::all_of(found_.begin(), found_.end(), is_warning);
   for (const Report& report : found_) launch.add(report, index);
-  if (is_clean && !undefined_.empty() && launch.function.kernel.is_checked) judge_undefined_values(), total *= 3;
-  return total;
+  if (is_clean && launch.function.kernel.is_checked && has_undefined_values_to_judge()) judge_undefined_values();
+  return undefined_.empty() ? total : total * 3 / 2;
+}
+
+// A place that was harmless in one block nearly always is in the next, so only some try it again.
+bool Block::has_undefined_values_to_judge() {
+  bool is_new = false;
+  for (const Report& read : undefined_) is_new |= judged_.emplace(read.subject, read.parties[0].line).second;
+  auto is_last = [](unsigned index, unsigned count) { return count > 1 && index == count - 1; };
+  const uint3& grid = launch.grid;
+  bool is_at_an_edge = is_last(coordinates.x, grid.x) || is_last(coordinates.y, grid.y) || is_last(coordinates.z, grid.z);
+  return !undefined_.empty() && (is_new || is_at_an_edge || index_ < 32 || index_ % 7 == 0);
 }
 
 // Whether every thread ran to its end.
@@ -95,9 +105,9 @@ void Block::judge_undefined_values() {
   most_work = UINT64_MAX;
 }
 
-// The usual fill is NaN, or -1. Zero and a large number are the others, as max() drops a NaN.
+// The usual fill is NaN, or -1. As max and min drop a NaN, the others are 0, 1e36 and -1e36.
 bool Block::changes_outcome(const std::map<char*, char>& usual) {
-  for (char fill : {0x00, 0x7b}) {
+  for (char fill : {'\x00', '\x7b', '\xfb'}) {
     undo();
     fill_ = fill;
     if (!attempt() || outcome() != usual) return true;

@@ -111,6 +111,7 @@ class Block {
   bool attempt();
   void undo();
   std::map<char*, char> outcome() const;
+  bool has_undefined_values_to_judge();
   void judge_undefined_values();
   bool changes_outcome(const std::map<char*, char>& usual);
   Party party(const Thread&, Action) const;
@@ -155,6 +156,7 @@ class Block {
 
   // Reads of what nothing wrote. While `is_probing_`, those that `altered_` picks get `fill_`.
   std::vector<Report> undefined_;
+  std::set<std::pair<const char*, unsigned>> judged_;  // buffer and line
   bool is_probing_ = false;
   const Report* altered_ = nullptr;  // all, if null
   char fill_ = NAN_FILL;

@@ -55,7 +55,7 @@ Stamp Block::stamp() const {
 Block::Order Block::order_of(const Buffer& buffer, const Stamp& earlier, const Stamp& now) const {
   // The cells of shared memory also hold the stamps of this core's earlier blocks.
   if (buffer.space == Space::SHARED && earlier.time < barrier_at_) return Order::EARLIER;
-  if (!(earlier.bytes & now.bytes) || (earlier.is_atomic && now.is_atomic)) return Order::EARLIER;
+  if (!(earlier.bytes & now.bytes)) return Order::EARLIER;
   if (earlier.block != now.block) return launch.function.kernel.has_fences ? Order::EARLIER : Order::NONE;
   if (earlier.time < barrier_at_ || earlier.thread == now.thread) return Order::EARLIER;
   if (earlier.thread / WARP != now.thread / WARP) return Order::NONE;
@@ -63,9 +63,12 @@ Block::Order Block::order_of(const Buffer& buffer, const Stamp& earlier, const S
   return earlier.time < met_at ? Order::EARLIER : Order::ONLY_IN_STEP;
 }
 
+// An atomic is kept among the reads: like one, it races with a write, and not with its own kind.
 void Block::judge_read(Buffer& buffer, size_t offset, size_t size) {
+  bool has_atomics = launch.function.kernel.has_atomics;
+  auto action_of = [](const Stamp& stamp) { return stamp.is_atomic ? Action::WRITES : Action::READS; };
   for_cells(buffer, offset, size, stamp(), work, [&](Cell& cell, size_t at, const Stamp& now) {
-    if (buffer.space == Space::SHARED && cell.write.time < barrier_at_) {  // the usual case, made short
+    if (buffer.space == Space::SHARED && cell.write.time < barrier_at_ && !has_atomics) {  // the usual case
       auto& [first, second] = cell.reads;
       if (first.time < barrier_at_) first = now;
       else if (second.time < barrier_at_ || first.thread / WARP == second.thread / WARP)
@@ -74,15 +77,20 @@ void Block::judge_read(Buffer& buffer, size_t offset, size_t size) {
     }
     Order order = order_of(buffer, cell.write, now);
     if (order != Order::EARLIER && !wrote_the_same(cell))
-      conflict(buffer, at, order, cell.write, Action::WRITES, now, Action::READS);
+      conflict(buffer, at, order, cell.write, Action::WRITES, now, action_of(now));
+    for (const Stamp& read : cell.reads)
+      if (read.is_atomic != now.is_atomic && (order = order_of(buffer, read, now)) != Order::EARLIER)
+        conflict(buffer, at, order, read, action_of(read), now, action_of(now));
 
     auto is_outdated = [&](const Stamp& read) {
+      bool is_repeated = read.thread == now.thread && read.is_atomic == now.is_atomic;
       bool is_of_this_block = buffer.space == Space::SHARED || read.block == now.block;
-      return !read.bytes || (is_of_this_block && (read.time < barrier_at_ || read.thread == now.thread));
+      return !read.bytes || (is_of_this_block && (read.time < barrier_at_ || is_repeated));
     };
     auto& [first, second] = cell.reads;
     if (is_outdated(first)) first = now;
     else if (is_outdated(second) || distance(first, now) > distance(first, second)) second = now;
+    else if (first.is_atomic == second.is_atomic && first.is_atomic != now.is_atomic) second = now;
   });
 }
 
@@ -101,7 +109,11 @@ void Block::judge_write(Cell& cell, const Write& write, size_t offset, const Sta
     if (now.bytes >> n & 1) value |= uint32_t(uint8_t(buffer.data[offset + n])) << 8 * n;
 
   if (Order order = order_of(buffer, cell.write, now); order != Order::EARLIER) {
-    if (cell.write.bytes == now.bytes && cell.value == value) {  // as when all threads store one sum
+    // Lanes that all do `count = count + 1` at once store one value too, and all but one are lost.
+    bool is_update = std::any_of(cell.reads, cell.reads + 2, [&](const Stamp& read) {
+      return read.line == now.line && read.block == now.block && read.time >= barrier_at_;
+    });
+    if (cell.write.bytes == now.bytes && cell.value == value && !is_update) {  // as when all threads store one sum
       agreed_[{&cell, now.thread}] = now.time;
       agreed_.insert({{&cell, ANY_THREAD}, now.time});
       return;
@@ -111,7 +123,7 @@ void Block::judge_write(Cell& cell, const Write& write, size_t offset, const Sta
   }
   for (const Stamp& read : cell.reads)
     if (Order order = order_of(buffer, read, now); order != Order::EARLIER)
-      conflict(buffer, offset, order, read, Action::READS, now, Action::WRITES);
+      conflict(buffer, offset, order, read, read.is_atomic ? Action::WRITES : Action::READS, now, Action::WRITES);
   cell.write = now;
   cell.value = value;
 }
