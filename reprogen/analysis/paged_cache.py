@@ -105,8 +105,10 @@ def cache_call(function: Function, case: Case) -> CacheCall | None:
     return None
 
 
-def tables(call: CacheCall, supplied: Container[str]) -> dict[str, str]:
+def tables(function: Function, case: Case, supplied: Container[str]) -> dict[str, str]:
     """NumPy expressions, by the kernel's names. None is made up beside one that is given."""
+    if not (call := cache_call(function, case)):
+        return {}
     batch = f"({call.batch})"
 
     def split(total: Dim) -> str:
@@ -148,8 +150,10 @@ def tables(call: CacheCall, supplied: Container[str]) -> dict[str, str]:
     return {} if any(name in supplied for name in own) else own
 
 
-def limits(call: CacheCall) -> list[str]:
+def limits(function: Function, case: Case, supplied: Container[str]) -> list[str]:
     """Under which those tables are valid, and each query has a key to attend to."""
+    if not (call := cache_call(function, case)) or not tables(function, case, supplied):
+        return []
     return [_plain(each) for each in _limits(call)]
 
 

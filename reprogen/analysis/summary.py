@@ -75,8 +75,6 @@ def analyse(
     """
     readable = with_ids_as_loops(pair.kernel)
     function = read_kernel(readable)
-    of_cache = [paged_cache.cache_call(function, case) for case in pair.cases]
-    tables = [paged_cache.tables(call, supplied) if call else {} for call in of_cache]
     flows = [flatten(function, case) for case in pair.cases]
     any_sizes = dict.fromkeys(pair.variables, 64)
     guesses: list[Fills] = []
@@ -91,26 +89,20 @@ def analyse(
         formulas += limits_within(found.formulas, pair.variables)
         if found.overrun:
             no_reference = f"the kernel as written indexes outside {found.overrun}"
-    for of_case in (call for call, made in zip(of_cache, tables, strict=True) if made):
-        assert of_case
-        formulas += limits_within(paged_cache.limits(of_case), pair.variables)
+        formulas += limits_within(
+            paged_cache.limits(function, case, supplied), pair.variables
+        )
     if not reference.has_cpu_form(pair.kernel):
         formulas = [each for each in formulas if not _is_of_a_rounded_grid(each)]
     formulas = list(dict.fromkeys(formulas))
     samples = tuple(choose(formulas))
     unmet = {limit for sample in samples for limit in broken_limits(formulas, sample)}
     limits = [limit for limit in formulas if limit not in unmet]
-    calls = [
-        _Call(
-            case,
-            fills,
-            settle_fills(flow, fills, samples, {*supplied, *made}),
-            supplied,
-        )
-        for case, flow, fills, made in zip(
-            pair.cases, flows, guesses, tables, strict=True
-        )
-    ]
+    calls = []
+    for case, flow, fills in zip(pair.cases, flows, guesses, strict=True):
+        tables = paged_cache.tables(function, case, supplied)
+        run = settle_fills(flow, fills, samples, {*supplied, *tables})
+        calls.append(_Call(case, fills, run, supplied, tables))
     for call in calls:
         no_reference = no_reference or call.fills.no_reference
     tensors, roles = flows[0].tensors.values(), guesses[0].roles
@@ -127,14 +119,10 @@ def analyse(
     )
     if not translation and not reference.has_cpu_form(pair.kernel):
         no_reference = f"the kernel is bound to GPU threads, and has {no_numpy}"
-    is_made_up = not supplied and not any(tables)
+    is_made_up = not supplied and not any(call.tables for call in calls)
     may_vary = is_made_up and not any(call.fills.no_inputs for call in calls)
     all_limits = [*pair.bounds, *limits]
     extra = _extra_samples(calls, samples, all_limits) if may_vary else []
-    cases = [
-        _analyse_case(pair, function, call, [*samples, *extra], translation, may_vary)
-        for call in calls
-    ]
     return samples, Analysis(
         version=VERSION,
         checksum=checksum(pair.kernel),
@@ -144,8 +132,10 @@ def analyse(
         no_reference=no_reference,
         needs=tuple(unusual_names(pair.kernel)),
         cases=tuple(
-            paged_cache.with_tables(call, facts, made) if call else facts
-            for call, facts, made in zip(of_cache, cases, tables, strict=True)
+            _analyse_case(
+                pair, function, call, [*samples, *extra], translation, may_vary
+            )
+            for call in calls
         ),
         on_threads=not reference.has_cpu_form(pair.kernel),
         numpy_kernel=translation.source if translation else None,
@@ -170,6 +160,8 @@ class _Call:
     run: Run
     """With the usual ranges, at the largest sample."""
     supplied: Supplied
+    tables: dict[str, str]
+    """How to draw them, for a kernel of the paged cache."""
 
 
 def _is_of_a_rounded_grid(limit: str) -> bool:
@@ -245,7 +237,7 @@ def _analyse_case(
     numpy = (
         reference.numpy_seconds(translation, function, case) if translation else None
     )
-    return CaseAnalysis(
+    facts = CaseAnalysis(
         variables=tuple(variables_in([case], pair.variables)),
         fill=tuple(
             Fill(name, role, fills.ranges.get(name, ()))
@@ -263,6 +255,8 @@ def _analyse_case(
         run_seconds=run_seconds(cost.work, (arg.dtype for arg in case.args)),
         check_seconds=check_seconds(cost.work, cost.bytes, numpy),
     )
+    of_cache = paged_cache.cache_call(function, case)
+    return paged_cache.with_tables(of_cache, facts, call.tables) if of_cache else facts
 
 
 def unusual_names(kernel: str) -> list[str]:

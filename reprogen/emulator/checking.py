@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import dataclasses
 import json
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from ..model.hazard import Hazard
-from .driver import Budget, Coverage, Driver, Heard
+from .driver import USUAL_ARCHITECTURE, Budget, Coverage, Driver, Heard
 
 _OLDEST_ARCHITECTURE = 75  # that CUDA 13 compiles for
 
@@ -37,13 +38,13 @@ class _MismatchError(Exception):
 
 
 def attach(driver: Driver, harness: Any, trial: Any) -> None:
-    target = trial.options.target or trial.script["TARGET"]
-    if target == "cuda":
-        target = trial.script["TARGET"]
-    if (architecture := _architecture(harness.tvm, target)) is not None:
-        driver.set_architecture(architecture)
-    elif trial.options.target != "cuda":
+    given, named = trial.options.target, trial.script["TARGET"]
+    is_cuda, architecture = _card(
+        harness.tvm, named if given in (None, "cuda") else given
+    )
+    if not is_cuda and given != "cuda":
         return
+    driver.set_architecture(architecture)
     driver.heard, driver.on_news = Heard(), lambda: None
     if trial.options.no_check:  # which leaves only the hazards
         trial.reference, trial.no_reference = None, "--no-check"
@@ -51,16 +52,15 @@ def attach(driver: Driver, harness: Any, trial: Any) -> None:
     trial.hooks["check"] = _Check(driver, harness, trial)
 
 
-def _architecture(tvm: Any, name: str) -> int | None:
-    """The card that the emulator poses as is the one that the target names."""
+def _card(tvm: Any, name: str) -> tuple[bool, int]:
+    """Whether the target is CUDA, and the architecture to pose as."""
     try:
-        target = tvm.target.Target(name) if name != "cuda" else None
+        target = tvm.target.Target(name)
     except Exception:  # native, or a mistake that the script reports itself
-        return None
-    if target and target.kind.name != "cuda":
-        return None
-    number = int(re.sub(r"\D", "", target.attrs.get("arch", "")) or 0) if target else 0
-    return number if number >= _OLDEST_ARCHITECTURE else 86
+        return False, USUAL_ARCHITECTURE
+    number = int(re.sub(r"\D", "", target.attrs.get("arch", "")) or 0)
+    is_supported = number >= _OLDEST_ARCHITECTURE
+    return target.kind.name == "cuda", number if is_supported else USUAL_ARCHITECTURE
 
 
 @dataclass
@@ -112,10 +112,8 @@ class _Check:
             reason = "a launch before its last is over --cpu-budget"
         if verdict == self.harness.NOT_CHECKED:
             reason = f"no hazard was found, but the numbers are unchecked: {reason}"
-        return (
-            verdict,
-            "; ".join(filter(None, [reason, self.what_was_left_out()])) or None,
-        )
+        remarks = filter(None, [reason, self.what_was_left_out()])
+        return verdict, "; ".join(remarks) or None
 
     @contextlib.contextmanager
     def place(self, arg: Any, array: Any, device: Any, _: bool) -> Iterator[_Tensor]:
@@ -134,29 +132,27 @@ class _Check:
         with self.driver.within(self.budget(sample)), self.reports():
             lib["main"](*(getattr(each, "on_device", each) for each in arguments))
             self.rounds.append(coverage := self.driver.coverage())
-            for tensor in self.outputs.values():
-                if coverage.blocks_run < coverage.blocks:
-                    shape, size = (
-                        tensor.on_device.shape,
-                        tensor.on_device.dtype.itemsize,
-                    )
-                    marks = self.driver.final_bytes(
-                        tensor.address, int(np.prod(shape)) * size
-                    )
-                    tensor.is_final = marks[::size].reshape(shape)
+            if coverage.blocks_run < coverage.blocks:
+                for tensor in self.outputs.values():
+                    tensor.is_final = self.final_elements(tensor)
         for tensor in self.outputs.values():
             tensor.values = tensor.on_device.numpy()
 
+    def final_elements(self, tensor: _Tensor) -> Any:
+        shape, size = tensor.on_device.shape, tensor.on_device.dtype.itemsize
+        marks = self.driver.final_bytes(tensor.address, math.prod(shape) * size)
+        return marks[::size].reshape(shape)
+
     def budget(self, sample: Any) -> Budget:
-        """Half of --cpu-budget is for the first round, and the others share the rest."""
+        """--cpu-budget is for all of a sample's rounds, and for their references too."""
         if not self.outputs:  # the script places its tensors itself
             return Budget()
-        seconds = self.trial.options.cpu_budget / 2
-        later = seconds / (len(sample.rounds) - 1)
         peers = [each for each in self.trial.samples if each.case == sample.case]
         is_smallest = sample is min(peers, key=lambda each: each.facts["work"])
         number = len(self.rounds)
-        return Budget(later if number else seconds, later / 8, number, is_smallest)
+        seconds = self.trial.options.cpu_budget / 10
+        whole = 5 * seconds if is_smallest and not number else seconds
+        return Budget(whole, seconds / 4, number, is_smallest)
 
     @contextlib.contextmanager
     def reports(self) -> Iterator[None]:

@@ -17,6 +17,7 @@ from .reports import NotModelledError, Report, hazard_of, lockstep_warning
 from .rewriting import host_source
 from .toolchain import kernel_library
 
+USUAL_ARCHITECTURE = 86
 _Load = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p)
 _Hear = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.POINTER(Report))
 _WORK_PER_SECOND = 1.2e8

@@ -16,7 +16,7 @@ from typing import Any
 from ..errors import ReprogenError
 from ..files import write_atomically
 from ..patching import hooked, when_imported
-from .driver import Driver
+from .driver import USUAL_ARCHITECTURE, Driver
 from .images import Module, with_source
 
 FOLDER_VARIABLE = "REPROGEN_EMULATOR"
@@ -61,10 +61,9 @@ def _compile(real: Any, code: str, *arguments: Any, **options: Any) -> bytearray
     image = bytes(real(code, *arguments, **options))
     target = tvm.target.Target.current(allow_none=True)
     arch = target.attrs.get("arch") if target else None
-    number = re.search(r"\d+", arch or tvm.cuda().compute_version.replace(".", ""))
-    return bytearray(
-        with_source(image, Module(str(code), int(number[0]) if number else 86))
-    )
+    digits = re.sub(r"\D", "", arch or tvm.cuda().compute_version)
+    module = Module(str(code), int(digits or USUAL_ARCHITECTURE))
+    return bytearray(with_source(image, module))
 
 
 def _tell_the_session(own: Driver, folder: Path) -> None:

@@ -48,6 +48,7 @@ using nv_bfloat162 = __nv_bfloat162;
 
 // PTX's ld and st: one access, for registers of SIZE bytes each.
 template <int SIZE, class... Register> void emu_load(const char* from, Register&... registers) {
+  static_assert(((sizeof(Register) == SIZE) && ...), "a load into a wider register");
   typedef char Bytes __attribute__((vector_size(SIZE * sizeof...(Register))));
   Bytes all = *reinterpret_cast<const Bytes*>(from);
   int n = 0;
