@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from reprogen.script.read import read_file
+
 from .support import run_plain
 
 pytestmark = pytest.mark.corpus
@@ -56,6 +58,7 @@ def test_paged_attention_is_checked_under_the_emulator(corpus, cli):
     program = sys.executable, corpus / "programs/paged_attention.py", "cuda"
     assert cli("capture", "--emulate", "--", *program)[0] == 0
     attention = list(Path("captured").glob("batch_*_kv.py"))
+    assert all(read_file(path).inputs for path in attention)
     code, out, _ = cli("run", *attention, "--emulate", "--json", "-")
     rows = [row for each in json.loads(out)["results"] for row in each["measurements"]]
     called = [(row["check"], row["reference"]) for row in rows if row["weight"]]

@@ -137,7 +137,6 @@ def analyse(
             )
             for call in calls
         ),
-        on_threads=not reference.has_cpu_form(pair.kernel),
         numpy_kernel=translation.source if translation else None,
         no_numpy=no_numpy,
         sensitive=not may_vary

@@ -16,6 +16,8 @@ from .recent import Recent
 @dataclass(frozen=True)
 class Scheduled:
     original: Any
+    original_hash: int
+    """A Schedule can change parts of its input in place, as it does inside a while loop."""
     name: str
     """In the Schedule's module."""
     trace: Any
@@ -25,19 +27,20 @@ class Scheduled:
 
 class HandSchedules:
     def __init__(self) -> None:
-        self._originals: Recent[dict[str, Any]] = Recent(64)
+        self._originals: Recent[dict[str, tuple[Any, int]]] = Recent(64)
         self._by_body: Recent[Scheduled] = Recent(2048)
 
     def note_start(self, schedule: Any, module: Any) -> None:
-        self._originals.put(schedule, kernels_of(module))
+        kernels = kernels_of(module).items()
+        self._originals.put(schedule, {name: (f, _hash(f)) for name, f in kernels})
 
     def note_result(self, schedule: Any, module: Any) -> None:
         originals = self._originals.get(schedule)
         if originals is None or (trace := schedule.trace) is None:
             return
         for name, func in kernels_of(module).items():
-            if name in originals and not func.body.same_as(originals[name].body):
-                scheduled = Scheduled(originals[name], name, trace, len(trace.insts))
+            if name in originals and not func.body.same_as(originals[name][0].body):
+                scheduled = Scheduled(*originals[name], name, trace, len(trace.insts))
                 self._by_body.put(func.body, scheduled)
 
     def undo(self, func: Any) -> tuple[Any, str] | None:
@@ -45,12 +48,20 @@ class HandSchedules:
         steps: list[str] = []
         original = func
         while scheduled := self._by_body.get(original.body):
+            if _hash(scheduled.original) != scheduled.original_hash:
+                return None
             steps[:0] = _own_steps(scheduled)
             original = scheduled.original
         if not steps:
             return None
         body = textwrap.indent("\n".join(steps), "    ")
         return original, f"def schedule(sch):\n{body}\n"
+
+
+def _hash(func: Any) -> int:
+    import tvm_ffi
+
+    return int(tvm_ffi.structural_hash(func))
 
 
 def _own_steps(scheduled: Scheduled) -> list[str]:

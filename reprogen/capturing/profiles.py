@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from ..analysis.paged_cache import cache_call
 from ..analysis.real_calls import locate, only_compared, pair_of_call
 from ..analysis.summary import analyse
 from ..model.captured import KernelCall, Signature
@@ -80,7 +81,10 @@ def at_call(
 
 def _needs_real_tables(plain: Reproducer) -> bool:
     collides = "collide" in (plain.analysis.no_reference or "")
-    return collides or any(case.no_inputs for case in plain.analysis.cases)
+    is_of_cache = cache_call(read_kernel(plain.pair.kernel), plain.pair.cases[0])
+    return bool(collides or is_of_cache) or any(
+        case.no_inputs for case in plain.analysis.cases
+    )
 
 
 def _located(pair: Pair, counts: Counter[Signature]) -> tuple[Pair, Counter[Place]]:

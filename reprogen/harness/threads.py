@@ -1,4 +1,4 @@
-"""A kernel that is written for a GPU's threads"""
+"""A TIRx kernel, which is written by hand for a GPU's threads"""
 
 from __future__ import annotations
 
@@ -10,14 +10,13 @@ EMULATE = "With no GPU, check it with: reprogen emulate -- python THIS_FILE"
 
 
 def respect_threads(trial: Trial) -> None:
-    if not trial.analysis.get("on_threads") or trial.edited:
+    if "device_entry" not in trial.script["KERNEL"]:
         return
     given, named = trial.options.target, trial.script["TARGET"]
     if given and make_target(given).kind.name == "llvm":
         if named == "cuda" or make_target(named).kind.name == "cuda":
             raise UntestableError(f"This kernel is bound to GPU threads. {EMULATE}")
-    is_by_hand = trial.script.get("TIR_PIPELINE") == "tirx"
-    if is_by_hand and trial.build["schedule"] in ("dlight", *DLIGHT):
+    if trial.build["schedule"] in ("dlight", *DLIGHT):
         trial.build["schedule"] = "none"
 
 

@@ -92,8 +92,6 @@ class Analysis:
     no_reference: str | None = None
     needs: tuple[str, ...] = ()
     """The kernel's less common TVMScript names, which another TVM may lack."""
-    on_threads: bool = False
-    """Whether its loops are bound to a GPU's threads, so that no CPU can run it."""
     numpy_kernel: str | None = None
     """The kernel as a NumPy function. A script holds it as NUMPY_KERNEL."""
     no_numpy: str | None = None

@@ -24,7 +24,6 @@ def analysis_literal(analysis: Analysis) -> Literal:
         zero_ok=list(analysis.may_be_zero) or None,
         extra_samples=list(analysis.extra_samples) or None,
         no_reference=analysis.no_reference,
-        on_threads=analysis.on_threads or None,
         no_numpy=analysis.no_numpy,
         sensitive=analysis.sensitive or None,
         branches=analysis.branches or None,

@@ -7,7 +7,7 @@ import functools
 from dataclasses import dataclass
 from importlib import resources
 
-from ..model.reproducer import Reproducer
+from ..model.reproducer import Reproducer, is_tirx
 from ..model.target import NATIVE
 from .layout import HARNESS_END, HARNESS_START, SHARED_HARNESS, SHARED_IMPORT
 
@@ -103,7 +103,7 @@ def bundle_for(reproducer: Reproducer) -> Bundle:
     """With those of the extra sections that this script has a use for."""
     wanted = {
         "needs": reproducer.analysis.needs,
-        "threads": reproducer.analysis.on_threads,
+        "threads": is_tirx(reproducer.pair.kernel),
         "foreign": reproducer.target.is_cpu
         and reproducer.target not in ("llvm", NATIVE),
         "rounding": reproducer.analysis.sensitive,
