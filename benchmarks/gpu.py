@@ -85,7 +85,7 @@ def judged(layer: list[Path], right: list[Path], pool: Pool) -> list[Packed]:
     for kind in dict.fromkeys(seed.kind for seed in seeds):
         own = [seed for seed in seeds if seed.kind == kind]
         chosen += own[:: -(-len(own) // OF_EACH_KIND)]
-    unchanged = packed("layer", [Seed(path, "unchanged") for path in layer])
+    unchanged = packed("layer", [Seed(path, seeded_hazards.LARGE) for path in layer])
     by_hand = [each for each in hand_written if each.seed.script.parent.name == "tirx"]
     return [*unchanged, *by_hand, *packed("hazard", chosen)]
 

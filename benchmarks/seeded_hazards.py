@@ -26,6 +26,7 @@ cloudpickle.register_pickle_by_value(
     sys.modules[__name__]
 )  # a worker has only reprogen
 TIRX = Path(__file__).with_name("tirx_kernels.py.txt")
+LARGE = "unchanged, and large"
 MOST_GUARDS = 4  # of a kernel: unrolled loops repeat theirs
 _BARRIER = re.compile(r"\s*(__syncthreads|tvm_builtin_cuda_cta_sync)\(\);")
 _GUARD = re.compile(r"(\s*)if \(.* <=? .*\) \{")
@@ -93,4 +94,5 @@ def _run(seed: Seed) -> Result:
         hook, lambda code: real(seed.applied_to(str(code))), override=True
     )
     constants = constants_of(read_file(seed.script))
-    return result_from_json(worker.execute(constants, RunOptions(), Setup(seed.script)))
+    options = RunOptions(cpu_budget=4 if seed.kind == LARGE else 20)
+    return result_from_json(worker.execute(constants, options, Setup(seed.script)))
