@@ -241,8 +241,10 @@ def _under_its_own_name(module: Any) -> Any:
     """A TIRx kernel is built as the main of a module of its own, and keeps its symbol."""
     import tvm
 
-    functions = list(module.functions.values())
-    if len(functions) == 1 and (symbol := functions[0].attrs.get("global_symbol")):
-        if is_tirx(functions[0].script()):
-            return tvm.IRModule({str(symbol): functions[0]})
+    if len(module.functions) != 1:
+        return module
+    [(var, func)] = module.functions_items()
+    symbol = func.attrs.get("global_symbol")
+    if symbol and symbol != var.name_hint and is_tirx(func.script()):
+        return tvm.IRModule({str(symbol): func})
     return module
