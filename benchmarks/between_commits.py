@@ -92,7 +92,7 @@ def compared_one_by_one(old: Path, new: Path) -> list[KernelComparison]:
     """Each kernel is judged alone, as a comparison of its own."""
     options = RunOptions(target=Target("llvm"))
     measured = measure_in_turns((old, new), (None, None), options, lambda _: None)
-    return [judge([sides], 0.05, in_turns=True).kernels[0] for sides in measured]
+    return [judge([sides], 0.05).kernels[0] for sides in measured]
 
 
 def comparisons(corpus: Path, folder: Path) -> None:

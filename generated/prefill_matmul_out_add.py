@@ -1,11 +1,9 @@
 # /// script
-# requires-python = ">=3.10"
+# requires-python = ">=3.10,<3.15"
 # dependencies = [
-#     "apache-tvm==0.27.0.post1",
-#     "apache-tvm-ffi==0.1.14.post1",
-#     "numpy",
-#     "cuda-bindings==13.*; sys_platform != 'darwin'",
-#     "cuda-toolkit[cccl,crt,cudart,nvrtc]==13.*; sys_platform != 'darwin'",
+#     "apache-tvm==0.27.0.post1", "apache-tvm-ffi==0.1.14.post1", "numpy",
+#     "cuda-bindings==13.*; sys_platform == 'linux'",
+#     "cuda-toolkit[cccl,crt,cudart,nvrtc]==13.*; sys_platform == 'linux'",
 # ]
 # ///
 """One TVM kernel, with all that it takes to build, check and time it. Made by reprogen.
@@ -31,7 +29,6 @@ BOUNDS = []
 SAMPLES = [{"n": 1}, {"n": 131}, {"n": 512}, {"n": 2048}]
 
 # Each distinct call. An argument is a pickle of (shape, dtype) or (None, dtype, value).
-# fmt: off
 INPUT_ARGS = [
     {"calls": 1, "outputs": [3], "args": [
         b"((I1\nVn\nI4096\ntVfloat16\nt.",  # float16[1, n, 4096]
@@ -39,7 +36,7 @@ INPUT_ARGS = [
         b"((I4096\nI4096\ntVfloat16\nt.",  # float16[4096, 4096]
         b"((I1\nVn\nI4096\ntVfloat16\nt.",  # float16[1, n, 4096]
     ]},
-]
+]  # fmt: skip
 
 KERNEL = r"""
 @T.prim_func(private=True, s_tir=True)
@@ -73,7 +70,6 @@ def reference(x, gv9, w_out, add, *, float16=np.float32, float32=np.float32):
     matmul = float16(np.einsum("ik,jk->ij", float32(gv9[0]), float32(w_out), optimize=True))
     add[0] = matmul + x[0]
 """
-# fmt: on
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
@@ -87,8 +83,7 @@ ANALYSIS = {
             "random": (0.127, {"x": "RNG.uniform(-1, 1, COUNT)", "gv9": "RNG.uniform(-1, 1, COUNT)", "w_out": "RNG.uniform(-1, 1, COUNT)"}),
             "wide": (0.127, {"x": "RNG.uniform(-16, 16, COUNT)", "gv9": "RNG.uniform(-16, 16, COUNT)", "w_out": "RNG.uniform(-16, 16, COUNT)"}),
             "special": (0.127, {"x": "RNG.choice(np.repeat([-1, 1, 0, np.nan, np.inf, -np.inf], [8192, 8192, 1, 1, 1, 1]), COUNT)", "gv9": "RNG.choice(np.repeat([-1, 1, 0, np.nan, np.inf, -np.inf], [8192, 8192, 1, 1, 1, 1]), COUNT)", "w_out": "RNG.choice(np.repeat([-1, 1, 0, np.nan, np.inf, -np.inf], [8192, 8192, 1, 1, 1, 1]), COUNT)"}),
-    }}],
-}  # fmt: skip
+}}]}  # fmt: skip
 
 # ======== reprogen harness: nothing below depends on the kernel ========
 # ruff: noqa: B904, BLE001, E402, RUF100, S102
@@ -114,10 +109,8 @@ import dataclasses
 import functools
 import getpass
 import importlib
-import inspect
 import itertools
 import json
-import math
 import mmap
 import multiprocessing
 import pickle
@@ -130,7 +123,6 @@ import tempfile
 import time
 import traceback
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -139,13 +131,14 @@ with contextlib.suppress(ImportError):  # reported along with TVM
 
 # ---- 1. The job: parse, schedule, build, run, check, time
 DLIGHT = ["matmul", "gemv", "reduction", "general-reduction", "fallback"]
+OTHER_SCHEDULES = ["transpose", "low-batch-gemv", "rmsnorm", "default-gpu", "none"]
 MATCHED, MISMATCHED, NOT_CHECKED = "matched", "mismatched", "not checked"
 WIDEST_RTOL = 0.25  # a wider tolerance can refute a result, but not confirm it
 FLUSH_BYTES = 256 << 20  # twice the largest L2 cache
+TVM_HOOKS: Record = {}  # as they were before build() wrapped them
 
 
 def run_job(trial: Trial) -> None:
-    """Take the kernel through one schedule. The outcome goes into trial.result."""
     target, device = find_device(trial)
     lib = compile_kernel(trial, target, [pass_watcher(trial)])
     if not trial.options.build_only:
@@ -180,8 +173,7 @@ def check_and_time(trial: Trial, lib: Any, device: Any, timer: Any) -> None:
 
 
 def parse(kernel: str, entry: str) -> Any:
-    """A fresh IRModule, in which the kernel is called main."""
-    func, helpers = tvm.script.from_source(kernel), {}
+    func, helpers = tvm.script.from_source(*respelled(kernel)), {}
     if isinstance(func, tvm.IRModule):
         helpers = {v: f for v, f in func.functions_items() if v.name_hint != entry}
         func = func[entry]
@@ -191,28 +183,21 @@ def parse(kernel: str, entry: str) -> Any:
 def schedule(trial: Trial, mod: Any, target: Any) -> Any:
     name, applied = trial.build["schedule"], []
     trial.step("schedule", f"applying the schedule {name}", ("schedule", name))
-    if source := trial.script.get("SCHEDULES", {}).get(name):
-        if "tensorize(" in source:
-            importlib.import_module("tvm.s_tir.tensor_intrin")
-        scope = {"tvm": tvm, "s_tir": tvm.s_tir, "T": tvm.script.parser.tirx}
-        exec(compile(source, f"<schedule {name}>", "exec"), scope)
-        sch = tvm.s_tir.Schedule(mod)
-        sch.work_on("main")
-        if isinstance(returned := scope["schedule"](sch), tvm.s_tir.Schedule):
-            sch = returned
-        trial.build.update(applied="stored in the script", trace=str(sch.trace))
-        return sch.mod
+    if name in trial.script.get("SCHEDULES", {}):
+        return trial.hooks["stored schedule"](trial, mod)
     if name == "none" or "gpu" not in target.keys:
         trial.build["applied"] = "none" if name == "none" else "none: it is for GPUs"
         return mod
     if name == "default-gpu":
         trial.build["applied"] = "DefaultGPUSchedule"
         return tvm.s_tir.transform.DefaultGPUSchedule()(mod)
+    rules = {k.lower(): v for k, v in vars(tvm.s_tir.dlight.gpu).items() if callable(v)}
+    wanted = DLIGHT if name == "dlight" else [name]
     for var, func in mod.functions_items():
         if func.attrs.get("tirx.is_scheduled"):
             applied.append("none: already scheduled")
             continue
-        for rule in map(dlight_rule, DLIGHT if name == "dlight" else [name]):
+        for rule in (rules[each.replace("-", "")] for each in wanted):
             label = f"dlight's {rule.__name__} rule"
             trial.step("schedule", f"applying {label}", ("rule", rule.__name__))
             if found := rule().apply(func, target, False):
@@ -227,25 +212,26 @@ def schedule(trial: Trial, mod: Any, target: Any) -> Any:
     return mod
 
 
-def dlight_rule(name: str) -> Any:
-    rules = {k.lower(): v for k, v in vars(tvm.s_tir.dlight.gpu).items() if callable(v)}
-    return rules[name.replace("-", "")]
-
-
 def build(trial: Trial, mod: Any, target: Any) -> Any:
+    def compile_cuda(source: str, *settings: Any) -> Any:
+        trial.build["cuda_source"] = str(source)
+        trial.build["tensor_cores"] = bool(re.search(r"mma_sync|mma\.", source))
+        trial.step("build", "compiling the CUDA source", ("compiler", "cuda"))
+        return TVM_HOOKS[hook](source, *settings)
+
     trial.step("build", "compiling")
-    with cuda_compiler(trial) as compile_cuda:
-        lib = tvm.tirx.build(mod, target, trial.script.get("TIR_PIPELINE", "default"))
-        if target.kind.name == "cuda" and "cuda_source" not in trial.build:
-            if not lib.imports:
-                raise RuntimeError("no device code: no loop is bound to a GPU thread")
-            compile_cuda(lib.imports[0].inspect_source())  # with no GPU, TVM doesn't
+    TVM_HOOKS.setdefault(hook := "tvm_callback_cuda_compile", tvm.get_global_func(hook))
+    tvm.register_global_func(hook, compile_cuda, override=True)
+    lib = tvm.tirx.build(mod, target, trial.script.get("TIR_PIPELINE", "default"))
+    if target.kind.name == "cuda" and "cuda_source" not in trial.build:
+        if not lib.imports:
+            raise RuntimeError("no device code: no loop is bound to a GPU thread")
+        compile_cuda(lib.imports[0].inspect_source())  # with no GPU, TVM doesn't
     trial.build["compiled"] = True
     return lib
 
 
 def run(trial: Trial, lib: Any, device: Any, inputs: Sample, guards: Any) -> Record:
-    """Call the kernel once, and fetch its outputs. Its tensors go into the guards."""
     traps = trial.on_cpu and os.name == "posix" and inputs.round != "exact"
     doing = f"running the kernel{inputs.where} on {inputs.round} inputs"
     trial.step("run", f"{doing}, with a trap past the end of each" if traps else doing)
@@ -378,12 +364,7 @@ def time_kernel(trial: Trial, lib: Any, device: Any, tensors: list[Any]) -> Reco
 
 
 # ---- 2. The inputs of each round, and the guards around them
-POOL = 1_000_003  # a larger tensor repeats this many values: a prime, so no row does
-BAND = 1 << 16  # bytes on either side of a tensor: whole pages on every system
-
-
 def make_inputs(sample: Sample, kind: str, seed: int, number: int) -> Sample:
-    """The sample with the values of one of the rounds in ANALYSIS."""
     values, rounds = [], sample.facts["rounds"]
     draws = rounds["random"][1] | rounds[kind][1]
     thinned, axis, top = sample.facts.get("thinned", (None, 0, 0))
@@ -393,7 +374,8 @@ def make_inputs(sample: Sample, kind: str, seed: int, number: int) -> Sample:
             value = np.full(arg.shape, blank(arg.dtype, kind), arg.dtype)
         elif value is None:
             names: Any = {"np": np, "RNG": np.random.default_rng([seed, number, index])}
-            names |= {"COUNT": min(math.prod(arg.shape), POOL), **sample.sizes}
+            # A larger tensor repeats this many values: a prime, so that no row does.
+            names |= {"COUNT": int(min(np.prod(arg.shape), 1_000_003)), **sample.sizes}
             value = np.resize(eval(draws[arg.name], names).astype(arg.dtype), arg.shape)
             if kind == "exact" and arg.name == thinned:
                 np.moveaxis(value, axis, 0)[[0, -1]] = top  # a sum's ends are kept
@@ -413,22 +395,23 @@ def to_device(values: list[Any], device: Any) -> list[Any]:
 
 
 @contextlib.contextmanager
-def guarded(arg: Argument, array: Any, device: Any, traps: bool) -> Iterator[Any]:
+def guarded(arg: Argument, array: Any, device: Any, traps: bool) -> Any:
     """The array on the device, between two bands that the kernel must leave alone."""
+    band = 1 << 16  # bytes: whole pages on every system
     data, filler = array.ravel().view("uint8"), 0xA5 if "out" in arg.role else 0xFF
-    pages = mmap.mmap(-1, (data.size // BAND + 3) * BAND, access=mmap.ACCESS_COPY)
-    start = (len(pages) - BAND - data.size) // 64 * 64  # as TVM wants it aligned
+    pages = mmap.mmap(-1, (data.size // band + 3) * band, access=mmap.ACCESS_COPY)
+    start = (len(pages) - band - data.size) // 64 * 64  # as TVM wants it aligned
     memory, end = np.frombuffer(pages, "uint8"), start + data.size
     memory[:start], memory[start:end], memory[end:] = filler, data, filler
     if traps:  # on the CPU, so that even a read of the last band is fatal
-        ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory[-BAND:].ctypes.data), BAND, 0)
+        ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory[-band:].ctypes.data), band, 0)
     whole = tvm.runtime.from_dlpack(memory) if traps else to_device([memory], device)[0]
     view = whole._create_view(array.shape, str(array.dtype), start)
     # A kernel refuses a DLTensor's byte_offset, so add that to its pointer instead.
     fields = (ctypes.c_uint64 * 6).from_address(view.__chandle__() + 24)
     fields[0], fields[5] = fields[0] + fields[5], 0
     yield view
-    after = memory[:-BAND] if traps else whole.numpy()
+    after = memory[:-band] if traps else whole.numpy()
     if (after[:start] != filler).any() or (after[end:] != filler).any():
         raise RuntimeError(f"the kernel wrote outside `{arg.name}`")
     if "out" not in arg.role and not np.array_equal(after[start:end], data):
@@ -453,14 +436,6 @@ class UntestableError(Exception):
     """This machine can't test the kernel, which is not to blame: exit 125."""
 
 
-class LazyTvm:
-    def __getattr__(self, name: str) -> Any:
-        return getattr(importlib.import_module("tvm"), name)
-
-
-tvm: Any = LazyTvm()  # so that a TVM that is missing, or crashes, is a result too
-
-
 @dataclasses.dataclass(eq=False)
 class Argument:
     name: str
@@ -471,9 +446,7 @@ class Argument:
 
 
 @dataclasses.dataclass(eq=False)
-class Sample:
-    """One call of the kernel, with a size for every dynamic variable."""
-
+class Sample:  # one call of the kernel, with a size for every dynamic variable
     case: int
     sizes: dict[str, int]
     facts: Record  # its case's part of ANALYSIS, at these sizes
@@ -489,9 +462,6 @@ class Sample:
 class Trial:
     """The job under one schedule: what was asked for, and the result so far."""
 
-    report: Any = None  # a function that gets the result at each step
-    on_cpu, dumps = False, 0
-
     def __init__(self, script: Record, options: Any, schedule: str) -> None:
         self.script, self.analysis, self.options = script, script["ANALYSIS"], options
         tuned_at = script.get("TUNED_AT", {}).get(schedule, {})  # it fits one shape
@@ -499,14 +469,16 @@ class Trial:
         checksum = zlib.crc32("".join(script["KERNEL"].split()).encode())
         self.edited = self.analysis.get("checksum") not in (None, checksum)
         self.samples = list(plan_samples(script, chosen or dict(options.variables)))
-        if "REFERENCE" in script and "REFERENCE" not in BEFORE_JOB:
-            raise UsageError("to use REFERENCE, run: reprogen upgrade THIS_FILE")
+        for name in filter(script.get, {"REFERENCE", "SCHEDULES"} - set(BEFORE_JOB)):
+            raise UsageError(f"to use {name}, run: reprogen upgrade THIS_FILE")
         # What can run the kernel as written, and what the outputs are compared with.
         form = "numpy" if "NUMPY_KERNEL" in script and not self.edited else "tvm"
         self.no_reference = self.analysis.get("no_reference")  # why there is none
         self.own_form = None if self.no_reference else form
         self.reference = "supplied" if "REFERENCE" in script else self.own_form
         self.strict = (options.rtol, options.atol) != (None, None)  # the user's own
+        self.on_cpu, self.dumps = False, 0
+        self.report: Any = None  # a function that gets the result at each step
         self.hooks: Record = {}  # sections that only some scripts carry add to it
         self.build: Record = {"schedule": schedule, "applied": None, "compiled": False}
         self.environment: Record = {"named_target": script["TARGET"]}
@@ -527,7 +499,6 @@ class Trial:
 
 
 def evaluate(formula: Any, sizes: dict[str, int]) -> Any:
-    """The value of a formula such as "n * 2". Anything but text is its own value."""
     return eval(formula, dict(sizes)) if isinstance(formula, str) else formula
 
 
@@ -535,7 +506,7 @@ def format_sizes(sizes: dict[str, int]) -> str:
     return " ".join(f"{name}={size}" for name, size in sizes.items())
 
 
-def choose_sizes(samples: Any, chosen: Record, limits: list[str]) -> Iterator[Any]:
+def choose_sizes(samples: Any, chosen: Record, limits: list[str]) -> Any:
     """Each combination of the chosen sizes, completed from a sample that fits."""
     for values in itertools.product(*chosen.values()):
         fixed = dict(zip(chosen, values, strict=True))
@@ -549,8 +520,7 @@ def choose_sizes(samples: Any, chosen: Record, limits: list[str]) -> Iterator[An
             raise UsageError(f"{cause}: choose other values with --var")
 
 
-def plan_samples(script: Record, chosen: Record) -> Iterator[Sample]:
-    """Every case of INPUT_ARGS, at every distinct size of the variables it uses."""
+def plan_samples(script: Record, chosen: Record) -> Any:
     known, analysis = list(script["DYM_VAR_DICT"]), script["ANALYSIS"]
     timed, extra = script["SAMPLES"], analysis.get("extra_samples", [])
     if unknown := [name for name in chosen if name not in known]:
@@ -580,35 +550,37 @@ CUDA_PACKAGES = ["cuda-bindings==13.*", "cuda-toolkit[cccl,crt,cudart,nvrtc]==13
 PIP = f"Run this file with `uv run`, or first run:\n  {sys.executable} -m pip install"
 GET_CUDA = f"{PIP} {shlex.join(CUDA_PACKAGES)}"
 WITHOUT_A_GPU = "Add --target native, or run: reprogen emulate -- python THIS_FILE"
-FROZEN = ("importlib._bootstrap", "importlib._bootstrap_external", "runpy")
-NO_FILE = {f"<frozen {name}>": name for name in FROZEN} | {"<string>": "__main__"}
-PEAKS = {  # nominal GB/s, then dense TFLOP/s in float32 and on float16 tensor cores
-    "Tesla T4": (320, 8.1, 65),
-    "NVIDIA L4": (300, 30.3, 121),
-    "NVIDIA GeForce RTX 3070": (448, 20.3, 81.3),
-    "NVIDIA GeForce RTX 3090": (936, 35.6, 142),
-    "NVIDIA GeForce RTX 4090": (1008, 82.6, 330),
-    "NVIDIA A100-SXM4-40GB": (1555, 19.5, 312),
-    "NVIDIA A100-SXM4-80GB": (2039, 19.5, 312),
-    "NVIDIA H100 80GB HBM3": (3350, 67, 989),
-    "NVIDIA H200": (4800, 67, 989),
+PEAKS = {  # MiB of L2, GB/s, TFLOP/s in float32, and of float16 summed in 32 or 16 bits
+    "Tesla T4": (4, 320, 8.1, 65, 65),
+    "NVIDIA L4": (48, 300, 30.3, 121, 121),
+    "NVIDIA GeForce RTX 3070": (4, 448, 20.3, 40.6, 81.3),
+    "NVIDIA GeForce RTX 3090": (6, 936, 35.6, 71, 142),
+    "NVIDIA GeForce RTX 4090": (72, 1008, 82.6, 165, 330),
+    "NVIDIA A100-SXM4-40GB": (40, 1555, 19.5, 312, 312),
+    "NVIDIA A100-SXM4-80GB": (40, 2039, 19.5, 312, 312),
+    "NVIDIA H100 80GB HBM3": (50, 3350, 67, 989, 989),
+    "NVIDIA H200": (50, 4800, 67, 989, 989),
 }
+TRIVIAL_KERNEL = """@T.prim_func(s_tir=True)
+def trivial(one: T.Buffer((), "float16")):
+    with T.sblock("one"):
+        one[()] = T.float16(1)"""
 
 
 def load_tvm(scratch: str, about: Record, recorded: Record) -> None:
     """Import TVM, with pip's CUDA if it is there: TVM doesn't find that by itself."""
+    global tvm  # only now, so that a TVM that is missing, or crashes, is a result too
     roots = [Path(entry, "nvidia/cu13").absolute() for entry in sys.path]
     if root := next((r for r in roots if (r / "include/cccl").exists()), None):
         for library in ("libcudart.so.13", f"{root}/lib/libcudart.so.13"):
             with contextlib.suppress(OSError):  # require_device() tells if none loads
                 ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
                 break
-        if not os.path.isdir(os.environ.get("CUDA_PATH", "")):
+    if root and not os.path.isdir(os.environ.get("CUDA_PATH", "-") + "/targets"):
+        with contextlib.suppress(OSError):  # choose_compiler() tells if this failed
             Path(scratch, "targets").mkdir()
             Path(scratch, f"targets/{platform.machine()}-linux").symlink_to(root)
             os.environ["CUDA_PATH"] = scratch
-    # This spares TVMScript's inspect.stack() a search of all modules for each frame.
-    inspect.modulesbyfile.update(NO_FILE)
     try:
         import tvm.s_tir.dlight
         import tvm_ffi
@@ -621,14 +593,18 @@ def load_tvm(scratch: str, about: Record, recorded: Record) -> None:
     about["platform"] = f"{platform.system()} {platform.machine()}"
 
 
-def broken_install(about: Record) -> str | None:
-    """Why a failure says nothing of the kernel, if TVM crashes without it too."""
-    good = "0.1.12" if about["tvm"].startswith("0.25") else "0.1.14.post1"
-    probe = "import tvm; tvm.ir.save_json(tvm.te.placeholder((1,)))"
-    command, fix = [sys.executable, "-c", probe], f"{PIP} apache-tvm-ffi=={good}"
-    if about["tvm_ffi"] != good and subprocess.call(command, stderr=subprocess.DEVNULL):
-        return f"With this tvm-ffi, TVM crashes whatever the kernel. {fix}"
-    return None
+def respelled(kernel: str) -> tuple[str, Any]:
+    """The kernel and its names, for a TVM after 0.27 too: blocks are in s_tir there."""
+    if not hasattr(tvm.script, "s_tir"):
+        return kernel, None
+    homes = {"Ts": tvm.script.s_tir, "T": tvm.script.tirx, "I": tvm.script.ir}
+    aliases = ["Ts", "T"] if "s_tir=True" in kernel else ["T"]
+    for name in set(re.findall(r"\bT\.(\w+)", kernel)):
+        later = name.replace("prim_func", "function").replace("Buffer", "Tensor")
+        options = itertools.product(aliases, [name, later.replace("buffer", "tensor")])
+        if found := [f"{a}.{new}" for a, new in options if hasattr(homes[a], new)]:
+            kernel = re.sub(rf"\bT\.{name}\b", found[0], kernel)
+    return re.sub(r"(@Ts\..*)s_tir=True(, )?", r"\1", kernel), homes
 
 
 def make_target(name: str, **settings: Any) -> Any:
@@ -639,7 +615,7 @@ def make_target(name: str, **settings: Any) -> Any:
         raise UsageError(f"unknown target {name!r}: give native, a TVM tag or JSON")
 
 
-def choose_target(named: str, given: str | None, gpu: Any) -> str:
+def choose_target(named: str, given: str | None, gpu: Any, arch: str) -> str:
     """What to build for: the target as given, else the card here, else as named."""
     target = make_target(name := given or named)
     if target.kind.name != "cuda" or given not in (None, "cuda"):
@@ -647,18 +623,18 @@ def choose_target(named: str, given: str | None, gpu: Any) -> str:
     if gpu is None:  # for plain "cuda", TVM would assume sm_50, which CUDA 13 rejects
         usable = named != "cuda" and make_target(named).kind.name == "cuda"
         return named if usable else "nvidia/geforce-rtx-3070"
-    card = {"kind": "cuda", "arch": "sm_" + gpu.compute_version.replace(".", "")}
-    if name != "cuda" and target.attrs["arch"].rstrip("af") == card["arch"]:
+    if name != "cuda" and target.attrs["arch"].rstrip("af") == arch.rstrip("af"):
         return name
     limits = ("max_threads_per_block", "max_shared_memory_per_block")
-    return json.dumps(card | {limit: getattr(gpu, limit) for limit in limits})
+    card = {limit: getattr(gpu, limit) for limit in limits}
+    return json.dumps({"kind": "cuda", "arch": arch} | card)
 
 
 def find_device(trial: Trial, local: bool = True) -> tuple[Any, Any]:
-    """The target, and the device to run on if there is one."""
     has_gpu = local and tvm.runtime.enabled("cuda") and tvm.cuda(0).exist
     gpu, about = tvm.cuda(0) if has_gpu else None, trial.environment
-    name = choose_target(trial.script["TARGET"], trial.options.target, gpu)
+    arch = make_target("cuda").attrs["arch"] if has_gpu else ""  # sm_90a, say
+    name = choose_target(trial.script["TARGET"], trial.options.target, gpu, arch)
     target, driver = make_target(name), ctypes.c_int(0)
     if (kind := str(target.kind.name)) not in ("cuda", "llvm"):
         raise UntestableError(f"Scripts run on cuda and llvm targets, not on {kind}.")
@@ -666,14 +642,20 @@ def find_device(trial: Trial, local: bool = True) -> tuple[Any, Any]:
     if kind == "llvm":
         about["device"], trial.on_cpu = f"CPU ({make_target('native').mcpu})", True
         return target, tvm.cpu()
+    if platform.system() == "Windows":
+        raise UntestableError("On Windows, use WSL2 for CUDA, or add --target llvm.")
     with contextlib.suppress(OSError, AttributeError):  # there is no driver
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(driver))
+        about["driver_error"] = ctypes.CDLL("libcuda.so.1").cuInit(0) or None
     about.update(device=gpu and str(gpu.device_name), driver=driver.value or None)
-    choose_compiler(about)
+    is_old_card = int(about["arch"][3:].rstrip("af")) < 75
+    choose_compiler(about, newest=12 if is_old_card else driver.value // 1000 or 99)
+    if is_old_card and float(about.get("compiler_version") or 0) >= 13:
+        raise UntestableError(f"{about['arch']} is too old for CUDA 13: use CUDA 12.")
     return target, gpu
 
 
-def choose_compiler(about: Record) -> None:
+def choose_compiler(about: Record, newest: int) -> None:
     """NVRTC if it is whole, else nvcc, unless TVM_CUDA_COMPILE_MODE has chosen."""
     versions, about["compiler"] = {}, None
     try:
@@ -683,64 +665,37 @@ def choose_compiler(about: Record) -> None:
         versions["nvrtc"] = "{1}.{2}".format(*nvrtc.nvrtcVersion())
     except Exception as error:
         about["nvrtc_error"] = f"{type(error).__name__}: {error}"
-    if release := re.search(r"release ([\d.]+)", subprocess.getoutput("nvcc -V")):
+    if release := re.search(r"release (\d+\.\d+)", subprocess.getoutput("nvcc -V")):
         versions["nvcc"] = release[1]
-    if versions:
-        mode = os.environ.setdefault("TVM_CUDA_COMPILE_MODE", next(iter(versions)))
+    if modes := sorted(versions, key=lambda mode: float(versions[mode]) >= newest + 1):
+        mode = os.environ.setdefault("TVM_CUDA_COMPILE_MODE", modes[0])
         about.update(compiler=mode, compiler_version=versions.get(mode, ""))
-
-
-@contextlib.contextmanager
-def cuda_compiler(trial: Trial) -> Iterator[Any]:
-    """Keeps the CUDA source. A compiler that rejects an empty kernel is to blame."""
-    tvm_compile = tvm.get_global_func(hook := "tvm_callback_cuda_compile")
-
-    def compile_cuda(source: str) -> Any:
-        trial.build["cuda_source"] = str(source)
-        trial.step("build", "compiling the CUDA source", ("compiler", "cuda"))
-        return tvm_compile(source)
-
-    tvm.register_global_func(hook, compile_cuda, override=True)
-    try:
-        yield compile_cuda
-    except Exception:
-        try:
-            if "cuda_source" in trial.build:
-                tvm_compile("#include <cuda_fp16.h>\n__global__ void empty() {}")
-        except Exception as error:
-            fix = f"For the CPU, add --target native. {GET_CUDA}"
-            if int((arch := trial.environment["arch"])[3:].rstrip("af")) < 75:
-                fix = f"{arch} is too old for CUDA 13: use a TVM built for CUDA 12."
-            cause = str(error).strip("\n\0").rpartition("\n")[2]
-            raise UntestableError(f"No CUDA compiler works here ({cause}). {fix}")
-        raise
-    finally:
-        tvm.register_global_func(hook, tvm_compile, override=True)
 
 
 def require_device(trial: Trial, device: Any) -> None:
     trial.step(None, "looking for a device")
-    driver = trial.environment.get("driver")
-    if device is None and driver and driver < 13000:
-        raise UntestableError("Install driver 580 or later, or a TVM for CUDA 12.")
+    about = trial.environment
+    needed = 13 if device is None else int(float(about.get("compiler_version") or 0))
+    if (driver := (about.get("driver") or 0) // 1000) and driver < needed:
+        fix = "Install driver 580, cuda-compat (data-centre cards), or all of CUDA 12."
+        raise UntestableError(f"The driver is too old for CUDA {needed}. {fix}")
+    if (code := about.get("driver_error")) not in (None, 100):  # 100 is: no device
+        why = ": it doesn't match its kernel module, so reboot" if code == 803 else ""
+        raise UntestableError(f"The driver fails with CUDA error {code}{why}.")
     if device is None and driver and not tvm.runtime.enabled("cuda"):
         raise UntestableError(f"TVM could not load the CUDA runtime. {GET_CUDA}")
     if device is None:
         raise UntestableError(f"No CUDA GPU was found. {WITHOUT_A_GPU}")
 
 
-def cpu_seconds(trial: Trial, sample: Sample) -> float:
-    """Of one round. The rates are fixed, so that all machines pick the same samples."""
-    running = sample.facts["run"] / (5 if trial.options.target == "native" else 1)
-    checking = sample.facts["work"] * 5e-10 if trial.edited else sample.facts["check"]
-    return float(running * trial.on_cpu + checking)
-
-
-def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record]]:
+def runnable_samples(trial: Trial, device: Any) -> Any:
     """Adds a row to the result for each sample, and yields those that can run here."""
     trial.hooks.get("require device", require_device)(trial, device)
     options, budget = trial.options, trial.options.cpu_budget
-    costs = {sample: cpu_seconds(trial, sample) for sample in trial.samples}
+    costs, speed = {}, 5 if options.target == "native" else 1
+    for each in trial.samples:  # at fixed rates, so all machines pick the same samples
+        checking = each.facts["work"] * 5e-10 if trial.edited else each.facts["check"]
+        costs[each] = checking + (each.facts["run"] / speed if trial.on_cpu else 0)
     for sample, cost in costs.items():
         least = min(costs[s] for s in costs if s.case == sample.case)
         sample.rounds = ["exact", *["random"] * options.rounds]
@@ -778,6 +733,8 @@ def excuse(trial: Trial, error: Exception) -> str:
         raise UsageError(f"{EDITED}. With the old INPUT_ARGS, TVM says: {error}")
     if re.search("NO_BINARY_FOR_GPU|no kernel image", str(error)):
         raise UntestableError("The code doesn't load on this card. Leave out --target.")
+    if re.search("busy or unavailable|DEVICE_UNAVAILABLE", str(error)):
+        raise UntestableError("The card is busy: another process has it to itself.")
     if re.search("(?s)Cannot find function.*global registry", str(error)):
         raise UntestableError(f"The kernel calls a library that isn't here: {error}")
     if isinstance(error, MemoryError) or re.search("(?i)out.of.memory", str(error)):
@@ -786,20 +743,22 @@ def excuse(trial: Trial, error: Exception) -> str:
 
 
 def spread(times: list[float]) -> float:
-    """The interquartile range, as a share of the median."""
     low, median, high = np.percentile(times, [25, 50, 75]).tolist()
     return float((high - low) / median) if median else 0.0
 
 
 def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
-    memory, single, half = PEAKS.get(trial.environment["device"], (None, 0, 0))
-    compute = half if any("float16" in arg.dtype for arg in sample.args) else single
+    cache, memory, *peaks = PEAKS.get(trial.environment["device"], [0] * 5)
+    is_half = any("float16" in arg.dtype for arg in sample.args)
+    sums_in_half = re.search(r"init\(\):\n.* = T.float16\(", trial.script["KERNEL"])
+    compute = peaks[2] if sums_in_half else peaks[1] if is_half else peaks[0]
     row.update(median=(median := float(np.median(row["times"]))), ran=True)
     row.update(spread=spread(row["times"]), deviation=float(np.std(row["times"])))
     for amount, rate in (("bytes", "gb_per_s"), ("flops", "gflop_per_s")):
         row[amount] = sample.facts[amount]
         row[rate] = row[amount] / median / 1e9 if row[amount] and median else None
-    row.update(peak_gb_per_s=memory, peak_gflop_per_s=compute * 1e3 or None)
+    memory = memory if trial.options.cold or row["bytes"] > cache * 2**20 else 0
+    row.update(peak_gb_per_s=memory or None, peak_gflop_per_s=compute * 1e3 or None)
 
 
 # ---- 5. The child process, which makes a crash or a hang a result too
@@ -824,19 +783,48 @@ def supervise(job: Any, trial: Trial) -> Record:
     elif failed and stage in (None, "check"):  # the kernel was not what was running
         error = f"The script itself failed, {result['while']}: {result['error']}"
         result.update(status="skipped", error=error)
-    elif failed and (reason := broken_install(result["environment"])):
-        result.update(status="skipped", error=reason, log="")
+    if result["status"] == "failed" and (why := other_culprit(job, trial, result)):
+        result.update(ending="untestable", status="skipped", error=why, measurements=[])
     if wrong or result["status"] != "failed":
         del result["while"], result["running"]
-    print(result["log"], end="", file=sys.stderr)
+    say(result["log"], sys.stderr, end="")
     result["builds"][0].update({k: result[k] for k in ("status", "stage", "error")})
     return result | {"log": result["log"][-4000:]}
+
+
+def other_culprit(job: Any, trial: Trial, result: Record) -> str | None:
+    """Why a failure says nothing of the kernel: above all, if a trivial one has it."""
+    has_run, options = result["stage"] in ("run", "check"), trial.options
+    if "DOUBTED" in trial.script or (has_run and options.in_process):
+        return None  # this is the trivial one, or its process would share a used GPU
+    if result["stage"] == "parse" and not trial.edited:
+        return f"This TVM can't read KERNEL: use the kernel's own. {result['error']}"
+    facts: Record = {"variables": [], "rounds": dict.fromkeys(USUAL, (0, {}))}
+    costs = ("work", "flops", "bytes", "run", "check")
+    facts.update(fill={"one": ["out"]}, cost=dict.fromkeys(costs, 0))
+    own = ("REFERENCE", "INPUTS", "SCHEDULES", "TIR_PIPELINE")
+    script = {name: value for name, value in trial.script.items() if name not in own}
+    script.update(KERNEL=TRIVIAL_KERNEL, NUMPY_KERNEL="def reference(y): y[()] = 1")
+    script["INPUT_ARGS"] = [{"calls": 1, "args": [pickle.dumps(([], "float16"))]}]
+    script["ANALYSIS"] = {"entry": "trivial", "promote": None, "cases": [facts]}
+    quick = {"build_only": not has_run, "max_time": 0, "dump_ir": "", "in_process": 0}
+    options = type(options)(**vars(options) | quick)
+    trivial = supervise(job, Trial(script | {"DOUBTED": result}, options, "dlight"))
+    if trivial["ending"] == "signal" and not trivial["stage"]:
+        good = "0.1.12" if "0.25." in result["environment"]["tvm"] else "0.1.14.post1"
+        return f"TVM crashes whatever the kernel. {PIP} apache-tvm-ffi=={good}"
+    reached = {(r["stage"], "cuda_source" in r["builds"][0]) for r in (result, trivial)}
+    fix = "" if trivial["environment"].get("compiler", True) else f"\n{GET_CUDA}"
+    reason = f"A trivial kernel fails here too: {str(trivial['error'])[-500:]}{fix}"
+    return reason if trivial["status"] == "failed" and len(reached) == 1 else None
 
 
 def attempt(job: Any, trial: Trial, scratch: str) -> Record:
     try:
         trial.step(None, "importing TVM")
         load_tvm(scratch, trial.environment, trial.script.get("RECORDED_TVM", {}))
+        if trial.script.get("DOUBTED", {}).get("signal"):
+            tvm.ir.save_json(tvm.te.placeholder((1,)))  # the wrong tvm-ffi crashes here
         for function in [*BEFORE_JOB.values(), job]:
             function(trial)
         trial.result.update(ending="finished", stage=None)
@@ -876,18 +864,19 @@ def attempt_in_child(job: Any, trial: Trial, scratch: str) -> Record:
     child = context.Process(target=child_main, args=(job, trial, scratch, writer))
     child.start()
     writer.close()
-    result, timeout = trial.result, trial.options.timeout
+    result, timeout = trial.result, min(trial.options.timeout, 1e6)  # poll()'s limit
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
     try:
         while "ending" not in result:
             if not reader.poll(min(timeout, 2)):
-                print(f"{result['while']}...", file=sys.stderr, flush=True)
+                say(f"{result['while']}...", sys.stderr)
             # With no stage, it waits for TVM to load or for a device: that is no hang.
             if reader.poll(result["stage"] and max(timeout - 2, 0)):
                 result = reader.recv()
             else:
                 error = f"hang: no progress for {timeout:g} s (--timeout)"
                 result.update(ending="hang", status="failed", error=error)
-    except EOFError:
+    except (EOFError, BrokenPipeError):  # the second is Windows's
         child.join()
         name = signal.Signals(-child.exitcode).name if child.exitcode < 0 else None
         result.update(ending="signal" if name else "exit", signal=name)
@@ -917,25 +906,21 @@ def pass_watcher(trial: Trial) -> Any:
 
 
 def dump_ir(trial: Trial, mod: Any, after: str) -> None:
-    if trial.options.dump_ir:
-        trial.dumps += 1
-        folder, name = Path(trial.options.dump_ir), trial.build["schedule"]
-        name, after = (re.sub(r"[^\w.-]", "_", text) for text in (name, after))
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
+    name, after = (re.sub(r"[^\w.-]", "_", t) for t in (trial.build["schedule"], after))
+    try:
+        if folder := trial.options.dump_ir:
+            trial.dumps += 1
+            os.makedirs(folder, exist_ok=True)
             if trial.dumps == 1:  # an earlier run's last files would pass for ours
-                for stale in folder.glob(f"{name}-[0-9][0-9][0-9]-*.py"):
+                for stale in Path(folder).glob(f"{name}-[0-9][0-9][0-9]-*.py"):
                     stale.unlink()
-            path = folder / f"{name}-{trial.dumps:03}-{after}.py"
+            path = Path(folder, f"{name}-{trial.dumps:03}-{after}.py")
             path.write_text(mod.script(show_meta=True), "utf-8")
-        except OSError as error:
-            raise UsageError(f"--dump-ir: {error}. Choose another folder.")
+    except OSError as error:
+        raise UsageError(f"--dump-ir: {error}. Choose another folder.")
 
 
 # ---- 6. The command line
-OTHER_SCHEDULES = ["transpose", "low-batch-gemv", "rmsnorm", "default-gpu", "none"]
-
-
 def main(script: Record) -> int:
     options = parse_options()
     if hasattr(sys.stdout, "reconfigure"):  # so that a print outlives a crash
@@ -943,17 +928,22 @@ def main(script: Record) -> int:
     if (json_file := options.json) == "-":  # all else then goes to standard error
         json_file = os.dup(1)
         os.dup2(2, 1)
+    if "--max-slowdown" in str(sys.argv) and not options.baseline:
+        say("warning: --max-slowdown does nothing without --baseline", sys.stderr)
     try:
+        place = Path(os.devnull if options.json in (None, "-") else options.json)
+        if not os.access(place if place.exists() else place.parent, os.W_OK):
+            raise UsageError(f"--json: {place} can't be written. Choose another place.")
         runner = run_against_baseline if options.baseline else run_schedules
         if (result := runner(script, options))["ending"] == "usage":
             raise UsageError(result["error"])
-        for build in result["builds"] if options.show_cuda else ():
-            print(build.get("cuda_source", "// no CUDA source was generated"))
-        print(bug_report(script, result) if options.report else summarise(result))
         with open(json_file or os.devnull, "w") as file:
-            print(json.dumps(result, indent=1), file=file)
+            say(json.dumps(result, indent=1), file)
+        for build in result["builds"] if options.show_cuda else ():
+            say(build.get("cuda_source", "// no CUDA source was generated"))
+        say(bug_report(script, result) if options.report else summarise(result))
     except (UsageError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        say(f"error: {error}", sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
@@ -1010,18 +1000,14 @@ def variable_values(text: str) -> tuple[str, list[int]]:
     return name.strip(), [at_least(0, int)(size) for size in sizes.split(",")]
 
 
-def require_schedule(name: str, stored: Any) -> None:
-    if name not in (known := ["dlight", *DLIGHT, *OTHER_SCHEDULES, *stored]):
-        raise UsageError(f"no schedule {name!r}: choose from {', '.join(known)}")
-
-
 def run_schedules(script: Record, options: Any, job: Any = run_job) -> Record:
     """One result for all schedules: failed if one is, else passed, else skipped."""
     script = {k: v for k, v in script.items() if k.isupper() or k == "__file__"}
     try:
         names = ",".join(options.schedules or [script["SCHEDULE"]]).split(",")
-        for name in names:
-            require_schedule(name, script.get("SCHEDULES", {}))
+        known = ["dlight", *DLIGHT, *OTHER_SCHEDULES, *script.get("SCHEDULES", {})]
+        for name in (name for name in names if name not in known):
+            raise UsageError(f"no schedule {name!r}: choose from {', '.join(known)}")
         trials = [Trial(script, options, name) for name in dict.fromkeys(names)]
     except (LookupError, NameError, SyntaxError, TypeError, ValueError) as error:
         raise UsageError(f"the constants disagree ({error!r}): run reprogen upgrade")
@@ -1067,10 +1053,6 @@ def medians(result: Record) -> dict[str, float]:
 
 
 # ---- 7. The result as text, and as a bug report
-SPECIAL = ". TIR leaves much undefined for NaN, infinity and x / 0: it may be no bug"
-REFERENCES = {"numpy": "NumPy", "tvm": "TVM's own CPU build", "supplied": "supplied"}
-
-
 def summarise(result: Record) -> str:
     about, builds = result["environment"], result["builds"]
     names = filter(None, [result["model"], result["relax_func"], result["prim_func"]])
@@ -1084,6 +1066,8 @@ def summarise(result: Record) -> str:
         lines.append(f"device    {about['device'] or 'none'}{caveat}")
     for build in builds:
         lines.append(f"schedule  {build['schedule']} -> {build['applied'] or '-'}")
+        if "tensor_cores" in build:
+            lines[-1] += f", with{'' if build['tensor_cores'] else 'out'} tensor cores"
         if len(builds) > 1 and build["error"]:
             lines[-1] += f"; {build['status']}: {build['error']}"
     lines += [f"warning   {text}" for text in dict.fromkeys(result["warnings"])]
@@ -1128,7 +1112,8 @@ def conclusion(result: Record) -> str:
     rows, error, builds = result["measurements"], result["error"], result["builds"]
     if result["status"] == "failed":
         doing = f", {result['while']}" if "while" in result else ""
-        error += SPECIAL if " on special inputs" in doing + error else ""
+        if " on special inputs" in doing + error:
+            error += ". TIR leaves NaN, infinity and x / 0 undefined: it may be no bug"
         return f"FAILED at stage {result['stage']}{doing}: {error}"
     if result["status"] == "skipped" and any(build["compiled"] for build in builds):
         return f"SKIPPED (compiled, but not run, checked or timed). {error}"
@@ -1136,7 +1121,8 @@ def conclusion(result: Record) -> str:
         return f"SKIPPED (not compiled or run). {error}"
     ran = f"{sum(row['ran'] for row in rows)} of {len(rows)} samples ran"
     if matched := [row["reference"] for row in rows if row["check"] == "matched"]:
-        source, about = REFERENCES[matched[0]], result["environment"]
+        names = {"numpy": "NumPy", "tvm": "TVM's own CPU build", "supplied": "supplied"}
+        source, about = names[matched[0]], result["environment"]
         is_plain = all(build["applied"].startswith("none") for build in builds)
         if matched[0] == "tvm" and is_plain and about["target_kind"] == "llvm":
             source += ", so the build was compared with nothing but itself"
@@ -1145,7 +1131,6 @@ def conclusion(result: Record) -> str:
 
 
 def bug_report(script: Record, result: Record) -> str:
-    """Markdown for TVM's bug template."""
     words = ["python", Path(script["__file__"]).name, *sys.argv[1:]]
     command = anonymous(shlex.join(word for word in words if word != "--report"))
     about = [f"- {key}: {value}" for key, value in result["environment"].items()]
@@ -1160,14 +1145,18 @@ def bug_report(script: Record, result: Record) -> str:
 
 
 def fenced(text: str, language: str = "") -> str:
+    if len(text) > 28000:  # two must fit the 65,536 characters of a GitHub comment
+        text = f"{text[:14000]}\n[... cut ...]\n{text[-14000:]}"
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.strip()}\n{fence}"
 
 
 def anonymous(text: str) -> str:
     """Without folders, the user's name or the machine's."""
-    folders = r"""(?<![\w/.>)\]])(?:[A-Z]:|~)?(?:[/\\][^\s/\\"':]+)+[/\\]"""
-    text, names = re.sub(folders, ".../", text), {platform.node(): "<host>"}
+    folder = r"""[^\s/\\"':](?:(?:[^\n/\\"':]|\b'\b)*[^\s/\\"':])?[/\\]+"""
+    text = re.sub(rf"(?<![\w/.>)\]])(?:[A-Z]:|~)?[/\\]+(?:{folder})+", ".../", text)
+    before_a_file = rf"""(?:(?<=['"])(?:{folder})+|[^\s='"]+/)(?=[\w -]+\.[a-z])"""
+    text, names = re.sub(before_a_file, ".../", text), {platform.node(): "<host>"}
     with contextlib.suppress(KeyError, OSError, ImportError):  # a user with no name
         names[getpass.getuser()] = "<user>"
     for name in filter(None, names):  # "root" is also the outermost block
@@ -1176,8 +1165,18 @@ def anonymous(text: str) -> str:
     return text
 
 
+def say(text: str, stream: Any = None, end: str = "\n") -> None:
+    """A closed pipe costs the text, and not the verdict or the result file."""
+    try:
+        print(text, end=end, file=stream, flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), (stream or sys.stdout).fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise
+
+
 # ---- End of the harness
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: fac67dd3fe089278
+# While this digest fits the file, reprogen may replace or remove it: 8461d917a0b16077

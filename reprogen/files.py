@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import codecs
+import errno
 import os
 import secrets
+import shutil
+import tempfile
 from pathlib import Path
 
 from .errors import ReprogenError
@@ -21,7 +25,11 @@ _BOMS = [
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reprogen")
+    home = os.path.expanduser("~")
+    if not os.environ.get("XDG_CACHE_HOME") and home == "~":  # a user with no home
+        os.environ["XDG_CACHE_HOME"] = for_now = tempfile.mkdtemp(prefix="reprogen-")
+        atexit.register(shutil.rmtree, for_now, ignore_errors=True)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path(home, ".cache"), "reprogen")
 
 
 def require_file(path: Path, limit: int = MAX_TEXT_BYTES) -> None:
@@ -74,6 +82,26 @@ def decode(data: bytes, name: str) -> str:
     )
 
 
+def require_writable_file(path: Path) -> None:
+    """Finds out before a long run what `write_atomically` would find out after it."""
+    try:
+        if path.is_dir():
+            raise IsADirectoryError(errno.EISDIR, "it is a folder")
+        if (
+            path.is_file() or not path.exists()
+        ):  # a pipe or a device is written as it is
+            parents = Path(os.path.realpath(path)).parents
+            tempfile.TemporaryFile(dir=next(filter(Path.exists, parents))).close()
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def _unwritable(path: Path, error: OSError) -> ReprogenError:
+    return ReprogenError(
+        f"{path}: can't be written ({error.strerror}). Choose another place."
+    )
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     data = content.encode() if isinstance(content, str) else content
     real = Path(os.path.realpath(path))  # a link stays a link
@@ -89,6 +117,4 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise ReprogenError(
-            f"{path}: can't be written ({error.strerror}). Choose another place."
-        ) from None
+        raise _unwritable(path, error) from None

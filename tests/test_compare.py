@@ -62,10 +62,10 @@ def simulated(factors, noise, seed):
         for factor in factors
     ]
     kernels = [
-        Sides(f"{i}", f"{i}", *(result_from_json(result(each)) for each in both))
+        Sides(f"{i}", f"{i}", *(result_from_json(result(each)) for each in both), True)
         for i, both in enumerate(times)
     ]
-    return judge(kernels, 0.05, in_turns=True)
+    return judge(kernels, 0.05)
 
 
 def test_verdicts_and_the_weighted_model():

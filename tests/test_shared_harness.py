@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 import reprogen
-from reprogen.script.layout import sealed, unsealed
 from reprogen.script.read import read_file
+from reprogen.script.seal import sealed, unsealed
 
 from . import kernels
 from .support import add_to_harness, edit, replacing_schedule, run_cold

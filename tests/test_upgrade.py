@@ -9,9 +9,10 @@ import pytest
 import reprogen
 from reprogen.analysis import summary
 from reprogen.script.constants import literal
-from reprogen.script.layout import FORMAT, is_unedited, sealed, unsealed
+from reprogen.script.layout import FORMAT
 from reprogen.script.read import read_file
 from reprogen.script.render import Renderer
+from reprogen.script.seal import is_unedited, sealed, unsealed
 
 from . import kernels
 from .support import ROOT, add_to_harness, edit

@@ -11,7 +11,7 @@ from ..model.formulas import Sizes, broken_limits
 from ..model.reproducer import Case, Pair
 from ..tir.digest import checksum
 from ..tir.formulas import limits_within, variables_in
-from ..tir.syntax import SCALAR_TYPE, Function, expression, read_kernel
+from ..tir.syntax import Function, expression, read_kernel
 from ..tir.thread_ids import with_ids_as_loops
 from ..translation import Translation, UntranslatableError, translate
 from . import paged_cache, reference
@@ -29,39 +29,6 @@ from .supplied import NOTHING_SUPPLIED, Supplied
 
 VERSION = 3
 """Raise it when a kernel's analysis may come out differently: `upgrade` then redoes it."""
-
-# Names that every supported TVM has.
-_COMMON = [
-    "Buffer",
-    "Cast",
-    "Select",
-    "axis.reduce",
-    "axis.remap",
-    "axis.spatial",
-    "cos",
-    "erf",
-    "exp",
-    "func_attr",
-    "grid",
-    "handle",
-    "if_then_else",
-    "init",
-    "match_buffer",
-    "max",
-    "min",
-    "pow",
-    "prim_func",
-    "reads",
-    "rsqrt",
-    "sblock",
-    "sblock_alloc_buffer",
-    "sblock_attr",
-    "sigmoid",
-    "sin",
-    "sqrt",
-    "thread_binding",
-    "writes",
-]
 
 
 def analyse(
@@ -130,7 +97,6 @@ def analyse(
         limits=tuple(limits),
         promote=(promote or "float64") if translation else promote,
         no_reference=no_reference,
-        needs=tuple(unusual_names(pair.kernel)),
         cases=tuple(
             _analyse_case(
                 pair, function, call, [*samples, *extra], translation, may_vary
@@ -256,13 +222,3 @@ def _analyse_case(
     )
     of_cache = paged_cache.cache_call(function, case)
     return paged_cache.with_tables(of_cache, facts, call.tables) if of_cache else facts
-
-
-def unusual_names(kernel: str) -> list[str]:
-    code = re.sub(r'"(?:[^"\\\n]|\\.)*"', "", kernel)
-    names = set(re.findall(r"\bT\.([\w.]+)", code)) - set(_COMMON)
-    return [
-        f"T.{name}"
-        for name in sorted(names)
-        if not SCALAR_TYPE.fullmatch(name) or "_" in name
-    ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import shutil
 import signal
@@ -12,8 +13,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..engine.commands import start, wait_for
-from ..engine.pool import Pool, importable_copy
+from ..engine.commands import run_in_foreground
+from ..engine.pool import Pool, importable_copy, require_fork
 from ..errors import ReprogenError, printable
 from ..model.finding import Question, Verification
 
@@ -36,6 +37,7 @@ def capture_command(
     from .witness import Summons
 
     stems = [Path(word).stem for word in command if word.endswith(".py")]
+    require_fork()
     require_writable(folder)
     with tempfile.TemporaryDirectory(prefix="reprogen-") as scratch:
         home, notes = importable_copy(Path(scratch)), Path(scratch, "notes")
@@ -45,15 +47,18 @@ def capture_command(
             Path(__file__).with_name("startup.py"), Path(home, "sitecustomize.py")
         )
         path = os.pathsep.join(filter(None, [home, os.environ.get("PYTHONPATH")]))
-        child = start(command, PYTHONPATH=path, **{FOLDER_VARIABLE: str(notes)})
-        # It is slow to import, so only once the program is under way.
-        from .collector import Collector
-
         name = model_name or (stems[0] if stems else "captured")
-        collector = Collector(folder, name, keep_values)
-        code = wait_for(child, lambda: collector.read(notes))
+
+        @functools.cache
+        def collector() -> Collector:
+            from .collector import Collector  # slow, so once the program is under way
+
+            return Collector(folder, name, keep_values)
+
+        variables = {"PYTHONPATH": path, FOLDER_VARIABLE: str(notes)}
+        code = run_in_foreground(command, variables, lambda: collector().read(notes))
         has_failed = code not in (0, *_INTERRUPTED)
-        return code, _conclude(collector, summons, check, has_failed).verification
+        return code, _conclude(collector(), summons, check, has_failed).verification
 
 
 @contextlib.contextmanager

@@ -25,8 +25,8 @@ from ..model.result import Check, Result, Stage, Status
 from ..reduce.blame import Blame, find_blame
 from ..script.finding import text_if_readable
 from ..script.graph_script import write_graph_script
-from ..script.layout import is_unedited
 from ..script.render import Renderer
+from ..script.seal import is_unedited
 from .profiles import at_call
 from .scripts import KernelScripts
 from .sightings import PassFailure

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
 from ..errors import CantEmulateError, ReprogenError
+from ..files import require_writable_file
+from ..signals import interrupt, on_termination
 from . import (
     capture,
     compare,
@@ -23,7 +26,9 @@ from . import (
     tune,
     upgrade,
     verify,
+    with_cuda,
 )
+from .streams import forgiving_streams
 
 _VERBS = {
     "generate": generate,
@@ -39,24 +44,56 @@ _VERBS = {
     "export": export,
     "upgrade": upgrade,
     "textconv": textconv,
+    "with-cuda": with_cuda,
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    warnings.formatwarning = lambda message, *_, **__: f"reprogen: warning: {message}\n"
+    with forgiving_streams() as lost, on_termination(interrupt):
+        code = _exit_code_of(_parser().parse_args(argv))
+        sys.stdout.flush()
+        if lost and isinstance(lost[0], BrokenPipeError):  # as under `| head`
+            return code or 141
+        if lost:
+            return _complain(f"standard output can't be written ({lost[0].strerror}).")
+    return code
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="reprogen",
         description="One runnable reproducer for each kernel of a TVM model.",
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show it, and exit")
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
     for name, module in _VERBS.items():
         module.configure(
             verbs.add_parser(name, help=module.__doc__, description=module.__doc__)
         )
-    given = parser.parse_args(argv)
-    warnings.formatwarning = lambda message, *_, **__: f"reprogen: warning: {message}\n"
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    return parser
+
+
+class _Version(argparse.Action):
+    def __call__(
+        self, parser: argparse.ArgumentParser, *_: object, **__: object
+    ) -> None:
+        from importlib import metadata  # slow to import
+
+        for name in ("reprogen", "apache-tvm", "apache-tvm-ffi"):
+            try:
+                print(name, metadata.version(name))
+            except metadata.PackageNotFoundError:
+                print(name, "is not installed as a package")
+        parser.exit()
+
+
+def _exit_code_of(given: argparse.Namespace) -> int:
+    """1 is a verb's verdict, so no exception ends in it."""
     try:
+        for option in getattr(given, "output_options", ()):
+            if (destination := getattr(given, option)) not in (None, "", "-"):
+                require_writable_file(Path(destination))
         verb = _VERBS[given.verb].run
         if getattr(given, "emulate", False):
             return emulate.run_under_emulator(verb, given)
@@ -65,10 +102,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"reprogen: {error}", file=sys.stderr)
         return 125
     except ReprogenError as error:
-        print(f"reprogen: error: {error}", file=sys.stderr)
-        return 2
+        return _complain(str(error))
+    except OSError as error:
+        return _complain(
+            f"{error}. Check the path, its permissions and the free space."
+        )
+    except (MemoryError, RecursionError) as error:
+        cause = "large" if isinstance(error, MemoryError) else "deeply nested"
+        return _complain(f"an input or an option's value is too {cause}. Reduce it.")
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    except Exception:
+        traceback.print_exc()
+        print("reprogen: this is a fault of reprogen. Report it.", file=sys.stderr)
+        return 125
+
+
+def _complain(text: str) -> int:
+    print(f"reprogen: error: {text}", file=sys.stderr)
+    return 2

@@ -6,7 +6,7 @@ import argparse
 
 from ..errors import ReprogenError
 from . import options, output
-from .values import percentage
+from .values import percentage, python
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         add(side, metavar=side.upper(), help="a result file, a folder or a script")
         add(
             f"--{side}-python",
+            type=python,
             metavar="PYTHON",
             help=f"the Python whose TVM builds {side.upper()}",
         )
@@ -25,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="5%",
         help="a smaller change counts as none",
     )
+    options.add_python(parser)
     options.add_run_options(parser)
     options.add_outputs(parser, "json", "markdown", "html")
 
@@ -35,9 +37,8 @@ def run(given: argparse.Namespace) -> int:
     from ..report.comparison_text import comparison_lines, comparison_markdown
     from ..report.json_files import comparison_json
 
-    pythons, run_options = (given.old_python, given.new_python), options.run_options(
-        given
-    )
+    pythons = given.old_python or given.python, given.new_python or given.python
+    run_options = options.run_options(given)
     with output.progress() as say:
         found = compare(
             given.old, given.new, given.threshold, run_options, pythons, say

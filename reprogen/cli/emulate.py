@@ -19,9 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: argparse.Namespace) -> int:
-    from ..engine.commands import start, wait_for
+    from ..engine.commands import run_in_foreground
 
-    return wait_for(start(given.command))
+    return run_in_foreground(given.command)
 
 
 def run_under_emulator(

@@ -17,6 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", default="-", metavar="FILE", help="default: standard output")
     options.add_choices(parser)
     options.add_emulate(parser)
+    options.add_python(parser)
     add("--force", action="store_true", help="overwrite FILE")
 
 
@@ -28,7 +29,7 @@ def run(given: argparse.Namespace) -> int:
     with output.progress() as say:
         say("building the kernel")
         exported = export(
-            given.script, Format(given.format), options.run_options(given)
+            given.script, Format(given.format), options.run_options(given), given.python
         )
     output.write_output(given.output, lambda: exported.text)
     output.print_lines(exported.notes, sys.stderr)

@@ -84,6 +84,15 @@ def add_emulate(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_python(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--python",
+        type=values.python,
+        metavar="PYTHON",
+        help="use that Python's TVM; it needs nothing of reprogen's",
+    )
+
+
 def add_command(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "command",
@@ -132,6 +141,8 @@ def add_input_shape(parser: argparse.ArgumentParser) -> None:
 
 
 def add_outputs(parser: argparse.ArgumentParser, *kinds: str) -> None:
+    """`main` makes sure that they can be written, before the verb starts."""
+    parser.set_defaults(output_options=kinds)
     for kind in kinds:
         parser.add_argument(
             f"--{kind}", metavar="FILE", help="write it there; - is standard output"
@@ -160,7 +171,10 @@ def add_sampler(parser: argparse.ArgumentParser) -> None:
         help="random, random:SEED, grid (powers of two), or list:n=1,m=4/n=2,m=8",
     )
     parser.add_argument(
-        "--samples", type=at_least(1, int), metavar="N", help="how many samples"
+        "--samples",
+        type=at_least(1, int, 100_000),
+        metavar="N",
+        help="how many samples",
     )
 
 

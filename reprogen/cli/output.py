@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import json
-import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 
 from ..errors import ReprogenError, printable
-from ..files import write_atomically
+from ..files import require_writable_file, write_atomically
 
 
 @contextlib.contextmanager
@@ -25,10 +24,6 @@ def progress(also_in_logs: bool = False) -> Iterator[Callable[[str], None]]:
 
     with Console(stderr=True).status("starting") as status:
         yield lambda text: status.update(Text(printable(text)))
-
-
-def treat_sigterm_as_ctrl_c() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def print_lines(lines: Iterable[object], file: TextIO | None = None) -> None:
@@ -62,3 +57,4 @@ def require_new(output: Path, script: Path, force: bool) -> None:
         raise ReprogenError(
             f"{output}: the file exists. Choose another with -o, or add --force."
         )
+    require_writable_file(output)

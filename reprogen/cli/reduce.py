@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import ReprogenError
-from ..files import read_text
 from ..model.options import RunOptions
 from . import options, output
 from .values import at_least
@@ -31,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     options.add_choices(parser)
     options.add_emulate(parser)
+    options.add_python(parser)
     add(
         "--test",
         metavar="COMMAND",
@@ -45,14 +45,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(given: argparse.Namespace) -> int:
     from ..engine.rules import with_choices
     from ..reduce import Limits, reduce_script
+    from ..script.finding import sibling
     from ..script.graph_script import read_graph_script
     from ..script.layout import is_graph_script
     from ..script.read import read
+    from ..script.travel import read_script_text
 
-    text, chosen = read_text(given.script), options.run_options(given)
-    destination = given.output or given.script.with_suffix(".reduced.py")
+    text, chosen = read_script_text(given.script), options.run_options(given)
+    destination = given.output or sibling(given.script, ".reduced.py")
     output.require_new(destination, given.script, given.force)
-    output.treat_sigterm_as_ctrl_c()
     if is_graph_script(text):
         return _reduce_module(given, read_graph_script(text, given.script), destination)
     original = read(text, str(given.script))
@@ -65,9 +66,10 @@ def run(given: argparse.Namespace) -> int:
             given.test,
             Limits(given.time_limit, given.jobs),
             say,
+            given.python,
         )
     output.print_lines([*_lines(original, reduction), f"written  {destination}"])
-    return 0
+    return 130 if reduction.interrupted else 0
 
 
 def _reduce_module(
@@ -85,7 +87,7 @@ def _reduce_module(
     limits = Limits(given.time_limit, given.jobs)
     with output.progress() as say:
         found = reduce_graph(
-            given.script, start, destination, given.timeout, limits, say
+            given.script, start, destination, given.timeout, limits, say, given.python
         )
     both, effort = (start, found.best), _effort(found.tried, found.finished)
     elements = [sum(array.size for array in stored_arrays(each)) for each in both]
@@ -100,7 +102,7 @@ def _reduce_module(
         f"written  {destination}",
     ]
     output.print_lines(lines)
-    return 0
+    return 130 if found.interrupted else 0
 
 
 def _effort(tried: int, finished: bool) -> str:

@@ -18,6 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("places", nargs="+", type=Path, metavar="DIR|SCRIPT")
     options.add_run_options(parser)
     options.add_emulate(parser)
+    options.add_python(parser)
     options.add_sampler(parser)
     add("--show-cuda", action="store_true", help="print each kernel's CUDA source")
     add(
@@ -51,7 +52,6 @@ def run(given: argparse.Namespace) -> int:
         options.chosen_sampling(given),
         our_harness=bool(tracker) or given.emulate,
     )
-    output.treat_sigterm_as_ctrl_c()
     with output.progress(also_in_logs=True) as say:
         suite = run_suite(
             jobs,
@@ -61,6 +61,7 @@ def run(given: argparse.Namespace) -> int:
             tracker=tracker,
             resume=given.resume,
             use_cache=not given.no_cache,
+            python=given.python,
         )
     _report(suite, given)
     return _exit_code(suite)
@@ -90,6 +91,10 @@ def _exit_code(suite: Suite) -> int:
         return 130
     if suite.counts[Status.FAILED]:
         return 1
+    if broken := [r.script for r in suite.results if r.ending is Ending.BROKEN_SCRIPT]:
+        raise ReprogenError(
+            f"{broken[0]}: the script is damaged. See the reason above."
+        )
     if suite.counts[Status.PASSED]:
         return 0
     if all(result.ending is Ending.USAGE for result in suite.results):

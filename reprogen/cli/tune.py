@@ -48,6 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     options.add_timeout(parser, 120)
     options.add_rpc(parser)
+    options.add_python(parser)
 
 
 def run(given: argparse.Namespace) -> int:
@@ -56,10 +57,9 @@ def run(given: argparse.Namespace) -> int:
     tracker, run_options = options.chosen_tracker(given), options.run_options(given)
     tasks = load_tasks(given.places, run_options)
     effort = Effort(given.trials, given.few_shot, given.top_k)
-    output.treat_sigterm_as_ctrl_c()
     try:
         with output.progress() as say:
-            tune(tasks, given.database, effort, run_options, tracker, say)
+            tune(tasks, given.database, effort, run_options, tracker, say, given.python)
     except KeyboardInterrupt:
         output.print_lines(_lines(tasks))
         print("Interrupted. Run the same command to go on.", file=sys.stderr)

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import argparse
-import math
+import os
+import shutil
+import subprocess
 from collections.abc import Callable
 
 from ..analysis.samplers import Sampling, grid_sampler, list_sampler, random_sampler
 
 
 def at_least(
-    least: float, kind: Callable[[str], float] = float
+    least: float, kind: Callable[[str], float] = float, most: float = 2**63 - 1
 ) -> Callable[[str], float]:
     def number(text: str) -> float:
-        if not least <= kind(text) < math.inf:
+        if not least <= kind(text):
             raise argparse.ArgumentTypeError(f"{text}: give a number from {least:g} up")
+        if kind(text) > most:
+            raise argparse.ArgumentTypeError(f"{text}: give at most {most:.0f}")
         return kind(text)
 
     return number
@@ -72,6 +76,21 @@ def sampling(text: str) -> Sampling:
 def _sample(text: str) -> dict[str, int]:
     assignments = (each.split("=") for each in text.split(","))
     return {name.strip(): int(size) for name, size in assignments}
+
+
+def python(text: str) -> str:
+    """A Python that is new enough for reprogen's workers."""
+    if not (path := shutil.which(text)):
+        raise argparse.ArgumentTypeError(
+            f"{text}: no such program. Give the path of an environment's python."
+        )
+    probe = "import sys, numpy; print(sys.version_info >= (3, 10))"
+    answer = subprocess.run([path, "-c", probe], capture_output=True, input=b"")
+    if not answer.stdout.rstrip().endswith(b"True"):
+        raise argparse.ArgumentTypeError(
+            f"{text}: this is no Python 3.10 or later with NumPy. Give the one that has your TVM."
+        )
+    return os.path.abspath(path)
 
 
 def address(text: str) -> tuple[str, int]:

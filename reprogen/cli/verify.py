@@ -16,6 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--expected", metavar="FILE.npz", help="the outputs; default: its framework's")
     add("--target", help="default: llvm, or cuda with --emulate")
     options.add_emulate(parser)
+    options.add_python(parser)
     add("--function", metavar="NAME", help="of a Relax module; default: main")
     options.add_input_shape(parser)
     options.add_findings(parser, Path("findings"))
@@ -24,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(given: argparse.Namespace) -> int:
     from ..engine import Pool
 
-    with Pool() as pool, output.progress() as say:
+    with Pool(python=given.python) as pool, output.progress() as say:
         from ..verification import named_arrays, verify_program
         from ..verification.program import Program, UnverifiableError
 

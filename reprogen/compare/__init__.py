@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -29,18 +28,14 @@ def compare(
         if any(pythons):
             raise ReprogenError(
                 f"{old_label}: a result file is already measured. "
-                "Leave out --old-python and --new-python."
+                "Leave out --python, --old-python and --new-python."
             )
         before, after = old.results(), new.results()
         kernels = [
             Sides(a, b, before.get(a or ""), after.get(b or ""))
             for a, b in match_results(before, after)
         ]
-        return judge(kernels, threshold, in_turns=False)
-    if missing := [python for python in pythons if python and not shutil.which(python)]:
-        raise ReprogenError(
-            f"{missing[0]}: no such program. Give the path of an environment's python."
-        )
+        return judge(kernels, threshold)
     if len(options.schedules) > 1:
         raise ReprogenError(
             "compare takes one --schedule. To compare schedules, use `reprogen run`."
@@ -48,4 +43,4 @@ def compare(
     kernels = measure_in_turns(
         (Path(old_label), Path(new_label)), pythons, options, say
     )
-    return judge(kernels, threshold, in_turns=True)
+    return judge(kernels, threshold)

@@ -47,7 +47,7 @@ def measure_in_turns(
             say(f"[{index}/{len(matches)}] {b or a}")
             if a and b:
                 both = [old[a], new[b]], [pools[python] for python in pythons]
-                kernels.append(Sides(a, b, *_measure(*both, executor)))
+                kernels.append(_sides(*both, executor))
             else:
                 kernels.append(Sides(a, b))
     return kernels
@@ -60,6 +60,15 @@ def _jobs(place: Path, options: RunOptions) -> dict[str, Job]:
 
 def _identities(jobs: dict[str, Job]) -> dict[str, Identity]:
     return identities({name: job.reproducer for name, job in jobs.items()})
+
+
+def _sides(jobs: list[Job], pools: list[Pool], executor: ThreadPoolExecutor) -> Sides:
+    """One after the other, if the card refuses a second process."""
+    old, new = _measure(jobs, pools, executor)
+    in_turns = not (old.may_be_crowded_out or new.may_be_crowded_out)
+    if not in_turns:
+        old, new = map(run_job, jobs, pools)
+    return Sides(jobs[0].name, jobs[1].name, old, new, in_turns)
 
 
 def _measure(

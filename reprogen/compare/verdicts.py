@@ -33,6 +33,8 @@ class Sides:
     new_name: str | None
     old: Result | None = None
     new: Result | None = None
+    in_turns: bool = False
+    """Whether the two were timed alternately, so that their times are pairs."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,9 @@ class _Sample:
     estimate: Estimate
 
 
-def judge(kernels: Sequence[Sides], threshold: float, in_turns: bool) -> Comparison:
-    samples = [_common_samples(kernel, in_turns) for kernel in kernels]
+def judge(kernels: Sequence[Sides], threshold: float) -> Comparison:
+    samples = [_common_samples(kernel) for kernel in kernels]
+    in_turns = all(k.in_turns for k, own in zip(kernels, samples, strict=True) if own)
     estimates = [sample.estimate for each in samples for sample in each]
     drift = 0.0 if in_turns else drift_between_runs(estimates)
     samples = [[_widened(sample, drift) for sample in each] for each in samples]
@@ -57,7 +60,7 @@ def judge(kernels: Sequence[Sides], threshold: float, in_turns: bool) -> Compari
     if estimates and not in_turns:
         warnings.append(
             "Separate runs can differ by more than their own times show. "
-            "Compare two folders to be sure."
+            "To be sure, compare two folders, on a device that takes two processes."
         )
     model = _model(kernels, samples, drift)
     return Comparison(
@@ -101,7 +104,7 @@ def _schedule_warnings(kernels: Sequence[Sides]) -> list[str]:
     ]
 
 
-def _common_samples(kernel: Sides, in_turns: bool) -> list[_Sample]:
+def _common_samples(kernel: Sides) -> list[_Sample]:
     old, new = kernel.old, kernel.new
     if not old or not new or not old.status == new.status == Status.PASSED:
         return []
@@ -110,9 +113,8 @@ def _common_samples(kernel: Sides, in_turns: bool) -> list[_Sample]:
         earlier = {_key(row): row for row in old.timed(old_schedule)}
         for b in new.timed(new_schedule):
             if (a := earlier.get(_key(b))) and a.timing and b.timing:
-                samples.append(
-                    _Sample(a, b, estimate(a.timing.times, b.timing.times, in_turns))
-                )
+                change = estimate(a.timing.times, b.timing.times, kernel.in_turns)
+                samples.append(_Sample(a, b, change))
     return samples
 
 

@@ -13,6 +13,7 @@ from ..engine.rules import cause_of, make_target
 from ..model.captured import Kernel, KernelCall
 from ..model.failure import Cause
 from ..model.graph import Input
+from ..tensor_address import address_of
 from .crashes import on_crash
 from .history import Build
 from .isolation import answer, isolated
@@ -75,7 +76,9 @@ class _Replay:
                 raise
             return self._died(f"it raises {cause_of(error)}")
         self.check.outputs = to_arrays(result)
-        makers = (self.trail.makers.get(each.data_ptr()) for each in tensors_in(result))
+        makers = (
+            self.trail.makers.get(address_of(each)) for each in tensors_in(result)
+        )
         if first := next(filter(None, makers), None):
             self.check.suspects.append(first)
         return self.check
@@ -100,7 +103,7 @@ class _Replay:
             a if r.is_written else None for a, r in zip(args, roles, strict=True)
         ]
         call, self.running = replace(self.running, after=arrays_of(written)), None
-        addresses = [a.data_ptr() if is_tensor(a) else 0 for a in args]
+        addresses = [address_of(a) if is_tensor(a) else 0 for a in args]
         # What a kernel makes of an earlier one's overflow is not its fault.
         if self.trail.follow(call, roles, addresses):
             self.check.check(call)

@@ -10,11 +10,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from ..errors import ReprogenError, headline
-from ..files import decode, read_text
+from ..files import decode
 from ..model.result import RESULT_FORMAT, Result
 from ..model.result_json import result_from_json
 from ..model.validation import validated
-from ..script.finding import may_be_script, scripts_in
+from ..script.finding import script_files, script_name, scripts_in
+from ..script.travel import as_written, read_script_text
 
 
 @dataclass
@@ -71,11 +72,11 @@ def load_side(label: str) -> Side:
     if not path.exists() and ":" in label:
         return _from_git(label)
     if not path.is_dir():
-        return Side(label, True, {path.name: read_text(path)})
+        return Side(label, True, {script_name(path.name): read_script_text(path)})
     side = Side(label, False)
     for script in scripts_in(path):
         try:
-            side.texts[script.name] = read_text(script)
+            side.texts[script_name(script.name)] = read_script_text(script)
         except ReprogenError as error:
             side.unreadable[script.name] = str(error)
     return side
@@ -116,11 +117,8 @@ def _from_git(label: str) -> Side:
             ).split("\0")
             if e
         )
-        blobs = {
-            file: digest
-            for _, kind, digest, file in entries
-            if kind == "blob" and may_be_script(file)
-        }
+        files = {file: digest for _, kind, digest, file in entries if kind == "blob"}
+        blobs = {file: files[file] for file in script_files(files)}
     stream = io.BytesIO(
         _git(
             label,
@@ -132,7 +130,7 @@ def _from_git(label: str) -> Side:
     for file in blobs:
         data = stream.read(int(stream.readline().split()[2]) + 1)[:-1]
         try:
-            side.texts[file] = decode(data, f"{label}/{file}")
+            side.texts[script_name(file)] = as_written(decode(data, f"{label}/{file}"))
         except ReprogenError as error:
             side.unreadable[file] = str(error)
     return side

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import dataclasses
 import json
 import math
@@ -18,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ..model.hazard import Hazard
+from ..tensor_address import address_of
 from .driver import USUAL_ARCHITECTURE, Budget, Coverage, Driver, Heard
 
 _OLDEST_ARCHITECTURE = 75  # that CUDA 13 compiles for
@@ -73,8 +73,7 @@ class _Tensor:
 
     @property
     def address(self) -> int:
-        """The first field of the DLTensor, which comes after the object's header."""
-        return ctypes.c_uint64.from_address(self.on_device.__chandle__() + 24).value
+        return address_of(self.on_device)
 
     @property
     def is_unseen(self) -> bool:

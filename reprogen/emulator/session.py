@@ -6,7 +6,6 @@ import contextlib
 import importlib.util
 import os
 import pickle
-import platform
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import CantEmulateError
+from ..pip_cuda import as_toolkit
 from . import toolchain
 from .driver import Heard
 from .process import FOLDER_VARIABLE, LIBRARY_NAME, RUNTIME_NAME
@@ -51,10 +51,8 @@ def emulating() -> Iterator[Session]:
             FOLDER_VARIABLE: scratch,
             "PYTHONPATH": os.pathsep.join(filter(None, path)),
         }
-        if not (cuda / "targets").is_dir():  # pip's headers, where TVM looks for them
-            (folder / "targets").mkdir()
-            (folder / f"targets/{platform.machine()}-linux").symlink_to(cuda)
-            variables["CUDA_PATH"] = scratch
+        if not (cuda / "targets").is_dir():
+            variables["CUDA_PATH"] = as_toolkit(cuda, folder)
         with _environment(variables):
             yield Session(folder)
 

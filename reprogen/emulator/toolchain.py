@@ -17,6 +17,7 @@ from pathlib import Path
 
 from ..errors import CantEmulateError
 from ..files import cache_folder
+from ..pip_cuda import has_headers, pip_cuda
 from .reports import NotModelledError
 
 HERE = Path(__file__).resolve().parent
@@ -51,12 +52,10 @@ def compiler() -> list[str]:
 
 def cuda_folder() -> Path:
     """Of pip's packages, or else of a toolkit."""
-    places = [Path(entry, "nvidia/cu13").absolute() for entry in sys.path]
-    places += [Path(os.environ.get("CUDA_PATH") or "/usr/local/cuda")]
-    for place in places:
-        if all((place / "include" / name).exists() for name in ("cuda.h", "crt")):
-            return place
-    raise CantEmulateError(GET_CUDA)
+    folder = pip_cuda() or Path(os.environ.get("CUDA_PATH") or "/usr/local/cuda")
+    if not has_headers(folder):
+        raise CantEmulateError(GET_CUDA)
+    return folder
 
 
 def driver_library() -> Path:
@@ -70,7 +69,7 @@ def driver_library() -> Path:
     except subprocess.CalledProcessError as error:
         raise CantEmulateError(
             f"{compiler()[0]} can't build the emulator ({_first_error(error.stderr)}). "
-            "Name GCC 11, Clang 14 or a later one in CXX."
+            "Name GCC 12, Clang 14 or a later one in CXX."
         ) from None
 
 
@@ -122,7 +121,7 @@ def _folder() -> Path:
 def _library(source: str, flags: Sequence[str], libraries: Sequence[str] = ()) -> Path:
     key = hashlib.sha256(_own_digest() + repr([source, flags]).encode()).hexdigest()
     library = _folder() / f"{key[:24]}.so"
-    if library.exists():
+    if _is_whole(library):
         library.touch()  # the cache is pruned by age
         return library
     with tempfile.TemporaryDirectory(dir=_folder()) as scratch:
@@ -131,5 +130,13 @@ def _library(source: str, flags: Sequence[str], libraries: Sequence[str] = ()) -
         subprocess.run(
             command, input=source, capture_output=True, text=True, check=True
         )
+        code = partial.read_bytes()
+        partial.write_bytes(code + hashlib.sha256(code).digest())
         partial.replace(library)
     return library
+
+
+def _is_whole(library: Path) -> bool:
+    """By the checksum at its end. To load one that is cut short would crash."""
+    content = library.read_bytes() if library.exists() else b""
+    return content[-32:] == hashlib.sha256(content[:-32]).digest()

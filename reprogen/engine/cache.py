@@ -14,7 +14,8 @@ from typing import Any
 from ..errors import describe
 from ..files import cache_folder, write_atomically
 from ..harness import job
-from ..harness.trial import Trial, tvm
+from ..harness.lazy import tvm
+from ..harness.trial import Trial
 
 _MOST_FILES = 4000
 _VARIABLES = ("TVM_", "NVCC_", "CUDA_HOME", "PYTHONPATH", "LD_")
@@ -24,15 +25,25 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
+def variables() -> list[tuple[str, str]]:
+    """Those of the environment that bear on a build."""
+    return sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
+
+
 @functools.cache
-def toolchain() -> str:
-    """TVM's libraries and Python files as they are on disk: an edited rule is another TVM."""
+def toolchain() -> str | None:
+    """TVM's libraries and Python files as they are on disk: an edited rule is another TVM.
+
+    None for a TVM that doesn't say which libraries it has loaded.
+    """
     import tvm_ffi
 
-    files = [Path(job.__file__).resolve()]
+    if not (libraries := getattr(sys.modules.get("tvm.base"), "_LOADED_LIBS", None)):
+        return None
+    files = sorted(Path(job.__file__).resolve().parent.glob("*.py"))
     for package in (tvm, tvm_ffi):
         files += Path(package.__file__).parent.rglob("*.py")
-    files += [Path(library._name) for library in tvm.base._LOADED_LIBS.values()]
+    files += [Path(library._name) for library in libraries.values()]
     if site := sys.modules.get("sitecustomize"):
         files.append(Path(str(site.__file__)))
     stamps = [(str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in sorted(files)]
@@ -46,9 +57,7 @@ class CachedBuild:
         about = trial.environment
         key = digest(
             toolchain(),
-            sorted(
-                item for item in os.environ.items() if item[0].startswith(_VARIABLES)
-            ),
+            variables(),
             [about.get(name) for name in ("compiler", "compiler_version", "device")],
             [trial.script["KERNEL"], trial.analysis["entry"]],
             [trial.script.get("PASS_CONTEXT"), str(target), trial.build["schedule"]],
@@ -63,7 +72,9 @@ class CachedBuild:
         if not os.path.exists(self.record):
             return False
         try:
-            saved = dict(json.loads(self.record.read_text()))
+            checksum, saved = json.loads(self.record.read_text())
+            if checksum != self._checksum(saved):  # loading a cut library would crash
+                raise ValueError("its checksum doesn't fit")
             self.record.touch()
             if self.library:
                 self.lib = tvm.runtime.load_module(str(self.library))
@@ -81,9 +92,14 @@ class CachedBuild:
                 partial = self.library.with_suffix(f".{os.getpid()}.so")
                 lib.export_library(str(partial))
                 partial.replace(self.library)
-            write_atomically(self.record, json.dumps(self.trial.build))
+            entry = self._checksum(self.trial.build), self.trial.build
+            write_atomically(self.record, json.dumps(entry))
         except (OSError, RuntimeError, ValueError) as error:  # no linker, or no room
             self._warn("could not be written", error)
+
+    def _checksum(self, build: object) -> str:
+        library = self.library.read_bytes() if self.library else b""
+        return hashlib.sha256(json.dumps(build).encode() + library).hexdigest()
 
     def _warn(self, what: str, error: Exception) -> None:
         text = f"the entry in {self.record.parent} {what} ({describe(error)})"
@@ -92,9 +108,7 @@ class CachedBuild:
 
 def prune() -> None:
     for name in ("builds", "emulator"):
-        with contextlib.suppress(
-            OSError
-        ):  # there is none yet, or another run prunes it
+        with contextlib.suppress(OSError):  # there is none, or another run prunes it
             entries = list((cache_folder() / name).iterdir())
             entries.sort(key=lambda path: -path.stat().st_mtime)
             for path in entries[_MOST_FILES:]:

@@ -7,33 +7,40 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ..errors import ReprogenError
+from ..signals import on_termination
+from . import watchdog
+from .pool import require_fork
 
 
-def start(command: Sequence[str], **variables: str) -> subprocess.Popen[bytes]:
-    """The user's own command, on this terminal, with more in its environment."""
+def run_in_foreground(
+    command: Sequence[str],
+    variables: Mapping[str, str] | None = None,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> int:
+    """The user's own command, on this terminal. Its exit code is as a shell would give it.
+
+    Ctrl-C and SIGTERM are the command's. It doesn't outlive this process.
+    """
+    require_fork()
     try:
-        return subprocess.Popen(command, env=os.environ | variables)
+        child = subprocess.Popen(command, env={**os.environ, **(variables or {})})
     except OSError as error:
         raise ReprogenError(
             f"{command[0]}: can't be run ({error.strerror}). "
             "Give the command after --, as in: -- python build.py"
         ) from None
-
-
-def wait_for(
-    child: subprocess.Popen[bytes], meanwhile: Callable[[], None] = lambda: None
-) -> int:
-    """Its exit code as a shell would give it. Ctrl-C and SIGTERM are the child's."""
-    earlier = signal.signal(signal.SIGTERM, lambda *_: child.terminate())
-    while child.poll() is None:
-        with contextlib.suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
-            meanwhile()
-            child.wait(0.05)
-    signal.signal(signal.SIGTERM, earlier)
+    with (
+        watchdog.watching(child.pid),
+        on_termination(lambda: watchdog.end_family(child.pid, signal.SIGTERM)),
+    ):
+        while child.poll() is None:
+            with contextlib.suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+                meanwhile()
+                child.wait(0.05)
     return child.returncode if child.returncode >= 0 else 128 - child.returncode
 
 

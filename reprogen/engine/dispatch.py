@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -18,7 +19,7 @@ from ..model.target import NATIVE
 from . import worker
 from .files import run_script_file
 from .pool import Pool
-from .remote import remote_target
+from .remote import remote_card
 from .running import require_target, run_or_skip
 from .setup import Setup
 from .tracker import Tracker
@@ -98,12 +99,12 @@ def run_jobs(
             for future in as_completed(futures):
                 index = futures[future]
                 results[index] = future.result()
-                if tracker and _may_be_the_servers_fault(results[index]):
+                if _may_be_anothers_fault(results[index], tracker):
                     suspects.append(index)
                 else:
                     done(jobs[index], results[index])
             # Last and one at a time: a kernel that crashes servers must not cost the
-            # others theirs.
+            # others theirs, and a card may take only one process.
             for index in suspects:
                 second = executor.submit(devices.run, jobs[index]).result()
                 results[index] = _retried(results[index], second)
@@ -131,10 +132,11 @@ class _Devices:
             if not self.target and first.reproducer:
                 named, patience = first.reproducer.target, first.options.timeout
                 queue = self._lock(None)
-                self.target = pool.call(remote_target, tracker, named, patience, queue)
+                card = pool.call(remote_card, tracker, named, patience, queue)
+                self.target = card.target if card else None
         else:
             if not (self.target and self.target.is_cpu):
-                gpus += pool.call(worker.visible_gpus)
+                gpus += _of_one_model(pool.call(worker.visible_gpus))
             self.count = len(gpus)
         self.busy = Counter(dict.fromkeys(gpus or [None], 0))
         self.choosing = threading.Lock()
@@ -156,12 +158,26 @@ class _Devices:
                 self.busy[gpu] -= 1
 
 
-def _may_be_the_servers_fault(result: Result) -> bool:
+def _of_one_model(gpus: dict[str, str]) -> list[str]:
+    """Times on different cards don't add up, so only the first model is used."""
+    models = list(dict.fromkeys(gpus.values()))
+    if models[1:]:
+        warnings.warn(
+            f"only {models[0]} is used, and not {', '.join(models[1:])}. "
+            "Choose cards with CUDA_VISIBLE_DEVICES.",
+            stacklevel=2,
+        )
+    return [name for name, model in gpus.items() if model == models[0]]
+
+
+def _may_be_anothers_fault(result: Result, tracker: Tracker | None) -> bool:
+    if not tracker:
+        return result.may_be_crowded_out
     endings = (Ending.LOST_SERVER, Ending.HANG, Ending.SIGNAL, Ending.EXIT)
     return result.stage is Stage.RUN and result.ending in endings
 
 
 def _retried(first: Result, second: Result) -> Result:
-    if second.status is Status.SKIPPED:
+    if first.status is Status.FAILED and second.status is Status.SKIPPED:
         second = replace(second, error=f"{first.error}. On the retry: {second.error}")
     return replace(second, retried=True)

@@ -16,6 +16,7 @@ from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
 from ..model.result import Ending, Result, Stage
 from ..model.result_json import result_from_json
+from ..script.travel import runnable
 from . import worker
 from .commands import run_command
 from .locks import locked
@@ -31,6 +32,7 @@ _NO_KERNEL: Record = {
     "SAMPLES": [],
     "INPUT_ARGS": [],
     "ANALYSIS": {"cases": []},
+    "DOUBTED": {},  # so that no trivial kernel is tried in its place
 }
 
 
@@ -48,7 +50,7 @@ def run_script_file(
     with tempfile.TemporaryDirectory() as folder, locked(setup.lock):
         saved, log = Path(folder, "result.json"), Path(folder, "log")
         gpu = [] if setup.gpu is None else ["env", f"CUDA_VISIBLE_DEVICES={setup.gpu}"]
-        script = [sys.executable, str(path.resolve()), *options.as_flags()]
+        script = [pool.python, str(runnable(path, Path(folder))), *options.as_flags()]
 
         def give_up() -> bool:
             return pool.closed or time.time() - log.stat().st_mtime > patience
@@ -69,7 +71,8 @@ def run_script_file(
     error = f"the script ended with code {code} and no result"
     if output:
         error += f": {_cause_in(output)}"
-    ending = {2: Ending.USAGE, 125: Ending.UNTESTABLE}.get(code, Ending.EXIT)
+    # A kernel's failure always has a result. So this is the file's own.
+    ending = {2: Ending.USAGE, 125: Ending.UNTESTABLE}.get(code, Ending.BROKEN_SCRIPT)
     return result_without_run(reproducer, options, ending, error)
 
 
@@ -85,6 +88,7 @@ def run_program(program: str | Path, pool: Pool, timeout: float, *flags: str) ->
         if isinstance(program, str):
             Path(folder, "program.py").write_text(program, "utf-8")
             program = Path(folder, "program.py")
+        program = runnable(program, Path(folder))
         return result_from_json(pool.call(_supervise_program, program, timeout, flags))
 
 

@@ -10,6 +10,7 @@ import contextlib
 import importlib.util
 import os
 import pickle
+import shutil
 import signal
 import socket
 import subprocess
@@ -30,6 +31,14 @@ class WorkerDiedError(RuntimeError):
     """The process ended without an answer."""
 
 
+def require_fork() -> None:
+    if not hasattr(os, "fork"):
+        raise ReprogenError(
+            "This command needs Linux or macOS. On Windows, use WSL2; a script by "
+            "itself also runs there with --target llvm."
+        )
+
+
 def importable_copy(folder: Path) -> str:
     """An entry for sys.path that gives another Python reprogen, and nothing else of ours."""
     (folder / "path").mkdir()
@@ -43,10 +52,8 @@ class Pool:
 
         `python` needs TVM, but not reprogen.
         """
-        if not hasattr(os, "fork"):
-            raise ReprogenError(
-                "Suites need Linux or macOS. Run the scripts one by one."
-            )
+        require_fork()
+        self.python = python or sys.executable
         self._folder = tempfile.TemporaryDirectory(prefix="reprogen-")
         self.scratch = Path(self._folder.name)
         self._control, theirs = socket.socketpair()
@@ -55,7 +62,7 @@ class Pool:
         home = importable_copy(self.scratch)
         code = f"import sys; sys.path[0] = {home!r}; from {__name__} import serve; serve({theirs.fileno()}, {intrinsics})"
         self._server = subprocess.Popen(
-            [python or sys.executable, "-c", code],
+            [self.python, "-c", code],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
@@ -117,7 +124,8 @@ def serve(descriptor: int, intrinsics: bool) -> None:
                 control.close()
                 _answer(socket.socket(fileno=received[0]))
             os.close(received[0])
-    os.killpg(0, signal.SIGKILL)  # the client has gone
+    shutil.rmtree(os.environ["TMPDIR"], ignore_errors=True)  # the client was killed
+    os.killpg(0, signal.SIGKILL)
 
 
 def _answer(connection: socket.socket) -> None:

@@ -22,6 +22,7 @@ class Probe:
     pool: Pool
     options: RunOptions
     script_path: Path | None = None
+    doubts_failures: bool = True
 
     def __call__(self, variant: Reproducer) -> Result:
         return run_or_skip(variant, self.options, self.pool, self._setup)
@@ -42,5 +43,7 @@ class Probe:
     @property
     def _setup(self) -> Setup:
         return Setup(
-            self.script_path and self.script_path.resolve(), timer=FixedTimer()
+            self.script_path and self.script_path.resolve(),
+            timer=FixedTimer(),
+            doubts_failures=self.doubts_failures,
         )

@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..errors import ReprogenError, describe
+from ..harness.lazy import tvm
 from ..harness.machine import choose_target
-from ..harness.trial import Argument, Trial, UntestableError, tvm
+from ..harness.trial import Argument, Trial, UntestableError
 from ..model.target import Target
 from .tracker import Tracker
 
@@ -19,15 +21,27 @@ from .tracker import Tracker
 _BROKEN_CONNECTION = re.compile("[Ss]ocket|kShutdown|kReturn|Broken pipe|Channel")
 
 
-def remote_target(
-    tracker: Tracker, named: Target, patience: float, queue: Path
-) -> Target | None:
-    """The target for the card that a server has, if it has one."""
+@dataclass(frozen=True)
+class RemoteCard:
+    name: str
+    target: Target
+
+
+def remote_card(
+    tracker: Tracker, named: Target, patience: float, queue: Path | None
+) -> RemoteCard | None:
+    """The card that a server has, if it has one."""
     if named.is_cpu:
         return None
     try:
-        gpu = tracker.session(patience, queue)[0].cuda(0)
-        return Target(choose_target(str(named), None, gpu)) if gpu.exist else None
+        if not (gpu := tracker.session(patience, queue)[0].cuda(0)).exist:
+            return None
+        number = int(gpu.compute_version.replace(".", ""))
+        arch = (
+            f"sm_{number}a" if number >= 90 else f"sm_{number}"
+        )  # as TVM's "cuda" has
+        target = choose_target(str(named), None, gpu, arch)
+        return RemoteCard(str(gpu.device_name), Target(target))
     except (ReprogenError, RuntimeError):  # each job meets it again, and reports it
         return None
 

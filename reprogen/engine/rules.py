@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import ReprogenError
-from ..harness import command, job, machine, process, trial
+from ..harness import job, machine, process, trial
 from ..model.failure import Cause, cause_of_exception
 from ..model.formulas import Sizes
 from ..model.options import RunOptions
@@ -18,12 +18,22 @@ from ..model.reproducer import Reproducer
 from ..tir.syntax import read_kernel
 
 DLIGHT_RULES = tuple(job.DLIGHT)
-BUILT_IN_SCHEDULES = ("dlight", *DLIGHT_RULES, *command.OTHER_SCHEDULES)
-dlight_rule = job.dlight_rule
+BUILT_IN_SCHEDULES = ("dlight", *DLIGHT_RULES, *job.OTHER_SCHEDULES)
+_FROZEN = ("importlib._bootstrap", "importlib._bootstrap_external", "runpy")
+
+
+def dlight_rule(name: str) -> Any:
+    """The class of one of the rules in BUILT_IN_SCHEDULES."""
+    from tvm.s_tir.dlight import gpu
+
+    rules = {key.lower(): each for key, each in vars(gpu).items() if callable(each)}
+    return rules[name.replace("-", "")]
 
 
 def speed_up_parsing() -> None:
-    inspect.modulesbyfile.update(machine.NO_FILE)
+    """Spares TVMScript's inspect.stack() a search of all modules for each frame."""
+    inspect.modulesbyfile.update({f"<frozen {name}>": name for name in _FROZEN})
+    inspect.modulesbyfile["<string>"] = "__main__"
 
 
 @contextlib.contextmanager
@@ -35,8 +45,10 @@ def _as_bad_input(subject: object) -> Iterator[None]:
 
 
 def require_schedule(name: str, stored: Iterable[str], subject: object) -> None:
-    with _as_bad_input(subject):
-        command.require_schedule(name, stored)
+    if name not in (known := [*BUILT_IN_SCHEDULES, *stored]):
+        raise ReprogenError(
+            f"{subject}: no schedule {name!r}: choose from {', '.join(known)}."
+        )
 
 
 def choose_sizes(
@@ -101,7 +113,7 @@ def is_well_formed_after(kernel: str, schedule: str) -> bool:
     scope: dict[str, Any] = {
         "tvm": tvm,
         "s_tir": tvm.s_tir,
-        "T": tvm.script.parser.tirx,
+        "T": tvm.script.tirx,
     }
     exec(schedule, scope)
     sch = tvm.s_tir.Schedule(parse_kernel(kernel))

@@ -68,7 +68,7 @@ def result_without_run(
     stage: Stage | None = None,
 ) -> Result:
     """For a kernel whose harness gave no result."""
-    excused = ending in (Ending.USAGE, Ending.UNTESTABLE)
+    excused = ending in (Ending.USAGE, Ending.UNTESTABLE, Ending.BROKEN_SCRIPT)
     status = Status.SKIPPED if excused else Status.FAILED
     schedule = [*options.schedules, reproducer.schedule if reproducer else "dlight"][0]
     result = Result(

@@ -31,3 +31,5 @@ class Setup:
     timer: Callable[..., dict[str, Any]] | None = None
     """One of `timers`, in place of the script's."""
     scheduled: Scheduled | None = None
+    doubts_failures: bool = True
+    """Whether a trivial kernel is tried after one. Not where many failures are expected."""

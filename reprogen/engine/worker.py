@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import os
 import sys
 import tempfile
 import types
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from ..emulator import process as emulator
@@ -18,17 +20,18 @@ from ..harness import (  # noqa: F401  each adds itself
     expected,
     finite,
     foreign,
-    needs,
     rounding,
+    stored,
     supplied,
     threads,
 )
 from ..harness import job as harness_job
 from ..harness.command import run_schedules
 from ..harness.job import build, check_and_time, compile_kernel, time_kernel
-from ..harness.machine import choose_compiler, find_device, load_tvm
+from ..harness.lazy import tvm
+from ..harness.machine import find_device, load_tvm, make_target
 from ..harness.process import pass_watcher
-from ..harness.trial import Record, Trial, UntestableError, UsageError, tvm
+from ..harness.trial import Record, Trial, UntestableError, UsageError
 from ..model.options import RunOptions
 from ..model.result import Ending
 from ..script.constants import Constants
@@ -36,6 +39,7 @@ from . import cache
 from .launches import BuildLog, compiler_output, host_instrument
 from .locks import locked
 from .remote import on_a_server
+from .rules import speed_up_parsing
 from .setup import Scheduled, Setup
 
 
@@ -46,7 +50,9 @@ def warm_up(intrinsics: bool) -> None:
     except UntestableError:  # each worker meets the same error, and reports it
         return
     cache.toolchain()
-    choose_compiler({})
+    speed_up_parsing()
+    with contextlib.suppress(Exception):  # a worker that needs it says what is wrong
+        importlib.import_module("cuda.bindings.nvrtc").nvrtcVersion()
     if intrinsics:
         import tvm.s_tir.tensor_intrin.cuda  # noqa: F401
 
@@ -55,13 +61,22 @@ def has_tvm() -> bool:
     return "tvm.s_tir.dlight" in sys.modules
 
 
-def visible_gpus() -> list[str]:
-    """The GPUs, each as CUDA_VISIBLE_DEVICES would name it."""
-    count = 0
-    while has_tvm() and tvm.runtime.enabled("cuda") and tvm.cuda(count).exist:
-        count += 1
+def visible_gpus() -> dict[str, str]:
+    """Each GPU's model, by the name that CUDA_VISIBLE_DEVICES would give it."""
+    models: list[str] = []
+    while has_tvm() and tvm.runtime.enabled("cuda") and tvm.cuda(len(models)).exist:
+        models.append(str(tvm.cuda(len(models)).device_name))
     named = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return named.split(",")[:count] if named else [str(index) for index in range(count)]
+    names = named.split(",") if named else map(str, range(len(models)))
+    return dict(zip(names, models, strict=False))
+
+
+def machine_digest() -> str:
+    """Changes with the TVM, the CPU, the cards or the way that CUDA is compiled."""
+    if not has_tvm():
+        return ""
+    cpu = make_target("native").mcpu
+    return cache.digest(cache.toolchain(), cache.variables(), cpu, visible_gpus())
 
 
 def harness_options(options: RunOptions) -> Any:
@@ -96,6 +111,8 @@ def silence() -> None:
 
 def _job(setup: Setup, trial: Trial) -> None:
     sys.stdout = sys.stderr  # into the log
+    if failure := trial.script.get("DOUBTED"):
+        setup = _for_the_trivial_kernel(setup, failure)
     emulator.join(harness_job, trial)
     target, device = find_device(trial, local=not setup.tracker)
     lib = _cached_or_compiled(setup, trial, target, device)
@@ -114,12 +131,19 @@ def _job(setup: Setup, trial: Trial) -> None:
         check_and_time(trial, lib, device, functools.partial(_alone, setup, timer))
 
 
+def _for_the_trivial_kernel(setup: Setup, failure: Record) -> Setup:
+    has_no_server = failure.get("lost_server") or failure["ending"] == Ending.HANG
+    if not setup.doubts_failures or (setup.tracker and has_no_server):
+        raise UntestableError("the failure stands as it is")
+    return replace(setup, timer=None, scheduled=None, cache=False)
+
+
 def _cached_or_compiled(setup: Setup, trial: Trial, target: Any, device: Any) -> Any:
     if setup.scheduled:
         return _build_as_it_is(setup.scheduled, trial, target)
     # A stored schedule is any code at all, so nothing says when its build is stale.
-    stored = trial.build["schedule"] in trial.script.get("SCHEDULES", {})
-    if not setup.cache or stored:
+    is_stored = trial.build["schedule"] in trial.script.get("SCHEDULES", {})
+    if not setup.cache or is_stored or not cache.toolchain():
         return compile_and_log(trial, target, BuildLog())
     will_run = device is not None and not trial.options.build_only
     entry = cache.CachedBuild(trial, target, will_run)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import json
 import math
+import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,6 +51,12 @@ class CudaFile:
     body: list[str]
     calls: list[Call]
 
+    @property
+    def nvcc_arch(self) -> str:
+        """A few instructions exist on one architecture alone, which `native` doesn't name."""
+        is_bound = re.search(r"wgmma|tcgen05|setmaxnreg", self.source)
+        return self.arch if is_bound else "native"
+
 
 def export_cuda(path: Path, reproducer: Reproducer, pool: Pool) -> Exported:
     reasons = [case.no_inputs for case in reproducer.analysis.cases if case.no_inputs]
@@ -75,7 +82,7 @@ def export_cuda(path: Path, reproducer: Reproducer, pool: Pool) -> Exported:
     notes = [
         f"{c.label}: not checked, {c.unchecked}" for c in file.calls if c.unchecked
     ]
-    notes.append(f"build it with: nvcc -arch={file.arch} --use_fast_math FILE.cu")
+    notes.append(f"build it with: nvcc -arch={file.nvcc_arch} --use_fast_math FILE.cu")
     return Exported(
         Renderer().render_plain("export.cu.j2", label=label, file=file), notes
     )

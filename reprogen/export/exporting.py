@@ -10,11 +10,11 @@ from ..engine.probe import Probe
 from ..engine.rules import with_choices
 from ..engine.running import require_target
 from ..errors import headline
-from ..files import read_text
 from ..model.options import RunOptions
 from ..script.graph_script import read_graph_script
 from ..script.layout import is_graph_script
 from ..script.read import read
+from ..script.travel import read_script_text
 from .cuda import export_cuda
 from .formats import Exported, Format
 from .graphs import export_graph
@@ -22,18 +22,20 @@ from .plain import export_plain
 from .standalone import export_standalone
 
 
-def export(path: Path, form: Format, options: RunOptions) -> Exported:
+def export(
+    path: Path, form: Format, options: RunOptions, python: str | None = None
+) -> Exported:
     """Of `options`, the target, the variables and one schedule go into the export."""
-    text = read_text(path)
+    text = read_script_text(path)
     if is_graph_script(text):
-        return export_graph(path, read_graph_script(text, path), form)
+        return export_graph(path, read_graph_script(text, path), form, python)
     original = read(text, str(path))
     reproducer = with_choices(original, options, path)
     if form is Format.STANDALONE and not (
         options.target or emulator.is_on()
     ):  # it needs no TVM
         return export_standalone(path, text, original, reproducer)
-    with Pool() as pool:
+    with Pool(python=python) as pool:
         require_target(options, pool)
         probe = Probe(pool, RunOptions(target=options.target), path)
         if form is Format.STANDALONE:

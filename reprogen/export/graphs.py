@@ -20,7 +20,9 @@ from .formats import Exported, Format
 from .inline import inline, require_small
 
 
-def export_graph(path: Path, case: GraphReproducer, form: Format) -> Exported:
+def export_graph(
+    path: Path, case: GraphReproducer, form: Format, python: str | None
+) -> Exported:
     """The statements are run first, to see that they do what the script does."""
     if form not in (Format.MINIMAL, Format.PYTEST):
         raise ReprogenError(
@@ -40,7 +42,7 @@ def export_graph(path: Path, case: GraphReproducer, form: Format) -> Exported:
         "atol": _atol(call) if call else None,
     }
     program = Renderer().render_plain("graph_minimal.py.j2", **values)
-    with Pool() as pool:
+    with Pool(python=python) as pool:
         timeout = RunOptions().timeout
         failure = failure_of_graph(path, pool, timeout)
         result = run_program(program, pool, timeout)

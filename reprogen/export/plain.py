@@ -72,10 +72,10 @@ def export_plain(
         notes = [f"confirmed: {same if failure else 'it passes, as the script does'}"]
     if result.hazards:
         notes.append("a card may hide the hazard: run it with `reprogen emulate --`")
-    elif program.on_gpu and program.compiles:
+    elif program.on_gpu and program.compiles and form is Format.PYTEST:
         notes.append(
-            "unlike the script, it needs a CUDA toolkit that TVM finds: "
-            "set CUDA_PATH if it doesn't"
+            "like TVM's own tests, it needs a CUDA toolkit: "
+            "without one, run it under `reprogen with-cuda --`"
         )
     if form is Format.PYTEST:
         return Exported(_as_test(program, result), notes)

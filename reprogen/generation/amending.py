@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ReprogenError
-from ..files import read_text, write_atomically
+from ..files import write_atomically
 from ..model.reproducer import Reproducer
 from ..script import rewrite
-from ..script.finding import text_if_readable
+from ..script.finding import holds_script, script_name
 from ..script.layout import shares_harness
-from ..script.read import is_script, read
+from ..script.read import read
+from ..script.travel import read_script_text
 from .assemble import assemble
 from .settings import Settings
 
@@ -23,7 +24,7 @@ def script_among(sources: list[Any]) -> Path | None:
     if len(sources) != 1 or not isinstance(sources[0], str | os.PathLike):
         return None
     path = Path(sources[0])
-    return path if path.suffix == ".py" and is_script(text_if_readable(path)) else None
+    return path if holds_script(path) else None
 
 
 def amend(path: Path, folder: Path | None, settings: Settings, force: bool) -> Path:
@@ -32,7 +33,7 @@ def amend(path: Path, folder: Path | None, settings: Settings, force: bool) -> P
         raise ReprogenError(
             f"{path}: this is a script already. Give --inputs or --reference to add to it."
         )
-    destination, text = (folder or path.parent) / path.name, read_text(path)
+    destination, text = (folder or path.parent) / path.name, read_script_text(path)
     if destination.exists() and not destination.samefile(path) and not force:
         raise ReprogenError(
             f"{destination}: the file exists. Choose another folder, or add --force."
@@ -57,7 +58,7 @@ def _amended(
         name = old.inputs_file
         beside = {name: path.with_name(name).read_bytes()} if name else {}
         return replace(old, reference=reference), beside
-    fresh, beside = assemble(old.pair, path.name, settings)
+    fresh, beside = assemble(old.pair, script_name(path.name), settings)
     new = replace(
         old,
         pair=fresh.pair,

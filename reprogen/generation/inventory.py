@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from ..errors import ReprogenError
 from ..extract import extract
 from ..extract.install import require_tvm
 from ..extract.origins import Origin
+from ..extract.readback import why_unreadable
 from ..extract.single import prim_func_pair
 from ..metaschedule.store import Store, is_database
 from ..model.reproducer import Omission, Pair
@@ -73,7 +75,8 @@ def take_inventory(
         origin = Origin(imported.module, imported.node_values()) if imported else None
         for module in model.modules:
             found = extract(module, name, progress, origin=origin)
-            pairs += [pair for pair in found.pairs if pair not in pairs]
+            readable = _readable(found.pairs, inventory.omissions)
+            pairs += [pair for pair in readable if pair not in pairs]
             inventory.omissions += found.omissions
     names = script_names(pairs)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
@@ -86,6 +89,17 @@ def take_inventory(
             f"{', '.join(labels)}: the model holds no kernel. Check that it is whole."
         )
     return inventory
+
+
+def _readable(pairs: list[Pair], omissions: list[Omission]) -> list[Pair]:
+    """The others join the omissions."""
+    reasons = {text: why_unreadable(text) for text in {pair.kernel for pair in pairs}}
+    for pair in pairs:
+        if reason := reasons[pair.kernel]:
+            omissions.append(
+                Omission(pair.relax_func, pair.prim_func, reason, failed=True)
+            )
+    return [pair for pair in pairs if not reasons[pair.kernel]]
 
 
 def database_inventory(
@@ -108,6 +122,10 @@ def database_inventory(
         f"{pair.label}.py": (pair, own)
         for pair, own in record_pairs(database, name, settings, failed)
     }
+    if not found:
+        kind = "failed record" if failed else "record with a time"
+        label = source if isinstance(source, str | os.PathLike) else "the database"
+        warnings.warn(f"{label}: it has no {kind}, so no script is made", stacklevel=2)
     return Inventory(
         {key: found[key][0] for key in sorted(found)},
         [],

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import fnmatch
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import ReprogenError, describe
 from ..model.reproducer import Omission, Reproducer
+from ..script.finding import script_name
 from ..script.folder import Plan, plan_update
 from ..script.layout import SHARED_HARNESS
 from ..script.render import Renderer
@@ -56,6 +58,11 @@ def plan_scripts(
             reason = f"can't be analysed: {describe(error)}"
             omission = Omission(pair.relax_func, pair.prim_func, reason, failed=True)
             inventory.omissions.append(omission)
+    if settings.databases.members and not settings.databases.has_served:
+        warnings.warn(
+            "no database has a record for any of these kernels and this kind of target",
+            stacklevel=2,
+        )
     if shared_harness and files:
         files[SHARED_HARNESS] = renderer.shared_harness()
     failed = {
@@ -64,7 +71,7 @@ def plan_scripts(
 
     def may_remove(path: Path, old: Reproducer) -> bool:
         has_failed = (old.pair.relax_func, old.pair.prim_func) in failed
-        return _matches(path.name, only) and not has_failed
+        return _matches(script_name(path.name), only) and not has_failed
 
     paths = [folder / name for name in pairs if name in files]
     return paths, plan_update(folder, files, inventory.models, may_remove)

@@ -9,12 +9,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .job import DLIGHT, run_job
+from .job import DLIGHT, OTHER_SCHEDULES, run_job
 from .process import supervise
-from .summary import bug_report, summarise
+from .summary import bug_report, say, summarise
 from .trial import AFTER_RUN, Record, Trial, UsageError
-
-OTHER_SCHEDULES = ["transpose", "low-batch-gemv", "rmsnorm", "default-gpu", "none"]
 
 
 def main(script: Record) -> int:
@@ -24,17 +22,22 @@ def main(script: Record) -> int:
     if (json_file := options.json) == "-":  # all else then goes to standard error
         json_file = os.dup(1)
         os.dup2(2, 1)
+    if "--max-slowdown" in str(sys.argv) and not options.baseline:
+        say("warning: --max-slowdown does nothing without --baseline", sys.stderr)
     try:
+        place = Path(os.devnull if options.json in (None, "-") else options.json)
+        if not os.access(place if place.exists() else place.parent, os.W_OK):
+            raise UsageError(f"--json: {place} can't be written. Choose another place.")
         runner = run_against_baseline if options.baseline else run_schedules
         if (result := runner(script, options))["ending"] == "usage":
             raise UsageError(result["error"])
-        for build in result["builds"] if options.show_cuda else ():
-            print(build.get("cuda_source", "// no CUDA source was generated"))
-        print(bug_report(script, result) if options.report else summarise(result))
         with open(json_file or os.devnull, "w") as file:
-            print(json.dumps(result, indent=1), file=file)
+            say(json.dumps(result, indent=1), file)
+        for build in result["builds"] if options.show_cuda else ():
+            say(build.get("cuda_source", "// no CUDA source was generated"))
+        say(bug_report(script, result) if options.report else summarise(result))
     except (UsageError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        say(f"error: {error}", sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
@@ -91,18 +94,14 @@ def variable_values(text: str) -> tuple[str, list[int]]:
     return name.strip(), [at_least(0, int)(size) for size in sizes.split(",")]
 
 
-def require_schedule(name: str, stored: Any) -> None:
-    if name not in (known := ["dlight", *DLIGHT, *OTHER_SCHEDULES, *stored]):
-        raise UsageError(f"no schedule {name!r}: choose from {', '.join(known)}")
-
-
 def run_schedules(script: Record, options: Any, job: Any = run_job) -> Record:
     """One result for all schedules: failed if one is, else passed, else skipped."""
     script = {k: v for k, v in script.items() if k.isupper() or k == "__file__"}
     try:
         names = ",".join(options.schedules or [script["SCHEDULE"]]).split(",")
-        for name in names:
-            require_schedule(name, script.get("SCHEDULES", {}))
+        known = ["dlight", *DLIGHT, *OTHER_SCHEDULES, *script.get("SCHEDULES", {})]
+        for name in (name for name in names if name not in known):
+            raise UsageError(f"no schedule {name!r}: choose from {', '.join(known)}")
         trials = [Trial(script, options, name) for name in dict.fromkeys(names)]
     except (LookupError, NameError, SyntaxError, TypeError, ValueError) as error:
         raise UsageError(f"the constants disagree ({error!r}): run reprogen upgrade")

@@ -17,6 +17,14 @@ from typing import Any
 
 import numpy as np
 
+TRIVIAL_MODULE = """
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor((2,), "float32")):
+        return R.add(x, x)
+"""
+
 
 class WrongResultError(Exception):
     """The module's outputs are not the expected ones."""
@@ -174,6 +182,37 @@ def difference(got: list[Any], expected: list[Any], rtol: float, spare: int) -> 
     return ""
 
 
+def check_this_tvm(script: dict[str, Any]) -> None:
+    """Raises if this TVM can't read MODULE, lacks a name, or fails on a trivial module."""
+    import tvm
+
+    if "NODE" not in script or not importlib.util.find_spec(script["FRAMEWORK"]):
+        parse_module(script, load_arrays(script))
+    module = parse_module({"MODULE": TRIVIAL_MODULE}, {})
+    for name in script.get("LOWERING", []):
+        operator.attrgetter(name)(tvm.relax)
+    if "PASS" in script:
+        try:
+            apply_pass(module.clone(), script["PASS"], {}, script.get("TARGET"))
+        except (ImportError, AttributeError):
+            raise
+        except Exception as error:
+            print(f"the pass may well need more than this module: {error}")
+    machine = tvm.relax.VirtualMachine(tvm.relax.build(module, "llvm"), tvm.cpu())
+    [got] = to_arrays(machine["main"](tvm.runtime.tensor(np.ones(2, "float32"))))
+    if got.tolist() != [2, 2]:
+        raise WrongResultError(f"1 + 1 gives {got}")
+
+
+def other_culprit(command: list[str]) -> str | None:
+    trivial = subprocess.run([*command, "--trivial"], capture_output=True)
+    cause = trivial.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    reason = (
+        f"This TVM can't read the script, or fails on a trivial module too: {cause}"
+    )
+    return reason if trivial.returncode else None
+
+
 def run_script(script: dict[str, Any]) -> int:
     """It reproduces in a child process, so that a crash is a result too."""
     if "--in-process" in sys.argv:
@@ -183,7 +222,10 @@ def run_script(script: dict[str, Any]) -> int:
             advice = "Run this file with `uv run`."
             print(f"TVM can't be imported ({error}). {advice}", file=sys.stderr)
             return 125
-        reproduce(script)
+        if "--trivial" in sys.argv:
+            check_this_tvm(script)
+        else:
+            reproduce(script)
         return 0
     beside = script.get("VALUES", {}).get("file")
     if beside and not Path(script["__file__"]).with_name(beside).exists():
@@ -197,6 +239,9 @@ def run_script(script: dict[str, Any]) -> int:
     print(text, end="", file=sys.stderr)
     failure, version = script["EXPECTED_FAILURE"], script["RECORDED_TVM"]["tvm"]
     alike = all(phrase in " ".join(text.split()) for phrase in failure["phrases"])
+    if code not in (0, 125) and not alike and (reason := other_culprit(command)):
+        print(reason, file=sys.stderr)
+        code = 125
     outcome = "same failure" if alike else "another failure"
     outcome = {0: "doesn't fail here", 125: "not tested here"}.get(code, outcome)
     print(f"{outcome}; under TVM {version} it failed with: {failure['error']}")

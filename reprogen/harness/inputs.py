@@ -5,21 +5,16 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import dataclasses
-import math
 import mmap
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from .trial import Argument, Sample, evaluate, tvm
-
-POOL = 1_000_003  # a larger tensor repeats this many values: a prime, so no row does
-BAND = 1 << 16  # bytes on either side of a tensor: whole pages on every system
+from .lazy import tvm
+from .trial import Argument, Sample, evaluate
 
 
 def make_inputs(sample: Sample, kind: str, seed: int, number: int) -> Sample:
-    """The sample with the values of one of the rounds in ANALYSIS."""
     values, rounds = [], sample.facts["rounds"]
     draws = rounds["random"][1] | rounds[kind][1]
     thinned, axis, top = sample.facts.get("thinned", (None, 0, 0))
@@ -29,7 +24,8 @@ def make_inputs(sample: Sample, kind: str, seed: int, number: int) -> Sample:
             value = np.full(arg.shape, blank(arg.dtype, kind), arg.dtype)
         elif value is None:
             names: Any = {"np": np, "RNG": np.random.default_rng([seed, number, index])}
-            names |= {"COUNT": min(math.prod(arg.shape), POOL), **sample.sizes}
+            # A larger tensor repeats this many values: a prime, so that no row does.
+            names |= {"COUNT": int(min(np.prod(arg.shape), 1_000_003)), **sample.sizes}
             value = np.resize(eval(draws[arg.name], names).astype(arg.dtype), arg.shape)
             if kind == "exact" and arg.name == thinned:
                 np.moveaxis(value, axis, 0)[[0, -1]] = top  # a sum's ends are kept
@@ -49,22 +45,23 @@ def to_device(values: list[Any], device: Any) -> list[Any]:
 
 
 @contextlib.contextmanager
-def guarded(arg: Argument, array: Any, device: Any, traps: bool) -> Iterator[Any]:
+def guarded(arg: Argument, array: Any, device: Any, traps: bool) -> Any:
     """The array on the device, between two bands that the kernel must leave alone."""
+    band = 1 << 16  # bytes: whole pages on every system
     data, filler = array.ravel().view("uint8"), 0xA5 if "out" in arg.role else 0xFF
-    pages = mmap.mmap(-1, (data.size // BAND + 3) * BAND, access=mmap.ACCESS_COPY)
-    start = (len(pages) - BAND - data.size) // 64 * 64  # as TVM wants it aligned
+    pages = mmap.mmap(-1, (data.size // band + 3) * band, access=mmap.ACCESS_COPY)
+    start = (len(pages) - band - data.size) // 64 * 64  # as TVM wants it aligned
     memory, end = np.frombuffer(pages, "uint8"), start + data.size
     memory[:start], memory[start:end], memory[end:] = filler, data, filler
     if traps:  # on the CPU, so that even a read of the last band is fatal
-        ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory[-BAND:].ctypes.data), BAND, 0)
+        ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory[-band:].ctypes.data), band, 0)
     whole = tvm.runtime.from_dlpack(memory) if traps else to_device([memory], device)[0]
     view = whole._create_view(array.shape, str(array.dtype), start)
     # A kernel refuses a DLTensor's byte_offset, so add that to its pointer instead.
     fields = (ctypes.c_uint64 * 6).from_address(view.__chandle__() + 24)
     fields[0], fields[5] = fields[0] + fields[5], 0
     yield view
-    after = memory[:-BAND] if traps else whole.numpy()
+    after = memory[:-band] if traps else whole.numpy()
     if (after[:start] != filler).any() or (after[end:] != filler).any():
         raise RuntimeError(f"the kernel wrote outside `{arg.name}`")
     if "out" not in arg.role and not np.array_equal(after[start:end], data):

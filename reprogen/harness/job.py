@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from .inputs import blank, guarded, make_inputs, to_device
+from .lazy import tvm
 from .machine import (
     add_statistics,
-    cuda_compiler,
     excuse,
     find_device,
     make_target,
+    respelled,
     runnable_samples,
     spread,
 )
@@ -30,17 +31,17 @@ from .trial import (
     Sample,
     Trial,
     UntestableError,
-    tvm,
 )
 
 DLIGHT = ["matmul", "gemv", "reduction", "general-reduction", "fallback"]
+OTHER_SCHEDULES = ["transpose", "low-batch-gemv", "rmsnorm", "default-gpu", "none"]
 MATCHED, MISMATCHED, NOT_CHECKED = "matched", "mismatched", "not checked"
 WIDEST_RTOL = 0.25  # a wider tolerance can refute a result, but not confirm it
 FLUSH_BYTES = 256 << 20  # twice the largest L2 cache
+TVM_HOOKS: Record = {}  # as they were before build() wrapped them
 
 
 def run_job(trial: Trial) -> None:
-    """Take the kernel through one schedule. The outcome goes into trial.result."""
     target, device = find_device(trial)
     lib = compile_kernel(trial, target, [pass_watcher(trial)])
     if not trial.options.build_only:
@@ -75,8 +76,7 @@ def check_and_time(trial: Trial, lib: Any, device: Any, timer: Any) -> None:
 
 
 def parse(kernel: str, entry: str) -> Any:
-    """A fresh IRModule, in which the kernel is called main."""
-    func, helpers = tvm.script.from_source(kernel), {}
+    func, helpers = tvm.script.from_source(*respelled(kernel)), {}
     if isinstance(func, tvm.IRModule):
         helpers = {v: f for v, f in func.functions_items() if v.name_hint != entry}
         func = func[entry]
@@ -86,28 +86,21 @@ def parse(kernel: str, entry: str) -> Any:
 def schedule(trial: Trial, mod: Any, target: Any) -> Any:
     name, applied = trial.build["schedule"], []
     trial.step("schedule", f"applying the schedule {name}", ("schedule", name))
-    if source := trial.script.get("SCHEDULES", {}).get(name):
-        if "tensorize(" in source:
-            importlib.import_module("tvm.s_tir.tensor_intrin")
-        scope = {"tvm": tvm, "s_tir": tvm.s_tir, "T": tvm.script.parser.tirx}
-        exec(compile(source, f"<schedule {name}>", "exec"), scope)
-        sch = tvm.s_tir.Schedule(mod)
-        sch.work_on("main")
-        if isinstance(returned := scope["schedule"](sch), tvm.s_tir.Schedule):
-            sch = returned
-        trial.build.update(applied="stored in the script", trace=str(sch.trace))
-        return sch.mod
+    if name in trial.script.get("SCHEDULES", {}):
+        return trial.hooks["stored schedule"](trial, mod)
     if name == "none" or "gpu" not in target.keys:
         trial.build["applied"] = "none" if name == "none" else "none: it is for GPUs"
         return mod
     if name == "default-gpu":
         trial.build["applied"] = "DefaultGPUSchedule"
         return tvm.s_tir.transform.DefaultGPUSchedule()(mod)
+    rules = {k.lower(): v for k, v in vars(tvm.s_tir.dlight.gpu).items() if callable(v)}
+    wanted = DLIGHT if name == "dlight" else [name]
     for var, func in mod.functions_items():
         if func.attrs.get("tirx.is_scheduled"):
             applied.append("none: already scheduled")
             continue
-        for rule in map(dlight_rule, DLIGHT if name == "dlight" else [name]):
+        for rule in (rules[each.replace("-", "")] for each in wanted):
             label = f"dlight's {rule.__name__} rule"
             trial.step("schedule", f"applying {label}", ("rule", rule.__name__))
             if found := rule().apply(func, target, False):
@@ -122,25 +115,26 @@ def schedule(trial: Trial, mod: Any, target: Any) -> Any:
     return mod
 
 
-def dlight_rule(name: str) -> Any:
-    rules = {k.lower(): v for k, v in vars(tvm.s_tir.dlight.gpu).items() if callable(v)}
-    return rules[name.replace("-", "")]
-
-
 def build(trial: Trial, mod: Any, target: Any) -> Any:
+    def compile_cuda(source: str, *settings: Any) -> Any:
+        trial.build["cuda_source"] = str(source)
+        trial.build["tensor_cores"] = bool(re.search(r"mma_sync|mma\.", source))
+        trial.step("build", "compiling the CUDA source", ("compiler", "cuda"))
+        return TVM_HOOKS[hook](source, *settings)
+
     trial.step("build", "compiling")
-    with cuda_compiler(trial) as compile_cuda:
-        lib = tvm.tirx.build(mod, target, trial.script.get("TIR_PIPELINE", "default"))
-        if target.kind.name == "cuda" and "cuda_source" not in trial.build:
-            if not lib.imports:
-                raise RuntimeError("no device code: no loop is bound to a GPU thread")
-            compile_cuda(lib.imports[0].inspect_source())  # with no GPU, TVM doesn't
+    TVM_HOOKS.setdefault(hook := "tvm_callback_cuda_compile", tvm.get_global_func(hook))
+    tvm.register_global_func(hook, compile_cuda, override=True)
+    lib = tvm.tirx.build(mod, target, trial.script.get("TIR_PIPELINE", "default"))
+    if target.kind.name == "cuda" and "cuda_source" not in trial.build:
+        if not lib.imports:
+            raise RuntimeError("no device code: no loop is bound to a GPU thread")
+        compile_cuda(lib.imports[0].inspect_source())  # with no GPU, TVM doesn't
     trial.build["compiled"] = True
     return lib
 
 
 def run(trial: Trial, lib: Any, device: Any, inputs: Sample, guards: Any) -> Record:
-    """Call the kernel once, and fetch its outputs. Its tensors go into the guards."""
     traps = trial.on_cpu and os.name == "posix" and inputs.round != "exact"
     doing = f"running the kernel{inputs.where} on {inputs.round} inputs"
     trial.step("run", f"{doing}, with a trap past the end of each" if traps else doing)

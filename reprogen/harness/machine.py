@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import inspect
+import itertools
 import json
 import os
 import platform
@@ -12,12 +12,12 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .lazy import tvm
 from .trial import (
     EDITED,
     SUPPLY_HINT,
@@ -27,7 +27,6 @@ from .trial import (
     Trial,
     UntestableError,
     UsageError,
-    tvm,
 )
 
 TVM_PACKAGES = ["apache-tvm==0.27.0.post1", "apache-tvm-ffi==0.1.14.post1", "numpy"]
@@ -35,35 +34,37 @@ CUDA_PACKAGES = ["cuda-bindings==13.*", "cuda-toolkit[cccl,crt,cudart,nvrtc]==13
 PIP = f"Run this file with `uv run`, or first run:\n  {sys.executable} -m pip install"
 GET_CUDA = f"{PIP} {shlex.join(CUDA_PACKAGES)}"
 WITHOUT_A_GPU = "Add --target native, or run: reprogen emulate -- python THIS_FILE"
-FROZEN = ("importlib._bootstrap", "importlib._bootstrap_external", "runpy")
-NO_FILE = {f"<frozen {name}>": name for name in FROZEN} | {"<string>": "__main__"}
-PEAKS = {  # nominal GB/s, then dense TFLOP/s in float32 and on float16 tensor cores
-    "Tesla T4": (320, 8.1, 65),
-    "NVIDIA L4": (300, 30.3, 121),
-    "NVIDIA GeForce RTX 3070": (448, 20.3, 81.3),
-    "NVIDIA GeForce RTX 3090": (936, 35.6, 142),
-    "NVIDIA GeForce RTX 4090": (1008, 82.6, 330),
-    "NVIDIA A100-SXM4-40GB": (1555, 19.5, 312),
-    "NVIDIA A100-SXM4-80GB": (2039, 19.5, 312),
-    "NVIDIA H100 80GB HBM3": (3350, 67, 989),
-    "NVIDIA H200": (4800, 67, 989),
+PEAKS = {  # MiB of L2, GB/s, TFLOP/s in float32, and of float16 summed in 32 or 16 bits
+    "Tesla T4": (4, 320, 8.1, 65, 65),
+    "NVIDIA L4": (48, 300, 30.3, 121, 121),
+    "NVIDIA GeForce RTX 3070": (4, 448, 20.3, 40.6, 81.3),
+    "NVIDIA GeForce RTX 3090": (6, 936, 35.6, 71, 142),
+    "NVIDIA GeForce RTX 4090": (72, 1008, 82.6, 165, 330),
+    "NVIDIA A100-SXM4-40GB": (40, 1555, 19.5, 312, 312),
+    "NVIDIA A100-SXM4-80GB": (40, 2039, 19.5, 312, 312),
+    "NVIDIA H100 80GB HBM3": (50, 3350, 67, 989, 989),
+    "NVIDIA H200": (50, 4800, 67, 989, 989),
 }
+TRIVIAL_KERNEL = """@T.prim_func(s_tir=True)
+def trivial(one: T.Buffer((), "float16")):
+    with T.sblock("one"):
+        one[()] = T.float16(1)"""
 
 
 def load_tvm(scratch: str, about: Record, recorded: Record) -> None:
     """Import TVM, with pip's CUDA if it is there: TVM doesn't find that by itself."""
+    global tvm  # only now, so that a TVM that is missing, or crashes, is a result too
     roots = [Path(entry, "nvidia/cu13").absolute() for entry in sys.path]
     if root := next((r for r in roots if (r / "include/cccl").exists()), None):
         for library in ("libcudart.so.13", f"{root}/lib/libcudart.so.13"):
             with contextlib.suppress(OSError):  # require_device() tells if none loads
                 ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
                 break
-        if not os.path.isdir(os.environ.get("CUDA_PATH", "")):
+    if root and not os.path.isdir(os.environ.get("CUDA_PATH", "-") + "/targets"):
+        with contextlib.suppress(OSError):  # choose_compiler() tells if this failed
             Path(scratch, "targets").mkdir()
             Path(scratch, f"targets/{platform.machine()}-linux").symlink_to(root)
             os.environ["CUDA_PATH"] = scratch
-    # This spares TVMScript's inspect.stack() a search of all modules for each frame.
-    inspect.modulesbyfile.update(NO_FILE)
     try:
         import tvm.s_tir.dlight
         import tvm_ffi
@@ -76,14 +77,18 @@ def load_tvm(scratch: str, about: Record, recorded: Record) -> None:
     about["platform"] = f"{platform.system()} {platform.machine()}"
 
 
-def broken_install(about: Record) -> str | None:
-    """Why a failure says nothing of the kernel, if TVM crashes without it too."""
-    good = "0.1.12" if about["tvm"].startswith("0.25") else "0.1.14.post1"
-    probe = "import tvm; tvm.ir.save_json(tvm.te.placeholder((1,)))"
-    command, fix = [sys.executable, "-c", probe], f"{PIP} apache-tvm-ffi=={good}"
-    if about["tvm_ffi"] != good and subprocess.call(command, stderr=subprocess.DEVNULL):
-        return f"With this tvm-ffi, TVM crashes whatever the kernel. {fix}"
-    return None
+def respelled(kernel: str) -> tuple[str, Any]:
+    """The kernel and its names, for a TVM after 0.27 too: blocks are in s_tir there."""
+    if not hasattr(tvm.script, "s_tir"):
+        return kernel, None
+    homes = {"Ts": tvm.script.s_tir, "T": tvm.script.tirx, "I": tvm.script.ir}
+    aliases = ["Ts", "T"] if "s_tir=True" in kernel else ["T"]
+    for name in set(re.findall(r"\bT\.(\w+)", kernel)):
+        later = name.replace("prim_func", "function").replace("Buffer", "Tensor")
+        options = itertools.product(aliases, [name, later.replace("buffer", "tensor")])
+        if found := [f"{a}.{new}" for a, new in options if hasattr(homes[a], new)]:
+            kernel = re.sub(rf"\bT\.{name}\b", found[0], kernel)
+    return re.sub(r"(@Ts\..*)s_tir=True(, )?", r"\1", kernel), homes
 
 
 def make_target(name: str, **settings: Any) -> Any:
@@ -94,7 +99,7 @@ def make_target(name: str, **settings: Any) -> Any:
         raise UsageError(f"unknown target {name!r}: give native, a TVM tag or JSON")
 
 
-def choose_target(named: str, given: str | None, gpu: Any) -> str:
+def choose_target(named: str, given: str | None, gpu: Any, arch: str) -> str:
     """What to build for: the target as given, else the card here, else as named."""
     target = make_target(name := given or named)
     if target.kind.name != "cuda" or given not in (None, "cuda"):
@@ -102,18 +107,18 @@ def choose_target(named: str, given: str | None, gpu: Any) -> str:
     if gpu is None:  # for plain "cuda", TVM would assume sm_50, which CUDA 13 rejects
         usable = named != "cuda" and make_target(named).kind.name == "cuda"
         return named if usable else "nvidia/geforce-rtx-3070"
-    card = {"kind": "cuda", "arch": "sm_" + gpu.compute_version.replace(".", "")}
-    if name != "cuda" and target.attrs["arch"].rstrip("af") == card["arch"]:
+    if name != "cuda" and target.attrs["arch"].rstrip("af") == arch.rstrip("af"):
         return name
     limits = ("max_threads_per_block", "max_shared_memory_per_block")
-    return json.dumps(card | {limit: getattr(gpu, limit) for limit in limits})
+    card = {limit: getattr(gpu, limit) for limit in limits}
+    return json.dumps({"kind": "cuda", "arch": arch} | card)
 
 
 def find_device(trial: Trial, local: bool = True) -> tuple[Any, Any]:
-    """The target, and the device to run on if there is one."""
     has_gpu = local and tvm.runtime.enabled("cuda") and tvm.cuda(0).exist
     gpu, about = tvm.cuda(0) if has_gpu else None, trial.environment
-    name = choose_target(trial.script["TARGET"], trial.options.target, gpu)
+    arch = make_target("cuda").attrs["arch"] if has_gpu else ""  # sm_90a, say
+    name = choose_target(trial.script["TARGET"], trial.options.target, gpu, arch)
     target, driver = make_target(name), ctypes.c_int(0)
     if (kind := str(target.kind.name)) not in ("cuda", "llvm"):
         raise UntestableError(f"Scripts run on cuda and llvm targets, not on {kind}.")
@@ -121,14 +126,20 @@ def find_device(trial: Trial, local: bool = True) -> tuple[Any, Any]:
     if kind == "llvm":
         about["device"], trial.on_cpu = f"CPU ({make_target('native').mcpu})", True
         return target, tvm.cpu()
+    if platform.system() == "Windows":
+        raise UntestableError("On Windows, use WSL2 for CUDA, or add --target llvm.")
     with contextlib.suppress(OSError, AttributeError):  # there is no driver
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(driver))
+        about["driver_error"] = ctypes.CDLL("libcuda.so.1").cuInit(0) or None
     about.update(device=gpu and str(gpu.device_name), driver=driver.value or None)
-    choose_compiler(about)
+    is_old_card = int(about["arch"][3:].rstrip("af")) < 75
+    choose_compiler(about, newest=12 if is_old_card else driver.value // 1000 or 99)
+    if is_old_card and float(about.get("compiler_version") or 0) >= 13:
+        raise UntestableError(f"{about['arch']} is too old for CUDA 13: use CUDA 12.")
     return target, gpu
 
 
-def choose_compiler(about: Record) -> None:
+def choose_compiler(about: Record, newest: int) -> None:
     """NVRTC if it is whole, else nvcc, unless TVM_CUDA_COMPILE_MODE has chosen."""
     versions, about["compiler"] = {}, None
     try:
@@ -138,64 +149,37 @@ def choose_compiler(about: Record) -> None:
         versions["nvrtc"] = "{1}.{2}".format(*nvrtc.nvrtcVersion())
     except Exception as error:
         about["nvrtc_error"] = f"{type(error).__name__}: {error}"
-    if release := re.search(r"release ([\d.]+)", subprocess.getoutput("nvcc -V")):
+    if release := re.search(r"release (\d+\.\d+)", subprocess.getoutput("nvcc -V")):
         versions["nvcc"] = release[1]
-    if versions:
-        mode = os.environ.setdefault("TVM_CUDA_COMPILE_MODE", next(iter(versions)))
+    if modes := sorted(versions, key=lambda mode: float(versions[mode]) >= newest + 1):
+        mode = os.environ.setdefault("TVM_CUDA_COMPILE_MODE", modes[0])
         about.update(compiler=mode, compiler_version=versions.get(mode, ""))
-
-
-@contextlib.contextmanager
-def cuda_compiler(trial: Trial) -> Iterator[Any]:
-    """Keeps the CUDA source. A compiler that rejects an empty kernel is to blame."""
-    tvm_compile = tvm.get_global_func(hook := "tvm_callback_cuda_compile")
-
-    def compile_cuda(source: str) -> Any:
-        trial.build["cuda_source"] = str(source)
-        trial.step("build", "compiling the CUDA source", ("compiler", "cuda"))
-        return tvm_compile(source)
-
-    tvm.register_global_func(hook, compile_cuda, override=True)
-    try:
-        yield compile_cuda
-    except Exception:
-        try:
-            if "cuda_source" in trial.build:
-                tvm_compile("#include <cuda_fp16.h>\n__global__ void empty() {}")
-        except Exception as error:
-            fix = f"For the CPU, add --target native. {GET_CUDA}"
-            if int((arch := trial.environment["arch"])[3:].rstrip("af")) < 75:
-                fix = f"{arch} is too old for CUDA 13: use a TVM built for CUDA 12."
-            cause = str(error).strip("\n\0").rpartition("\n")[2]
-            raise UntestableError(f"No CUDA compiler works here ({cause}). {fix}")
-        raise
-    finally:
-        tvm.register_global_func(hook, tvm_compile, override=True)
 
 
 def require_device(trial: Trial, device: Any) -> None:
     trial.step(None, "looking for a device")
-    driver = trial.environment.get("driver")
-    if device is None and driver and driver < 13000:
-        raise UntestableError("Install driver 580 or later, or a TVM for CUDA 12.")
+    about = trial.environment
+    needed = 13 if device is None else int(float(about.get("compiler_version") or 0))
+    if (driver := (about.get("driver") or 0) // 1000) and driver < needed:
+        fix = "Install driver 580, cuda-compat (data-centre cards), or all of CUDA 12."
+        raise UntestableError(f"The driver is too old for CUDA {needed}. {fix}")
+    if (code := about.get("driver_error")) not in (None, 100):  # 100 is: no device
+        why = ": it doesn't match its kernel module, so reboot" if code == 803 else ""
+        raise UntestableError(f"The driver fails with CUDA error {code}{why}.")
     if device is None and driver and not tvm.runtime.enabled("cuda"):
         raise UntestableError(f"TVM could not load the CUDA runtime. {GET_CUDA}")
     if device is None:
         raise UntestableError(f"No CUDA GPU was found. {WITHOUT_A_GPU}")
 
 
-def cpu_seconds(trial: Trial, sample: Sample) -> float:
-    """Of one round. The rates are fixed, so that all machines pick the same samples."""
-    running = sample.facts["run"] / (5 if trial.options.target == "native" else 1)
-    checking = sample.facts["work"] * 5e-10 if trial.edited else sample.facts["check"]
-    return float(running * trial.on_cpu + checking)
-
-
-def runnable_samples(trial: Trial, device: Any) -> Iterator[tuple[Sample, Record]]:
+def runnable_samples(trial: Trial, device: Any) -> Any:
     """Adds a row to the result for each sample, and yields those that can run here."""
     trial.hooks.get("require device", require_device)(trial, device)
     options, budget = trial.options, trial.options.cpu_budget
-    costs = {sample: cpu_seconds(trial, sample) for sample in trial.samples}
+    costs, speed = {}, 5 if options.target == "native" else 1
+    for each in trial.samples:  # at fixed rates, so all machines pick the same samples
+        checking = each.facts["work"] * 5e-10 if trial.edited else each.facts["check"]
+        costs[each] = checking + (each.facts["run"] / speed if trial.on_cpu else 0)
     for sample, cost in costs.items():
         least = min(costs[s] for s in costs if s.case == sample.case)
         sample.rounds = ["exact", *["random"] * options.rounds]
@@ -233,6 +217,8 @@ def excuse(trial: Trial, error: Exception) -> str:
         raise UsageError(f"{EDITED}. With the old INPUT_ARGS, TVM says: {error}")
     if re.search("NO_BINARY_FOR_GPU|no kernel image", str(error)):
         raise UntestableError("The code doesn't load on this card. Leave out --target.")
+    if re.search("busy or unavailable|DEVICE_UNAVAILABLE", str(error)):
+        raise UntestableError("The card is busy: another process has it to itself.")
     if re.search("(?s)Cannot find function.*global registry", str(error)):
         raise UntestableError(f"The kernel calls a library that isn't here: {error}")
     if isinstance(error, MemoryError) or re.search("(?i)out.of.memory", str(error)):
@@ -241,17 +227,19 @@ def excuse(trial: Trial, error: Exception) -> str:
 
 
 def spread(times: list[float]) -> float:
-    """The interquartile range, as a share of the median."""
     low, median, high = np.percentile(times, [25, 50, 75]).tolist()
     return float((high - low) / median) if median else 0.0
 
 
 def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
-    memory, single, half = PEAKS.get(trial.environment["device"], (None, 0, 0))
-    compute = half if any("float16" in arg.dtype for arg in sample.args) else single
+    cache, memory, *peaks = PEAKS.get(trial.environment["device"], [0] * 5)
+    is_half = any("float16" in arg.dtype for arg in sample.args)
+    sums_in_half = re.search(r"init\(\):\n.* = T.float16\(", trial.script["KERNEL"])
+    compute = peaks[2] if sums_in_half else peaks[1] if is_half else peaks[0]
     row.update(median=(median := float(np.median(row["times"]))), ran=True)
     row.update(spread=spread(row["times"]), deviation=float(np.std(row["times"])))
     for amount, rate in (("bytes", "gb_per_s"), ("flops", "gflop_per_s")):
         row[amount] = sample.facts[amount]
         row[rate] = row[amount] / median / 1e9 if row[amount] and median else None
-    row.update(peak_gb_per_s=memory, peak_gflop_per_s=compute * 1e3 or None)
+    memory = memory if trial.options.cold or row["bytes"] > cache * 2**20 else 0
+    row.update(peak_gb_per_s=memory or None, peak_gflop_per_s=compute * 1e3 or None)

@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import multiprocessing
 import os
+import pickle
 import re
 import signal
 import sys
@@ -14,15 +15,17 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from .machine import broken_install, load_tvm
+from .lazy import tvm
+from .machine import GET_CUDA, PIP, TRIVIAL_KERNEL, load_tvm
+from .summary import say
 from .trial import (
     BEFORE_JOB,
+    USUAL,
     Record,
     Trial,
     UntestableError,
     UsageError,
     format_sizes,
-    tvm,
 )
 
 
@@ -47,19 +50,48 @@ def supervise(job: Any, trial: Trial) -> Record:
     elif failed and stage in (None, "check"):  # the kernel was not what was running
         error = f"The script itself failed, {result['while']}: {result['error']}"
         result.update(status="skipped", error=error)
-    elif failed and (reason := broken_install(result["environment"])):
-        result.update(status="skipped", error=reason, log="")
+    if result["status"] == "failed" and (why := other_culprit(job, trial, result)):
+        result.update(ending="untestable", status="skipped", error=why, measurements=[])
     if wrong or result["status"] != "failed":
         del result["while"], result["running"]
-    print(result["log"], end="", file=sys.stderr)
+    say(result["log"], sys.stderr, end="")
     result["builds"][0].update({k: result[k] for k in ("status", "stage", "error")})
     return result | {"log": result["log"][-4000:]}
+
+
+def other_culprit(job: Any, trial: Trial, result: Record) -> str | None:
+    """Why a failure says nothing of the kernel: above all, if a trivial one has it."""
+    has_run, options = result["stage"] in ("run", "check"), trial.options
+    if "DOUBTED" in trial.script or (has_run and options.in_process):
+        return None  # this is the trivial one, or its process would share a used GPU
+    if result["stage"] == "parse" and not trial.edited:
+        return f"This TVM can't read KERNEL: use the kernel's own. {result['error']}"
+    facts: Record = {"variables": [], "rounds": dict.fromkeys(USUAL, (0, {}))}
+    costs = ("work", "flops", "bytes", "run", "check")
+    facts.update(fill={"one": ["out"]}, cost=dict.fromkeys(costs, 0))
+    own = ("REFERENCE", "INPUTS", "SCHEDULES", "TIR_PIPELINE")
+    script = {name: value for name, value in trial.script.items() if name not in own}
+    script.update(KERNEL=TRIVIAL_KERNEL, NUMPY_KERNEL="def reference(y): y[()] = 1")
+    script["INPUT_ARGS"] = [{"calls": 1, "args": [pickle.dumps(([], "float16"))]}]
+    script["ANALYSIS"] = {"entry": "trivial", "promote": None, "cases": [facts]}
+    quick = {"build_only": not has_run, "max_time": 0, "dump_ir": "", "in_process": 0}
+    options = type(options)(**vars(options) | quick)
+    trivial = supervise(job, Trial(script | {"DOUBTED": result}, options, "dlight"))
+    if trivial["ending"] == "signal" and not trivial["stage"]:
+        good = "0.1.12" if "0.25." in result["environment"]["tvm"] else "0.1.14.post1"
+        return f"TVM crashes whatever the kernel. {PIP} apache-tvm-ffi=={good}"
+    reached = {(r["stage"], "cuda_source" in r["builds"][0]) for r in (result, trivial)}
+    fix = "" if trivial["environment"].get("compiler", True) else f"\n{GET_CUDA}"
+    reason = f"A trivial kernel fails here too: {str(trivial['error'])[-500:]}{fix}"
+    return reason if trivial["status"] == "failed" and len(reached) == 1 else None
 
 
 def attempt(job: Any, trial: Trial, scratch: str) -> Record:
     try:
         trial.step(None, "importing TVM")
         load_tvm(scratch, trial.environment, trial.script.get("RECORDED_TVM", {}))
+        if trial.script.get("DOUBTED", {}).get("signal"):
+            tvm.ir.save_json(tvm.te.placeholder((1,)))  # the wrong tvm-ffi crashes here
         for function in [*BEFORE_JOB.values(), job]:
             function(trial)
         trial.result.update(ending="finished", stage=None)
@@ -99,18 +131,19 @@ def attempt_in_child(job: Any, trial: Trial, scratch: str) -> Record:
     child = context.Process(target=child_main, args=(job, trial, scratch, writer))
     child.start()
     writer.close()
-    result, timeout = trial.result, trial.options.timeout
+    result, timeout = trial.result, min(trial.options.timeout, 1e6)  # poll()'s limit
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
     try:
         while "ending" not in result:
             if not reader.poll(min(timeout, 2)):
-                print(f"{result['while']}...", file=sys.stderr, flush=True)
+                say(f"{result['while']}...", sys.stderr)
             # With no stage, it waits for TVM to load or for a device: that is no hang.
             if reader.poll(result["stage"] and max(timeout - 2, 0)):
                 result = reader.recv()
             else:
                 error = f"hang: no progress for {timeout:g} s (--timeout)"
                 result.update(ending="hang", status="failed", error=error)
-    except EOFError:
+    except (EOFError, BrokenPipeError):  # the second is Windows's
         child.join()
         name = signal.Signals(-child.exitcode).name if child.exitcode < 0 else None
         result.update(ending="signal" if name else "exit", signal=name)
@@ -140,16 +173,15 @@ def pass_watcher(trial: Trial) -> Any:
 
 
 def dump_ir(trial: Trial, mod: Any, after: str) -> None:
-    if trial.options.dump_ir:
-        trial.dumps += 1
-        folder, name = Path(trial.options.dump_ir), trial.build["schedule"]
-        name, after = (re.sub(r"[^\w.-]", "_", text) for text in (name, after))
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
+    name, after = (re.sub(r"[^\w.-]", "_", t) for t in (trial.build["schedule"], after))
+    try:
+        if folder := trial.options.dump_ir:
+            trial.dumps += 1
+            os.makedirs(folder, exist_ok=True)
             if trial.dumps == 1:  # an earlier run's last files would pass for ours
-                for stale in folder.glob(f"{name}-[0-9][0-9][0-9]-*.py"):
+                for stale in Path(folder).glob(f"{name}-[0-9][0-9][0-9]-*.py"):
                     stale.unlink()
-            path = folder / f"{name}-{trial.dumps:03}-{after}.py"
+            path = Path(folder, f"{name}-{trial.dumps:03}-{after}.py")
             path.write_text(mod.script(show_meta=True), "utf-8")
-        except OSError as error:
-            raise UsageError(f"--dump-ir: {error}. Choose another folder.")
+    except OSError as error:
+        raise UsageError(f"--dump-ir: {error}. Choose another folder.")

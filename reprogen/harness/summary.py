@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import getpass
+import os
 import platform
 import re
 import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
 from .trial import Record, format_sizes
-
-SPECIAL = ". TIR leaves much undefined for NaN, infinity and x / 0: it may be no bug"
-REFERENCES = {"numpy": "NumPy", "tvm": "TVM's own CPU build", "supplied": "supplied"}
 
 
 def summarise(result: Record) -> str:
@@ -29,6 +28,8 @@ def summarise(result: Record) -> str:
         lines.append(f"device    {about['device'] or 'none'}{caveat}")
     for build in builds:
         lines.append(f"schedule  {build['schedule']} -> {build['applied'] or '-'}")
+        if "tensor_cores" in build:
+            lines[-1] += f", with{'' if build['tensor_cores'] else 'out'} tensor cores"
         if len(builds) > 1 and build["error"]:
             lines[-1] += f"; {build['status']}: {build['error']}"
     lines += [f"warning   {text}" for text in dict.fromkeys(result["warnings"])]
@@ -73,7 +74,8 @@ def conclusion(result: Record) -> str:
     rows, error, builds = result["measurements"], result["error"], result["builds"]
     if result["status"] == "failed":
         doing = f", {result['while']}" if "while" in result else ""
-        error += SPECIAL if " on special inputs" in doing + error else ""
+        if " on special inputs" in doing + error:
+            error += ". TIR leaves NaN, infinity and x / 0 undefined: it may be no bug"
         return f"FAILED at stage {result['stage']}{doing}: {error}"
     if result["status"] == "skipped" and any(build["compiled"] for build in builds):
         return f"SKIPPED (compiled, but not run, checked or timed). {error}"
@@ -81,7 +83,8 @@ def conclusion(result: Record) -> str:
         return f"SKIPPED (not compiled or run). {error}"
     ran = f"{sum(row['ran'] for row in rows)} of {len(rows)} samples ran"
     if matched := [row["reference"] for row in rows if row["check"] == "matched"]:
-        source, about = REFERENCES[matched[0]], result["environment"]
+        names = {"numpy": "NumPy", "tvm": "TVM's own CPU build", "supplied": "supplied"}
+        source, about = names[matched[0]], result["environment"]
         is_plain = all(build["applied"].startswith("none") for build in builds)
         if matched[0] == "tvm" and is_plain and about["target_kind"] == "llvm":
             source += ", so the build was compared with nothing but itself"
@@ -90,7 +93,6 @@ def conclusion(result: Record) -> str:
 
 
 def bug_report(script: Record, result: Record) -> str:
-    """Markdown for TVM's bug template."""
     words = ["python", Path(script["__file__"]).name, *sys.argv[1:]]
     command = anonymous(shlex.join(word for word in words if word != "--report"))
     about = [f"- {key}: {value}" for key, value in result["environment"].items()]
@@ -105,17 +107,31 @@ def bug_report(script: Record, result: Record) -> str:
 
 
 def fenced(text: str, language: str = "") -> str:
+    if len(text) > 28000:  # two must fit the 65,536 characters of a GitHub comment
+        text = f"{text[:14000]}\n[... cut ...]\n{text[-14000:]}"
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.strip()}\n{fence}"
 
 
 def anonymous(text: str) -> str:
     """Without folders, the user's name or the machine's."""
-    folders = r"""(?<![\w/.>)\]])(?:[A-Z]:|~)?(?:[/\\][^\s/\\"':]+)+[/\\]"""
-    text, names = re.sub(folders, ".../", text), {platform.node(): "<host>"}
+    folder = r"""[^\s/\\"':](?:(?:[^\n/\\"':]|\b'\b)*[^\s/\\"':])?[/\\]+"""
+    text = re.sub(rf"(?<![\w/.>)\]])(?:[A-Z]:|~)?[/\\]+(?:{folder})+", ".../", text)
+    before_a_file = rf"""(?:(?<=['"])(?:{folder})+|[^\s='"]+/)(?=[\w -]+\.[a-z])"""
+    text, names = re.sub(before_a_file, ".../", text), {platform.node(): "<host>"}
     with contextlib.suppress(KeyError, OSError, ImportError):  # a user with no name
         names[getpass.getuser()] = "<user>"
     for name in filter(None, names):  # "root" is also the outermost block
         word = rf"(?<![\w-]){re.escape(name)}(?![\w-])(?! block|\"\))"
         text = re.sub(word, names[name], text)
     return text
+
+
+def say(text: str, stream: Any = None, end: str = "\n") -> None:
+    """A closed pipe costs the text, and not the verdict or the result file."""
+    try:
+        print(text, end=end, file=stream, flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), (stream or sys.stdout).fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise

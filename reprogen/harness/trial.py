@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import importlib
 import itertools
 import pickle
 import zlib
-from collections.abc import Iterator
 from typing import Any
 
 Record = dict[str, Any]
@@ -28,14 +26,6 @@ class UntestableError(Exception):
     """This machine can't test the kernel, which is not to blame: exit 125."""
 
 
-class LazyTvm:
-    def __getattr__(self, name: str) -> Any:
-        return getattr(importlib.import_module("tvm"), name)
-
-
-tvm: Any = LazyTvm()  # so that a TVM that is missing, or crashes, is a result too
-
-
 @dataclasses.dataclass(eq=False)
 class Argument:
     name: str
@@ -46,9 +36,7 @@ class Argument:
 
 
 @dataclasses.dataclass(eq=False)
-class Sample:
-    """One call of the kernel, with a size for every dynamic variable."""
-
+class Sample:  # one call of the kernel, with a size for every dynamic variable
     case: int
     sizes: dict[str, int]
     facts: Record  # its case's part of ANALYSIS, at these sizes
@@ -64,9 +52,6 @@ class Sample:
 class Trial:
     """The job under one schedule: what was asked for, and the result so far."""
 
-    report: Any = None  # a function that gets the result at each step
-    on_cpu, dumps = False, 0
-
     def __init__(self, script: Record, options: Any, schedule: str) -> None:
         self.script, self.analysis, self.options = script, script["ANALYSIS"], options
         tuned_at = script.get("TUNED_AT", {}).get(schedule, {})  # it fits one shape
@@ -74,14 +59,16 @@ class Trial:
         checksum = zlib.crc32("".join(script["KERNEL"].split()).encode())
         self.edited = self.analysis.get("checksum") not in (None, checksum)
         self.samples = list(plan_samples(script, chosen or dict(options.variables)))
-        if "REFERENCE" in script and "REFERENCE" not in BEFORE_JOB:
-            raise UsageError("to use REFERENCE, run: reprogen upgrade THIS_FILE")
+        for name in filter(script.get, {"REFERENCE", "SCHEDULES"} - set(BEFORE_JOB)):
+            raise UsageError(f"to use {name}, run: reprogen upgrade THIS_FILE")
         # What can run the kernel as written, and what the outputs are compared with.
         form = "numpy" if "NUMPY_KERNEL" in script and not self.edited else "tvm"
         self.no_reference = self.analysis.get("no_reference")  # why there is none
         self.own_form = None if self.no_reference else form
         self.reference = "supplied" if "REFERENCE" in script else self.own_form
         self.strict = (options.rtol, options.atol) != (None, None)  # the user's own
+        self.on_cpu, self.dumps = False, 0
+        self.report: Any = None  # a function that gets the result at each step
         self.hooks: Record = {}  # sections that only some scripts carry add to it
         self.build: Record = {"schedule": schedule, "applied": None, "compiled": False}
         self.environment: Record = {"named_target": script["TARGET"]}
@@ -102,7 +89,6 @@ class Trial:
 
 
 def evaluate(formula: Any, sizes: dict[str, int]) -> Any:
-    """The value of a formula such as "n * 2". Anything but text is its own value."""
     return eval(formula, dict(sizes)) if isinstance(formula, str) else formula
 
 
@@ -110,7 +96,7 @@ def format_sizes(sizes: dict[str, int]) -> str:
     return " ".join(f"{name}={size}" for name, size in sizes.items())
 
 
-def choose_sizes(samples: Any, chosen: Record, limits: list[str]) -> Iterator[Any]:
+def choose_sizes(samples: Any, chosen: Record, limits: list[str]) -> Any:
     """Each combination of the chosen sizes, completed from a sample that fits."""
     for values in itertools.product(*chosen.values()):
         fixed = dict(zip(chosen, values, strict=True))
@@ -124,8 +110,7 @@ def choose_sizes(samples: Any, chosen: Record, limits: list[str]) -> Iterator[An
             raise UsageError(f"{cause}: choose other values with --var")
 
 
-def plan_samples(script: Record, chosen: Record) -> Iterator[Sample]:
-    """Every case of INPUT_ARGS, at every distinct size of the variables it uses."""
+def plan_samples(script: Record, chosen: Record) -> Any:
     known, analysis = list(script["DYM_VAR_DICT"]), script["ANALYSIS"]
     timed, extra = script["SAMPLES"], analysis.get("extra_samples", [])
     if unknown := [name for name in chosen if name not in known]:

@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ..errors import ReprogenError
-from ..files import read_text
 from ..model.reproducer import Omission, Pair
-from ..script.finding import scripts_in
-from ..script.read import is_script, read_file
+from ..script.finding import holds_script, script_name, scripts_in
+from ..script.read import read_file
 
 Listing = tuple[dict[str, Pair], list[Omission]]
 """Each pair by the name of its script, and what has no script."""
@@ -24,8 +23,8 @@ def list_source(
         path = Path(str(source))
         if path.is_dir():
             return _list_folder(path)
-        if path.suffix == ".py" and path.is_file() and is_script(read_text(path)):
-            return {path.name: read_file(path).pair}, []
+        if holds_script(path):
+            return {script_name(path.name): read_file(path).pair}, []
     from ..generation.inventory import take_inventory  # slow to import
 
     inventory = take_inventory([source], input_shapes, progress=say)
@@ -33,15 +32,17 @@ def list_source(
 
 
 def _list_folder(folder: Path) -> Listing:
-    if not (paths := scripts_in(folder)):
-        raise ReprogenError(
-            f"{folder}: the folder holds no script. Write some with `reprogen generate`."
-        )
     pairs, omissions = {}, []
-    for path in paths:
+    for path in scripts_in(folder):
         try:
-            pairs[path.name] = read_file(path).pair
+            pairs[script_name(path.name)] = read_file(path).pair
         except ReprogenError as error:
             reason = str(error).removeprefix(f"{path}: ")
-            omissions.append(Omission(None, path.name, reason))
+            omissions.append(Omission(None, path.name, reason, holds_script(path)))
+    if not pairs:
+        found = "".join(f" {each}" for each in omissions[:1])
+        raise ReprogenError(
+            f"{folder}: the folder holds no script that can be read.{found} "
+            "Write some with `reprogen generate`."
+        )
     return pairs, omissions

@@ -37,7 +37,11 @@ class Databases:
     members: Sequence[Any] = ()
     ordered: bool = False
     top_k: int = 1
+    has_served: bool = False
+    """Whether any kernel has got a record."""
     _by_text: dict[int, dict[str, list[Any]]] = field(default_factory=dict)
+    _indexed: list[Any] = field(default_factory=list)
+    """Kept alive, so that no other database gets the id of one."""
 
     def embed(self, reproducer: Reproducer) -> Reproducer:
         """`reproducer` with the best records for it, at the largest sample that has any."""
@@ -47,6 +51,7 @@ class Databases:
         for sample in reversed(reproducer.samples):
             module = workload_of(reproducer, sample)
             if records := self._search(self.members, self.ordered, module, target):
+                self.has_served = True
                 traces = [_own_trace(r, module, target) for r in records[: self.top_k]]
                 return with_traces(reproducer, sample, traces)
         return reproducer
@@ -91,6 +96,7 @@ class Databases:
 
     def _index(self, database: Any) -> dict[str, list[Any]]:
         if id(database) not in self._by_text:
+            self._indexed.append(database)
             index = self._by_text[id(database)] = {}
             for kernel, records in by_workload(database).items():
                 index.setdefault(func_hash(kernel), []).extend(records)

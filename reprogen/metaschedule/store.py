@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 import tempfile
 import warnings
@@ -57,7 +58,8 @@ class Store:
 
     def _whole_lines(self, name: str) -> bytes:
         path = self.folder / name
-        lines = path.read_bytes().split(b"\n") if path.is_file() else []
+        data = path.read_bytes() if path.is_file() else b""
+        lines = data.removeprefix(codecs.BOM_UTF8).splitlines()
         lines = [line.strip() for line in lines if line.strip()]
         for number, line in enumerate(lines, 1):
             try:

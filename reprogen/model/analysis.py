@@ -90,8 +90,6 @@ class Analysis:
     checksum: int | None = None
     """Of the kernel's text, by which a script knows that it was edited."""
     no_reference: str | None = None
-    needs: tuple[str, ...] = ()
-    """The kernel's less common TVMScript names, which another TVM may lack."""
     numpy_kernel: str | None = None
     """The kernel as a NumPy function. A script holds it as NUMPY_KERNEL."""
     no_numpy: str | None = None

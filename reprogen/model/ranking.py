@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .formulas import Sizes
 from .result import Measurement, Result, Status
@@ -36,29 +36,56 @@ class Ranking:
     """The scripts that have no time at those values."""
     real_weights: bool = False
     """Whether it adds up the calls of a captured program instead, at all their sizes."""
+    card: str | None = None
+    """Set if the function's kernels ran on different cards, each with its own ranking."""
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """A script that an interrupted run didn't reach."""
+
+    script: str
+    model: str | None = None
+    relax_func: str | None = None
 
 
 @dataclass(frozen=True)
 class Suite:
     results: tuple[Result, ...]
-    unfinished: tuple[str, ...] = ()
-    """The scripts that an interrupted run didn't reach."""
+    unfinished: tuple[Unfinished, ...] = ()
 
     @property
     def counts(self) -> Counter[Status]:
         return Counter(result.status for result in self.results)
 
 
-def rank(results: Iterable[Result]) -> list[Ranking]:
+def rank(
+    results: Iterable[Result], unfinished: Sequence[Unfinished] = ()
+) -> list[Ranking]:
     groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in results:
         groups[result.model or "", result.relax_func or ""].append(result)
-    rankings = [
-        _ranking(model, function or None, members)
-        for (model, function), members in sorted(groups.items())
-        if any(result.timed() for result in members)
-    ]
+    rankings = []
+    for (model, function), members in sorted(groups.items()):
+        cards = sorted({_card(result) for result in members if result.timed()})
+        unreached = [
+            each.script
+            for each in unfinished
+            if (each.model, each.relax_func or "") == (model, function)
+        ]
+        for card in cards:
+            here = [result for result in members if _card(result) == card]
+            elsewhere = [result.script for result in members if _card(result) != card]
+            ranking = _ranking(model, function or None, here)
+            missing = (*ranking.missing, *elsewhere, *unreached)
+            named = card if len(cards) > 1 else None
+            rankings.append(replace(ranking, missing=missing, card=named))
     return [each for each in rankings if each.kernels or not each.real_weights]
+
+
+def _card(result: Result) -> str:
+    about = result.environment
+    return "CPU" if about.on_cpu else about.device or ""
 
 
 def _ranking(model: str, function: str | None, members: list[Result]) -> Ranking:

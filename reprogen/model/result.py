@@ -55,6 +55,7 @@ class Ending(TextEnum):
     UNTESTABLE = "untestable"
     USAGE = "usage"
     LOST_SERVER = "lost server"
+    BROKEN_SCRIPT = "broken script"
 
 
 class RunningKind(TextEnum):
@@ -164,6 +165,7 @@ class Build:
     cuda_source: str | None = None
     kernels: dict[str, DeviceKernel] | None = None
     cached: bool | None = None
+    tensor_cores: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -181,6 +183,7 @@ class Environment:
     compiler_version: str | None = None
     nvrtc_error: str | None = None
     driver: int | None = None
+    driver_error: int | None = None
     gpu: str | None = None
     remote: str | None = None
 
@@ -241,6 +244,12 @@ class Result:
         by_tvm = any(row.reference is Reference.TVM for row in self.checked)
         plain = all((build.applied or "").startswith("none") for build in self.builds)
         return by_tvm and plain and self.environment.on_cpu
+
+    @property
+    def may_be_crowded_out(self) -> bool:
+        """Whether a GPU refused it, as one does that takes a single process at a time."""
+        refused = self.ending is Ending.UNTESTABLE and self.stage is Stage.RUN
+        return refused and not self.environment.on_cpu
 
     @property
     def compiled(self) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import time
 from collections.abc import Callable
@@ -20,8 +19,8 @@ from ..model.failure import failure_of
 from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
 from ..model.result import Result, Status
-from ..script.layout import unsealed
 from ..script.render import Renderer
+from ..script.seal import unsealed
 from ..script.supplied import supplied_arrays
 from .blame import culprit, find_blame
 from .isolating import isolate
@@ -42,6 +41,7 @@ class Reduction:
     failure: str
     tried: int = 0
     finished: bool = False
+    interrupted: bool = False
     blame: str | None = None
 
 
@@ -53,12 +53,13 @@ def reduce_script(
     user_test: str | None,
     limits: Limits,
     say: Callable[[str], None],
+    python: str | None = None,
 ) -> Reduction:
     """`destination` always holds the best so far. Ctrl-C ends the search, not the call."""
     deadline, workers = time.monotonic() + limits.seconds, limits.workers or cores()
     with (
         ThreadPoolExecutor(workers) as executor,
-        Pool(intrinsics=may_use_tensor_cores(start, options)) as pool,
+        Pool(may_use_tensor_cores(start, options), python) as pool,
     ):
         say("confirming the failure")
         require_target(options, pool)
@@ -82,6 +83,7 @@ def reduce_script(
             start = start.recording(_confirmed(start, probe, path))
             failure = start.expected_failure
             assert failure and failure.stage
+            probe = replace(probe, doubts_failures=False)
             probe = probe.with_options(build_only=failure.stage.is_compiling)
             holds, label = probe.fails_with(failure), str(failure)
         if not (single := isolate(start, holds)):
@@ -100,7 +102,7 @@ def reduce_script(
                 write(search.best)
             state.best, state.tried = search.best, len(search.tried) - 1
 
-        with contextlib.suppress(KeyboardInterrupt):
+        try:
             write(single)
             finished = Search(single, holds, executor, workers, keep, values).run(
                 deadline
@@ -115,6 +117,8 @@ def reduce_script(
                 if finished:
                     state.blame = find_blame(state.best, result, probe).text
             state.finished = finished
+        except KeyboardInterrupt:
+            state.interrupted = True
         executor.shutdown(wait=False, cancel_futures=True)
     return state
 

@@ -28,6 +28,7 @@ class GraphReduction:
     best: GraphReproducer
     tried: int = 0
     finished: bool = False
+    interrupted: bool = False
 
 
 def reduce_graph(
@@ -37,6 +38,7 @@ def reduce_graph(
     timeout: float,
     limits: Limits,
     say: Callable[[str], None],
+    python: str | None = None,
 ) -> GraphReduction:
     """`destination` always holds the best so far. Ctrl-C ends the search, not the call."""
     deadline, width = time.monotonic() + limits.seconds, limits.workers or cores()
@@ -45,7 +47,7 @@ def reduce_graph(
             f"{path}: nothing says what a part of this module should give, so it can't "
             "be reduced. Report it as it is."
         )
-    with ThreadPoolExecutor(width) as executor, Pool() as pool:
+    with ThreadPoolExecutor(width) as executor, Pool(python=python) as pool:
         say("confirming the failure")
         if (seen := failure_of_graph(path, pool, timeout)) != start.failure:
             raise ReprogenError(
@@ -60,7 +62,7 @@ def reduce_graph(
 
         state, tried = GraphReduction(start), {_identity(start)}
         write_graph_script(start, destination, is_users=True)
-        with contextlib.suppress(KeyboardInterrupt):
+        try:
             candidates = _fresh(_smaller(start), tried)
             while time.monotonic() < deadline and not state.finished:
                 batch = list(itertools.islice(candidates, width))
@@ -69,6 +71,8 @@ def reduce_graph(
                 if found := next(filter(None, executor.map(if_it_fails, batch)), None):
                     write_graph_script(found, destination, is_users=True)
                     state.best, candidates = found, _fresh(_smaller(found), tried)
+        except KeyboardInterrupt:
+            state.interrupted = True
         executor.shutdown(wait=False, cancel_futures=True)
     return state
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from ..engine import Pool
 from ..engine.commands import run_command
 from ..model.reproducer import Reproducer
-from ..script.layout import unsealed
 from ..script.render import Renderer
+from ..script.seal import unsealed
 
 
 @dataclass(frozen=True)

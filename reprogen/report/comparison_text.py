@@ -13,6 +13,7 @@ from .formatting import (
     format_seconds,
     format_sizes,
     markdown_text,
+    within_a_comment,
 )
 
 COLUMNS = ["kernel", "at", "old", "new", "new / old", "interval", "verdict"]
@@ -84,7 +85,9 @@ def comparison_markdown(comparison: Comparison) -> str:
         return f"| {' | '.join(map(markdown_text, cells))} |"
 
     table = [line(COLUMNS), "|---" * len(COLUMNS) + "|"]
-    table += [line(row.cells) for row in comparison_rows(comparison)]
+    rows = comparison_rows(comparison)
+    rows.sort(key=lambda row: row.verdict is Verdict.SAME)  # the end may be cut
+    table += [line(row.cells) for row in rows]
     notes = map(markdown_text, comparison_notes(comparison))
-    parts = [f"### {comparison_counts(comparison)}", "\n".join(table), *notes]
-    return "\n\n".join(parts) + "\n"
+    parts = [f"### {comparison_counts(comparison)}", *notes, "\n".join(table)]
+    return within_a_comment("\n\n".join(parts) + "\n")

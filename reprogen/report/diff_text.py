@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from ..model.changes import Diff, KernelChange
-from .formatting import fenced, markdown_text
+from .formatting import fenced, markdown_text, within_a_comment
+
+_ROOM = 40_000
+"""The characters of a comment that go to the details of all kernels."""
 
 
 def title_of(old: str | None, new: str | None) -> str:
@@ -21,13 +24,18 @@ def diff_lines(diff: Diff) -> list[str]:
 
 def diff_markdown(diff: Diff) -> str:
     parts = [f"### {_count(diff)}"]
+    lengths = [len("\n".join(_details(kernel))) for kernel in diff.kernels]
+    room = _ROOM if sum(lengths) <= _ROOM else _ROOM // len(lengths)
     for kernel in diff.kernels:
         title = markdown_text(title_of(kernel.old, kernel.new))
         parts.append(f"**{title}**: {markdown_text(', '.join(kernel.changes))}")
         if details := _details(kernel):
-            parts.append(fenced("\n".join(details), "diff"))
+            text = "\n".join(details)
+            if len(text) > room:  # so that every kernel is at least named
+                text = text[:room].rpartition("\n")[0] + "\n[... cut ...]"
+            parts.append(fenced(text, "diff"))
     parts += [f"Not compared: {markdown_text(each.error)}" for each in diff.unreadable]
-    return "\n\n".join(parts) + "\n"
+    return within_a_comment("\n\n".join(parts) + "\n")
 
 
 def _count(diff: Diff) -> str:

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 
 from ..model.changes import Device
 
+_COMMENT_BYTES = 60_000
+
 
 def format_seconds(seconds: float) -> str:
     if seconds >= 1:
@@ -52,3 +54,19 @@ def markdown_text(text: str) -> str:
 def format_sources(sources: Sequence[str]) -> str:
     """The first of a kernel's nodes or layers, to fit in a column."""
     return f"{sources[0]}, ..." if len(sources) > 1 else "".join(sources) or "-"
+
+
+def within_a_comment(markdown: str) -> str:
+    """Cut at a line, to fit the 65,536 characters that GitHub takes."""
+    if len(markdown.encode()) <= _COMMENT_BYTES:
+        return markdown
+    kept = markdown.encode()[:_COMMENT_BYTES].decode(errors="ignore")
+    lines, fence = kept.split("\n")[:-1], ""
+    for line in lines:
+        if line == fence:
+            fence = ""
+        elif not fence and (opening := re.match("`{3,}", line)):
+            fence = opening[0]
+    count = markdown.count("\n") - len(lines)
+    note = f"{count} more lines don't fit in a comment. `--json` has them all."
+    return "\n".join([*lines, fence, "", note, ""])

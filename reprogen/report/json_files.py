@@ -18,9 +18,10 @@ def suite_json(suite: Suite) -> Json:
     return {
         "format": FORMAT,
         "summary": {status.value: suite.counts[status] for status in Status},
-        "unfinished": list(suite.unfinished),
+        "unfinished": [each.script for each in suite.unfinished],
         "ranking": [
-            fields_as_json(each, {"relax_func"}) for each in rank(suite.results)
+            fields_as_json(each, {"relax_func"})
+            for each in rank(suite.results, suite.unfinished)
         ],
         "results": [result_to_json(result) for result in suite.results],
     }

@@ -22,7 +22,7 @@ def as_html(suite: Suite) -> str:
         "report.html.j2",
         suite=suite,
         counts={status.value: suite.counts[status] for status in Status},
-        rankings=rank(suite.results),
+        rankings=rank(suite.results, suite.unfinished),
         devices=devices_of(suite.results),
         anchors={result.script: f"k{n}" for n, result in enumerate(suite.results)},
         scaling=list(_scaling(suite)),

@@ -74,6 +74,7 @@ def as_junit(suite: Suite) -> str:
         name="reprogen",
         tests=str(len(suite.results) + len(suite.unfinished)),
         failures=str(suite.counts[Status.FAILED]),
+        errors="0",
         skipped=str(suite.counts[Status.SKIPPED] + len(suite.unfinished)),
     )
     for result in suite.results:
@@ -88,8 +89,8 @@ def as_junit(suite: Suite) -> str:
             failure.text = result.error
         elif result.status is Status.SKIPPED:
             ElementTree.SubElement(case, "skipped", message=message).text = result.error
-    for name in suite.unfinished:
-        case = ElementTree.SubElement(group, "testcase", name=name)
+    for each in suite.unfinished:
+        case = ElementTree.SubElement(group, "testcase", name=each.script)
         ElementTree.SubElement(case, "skipped", message="interrupted")
     ElementTree.indent(root)
     text = _NOT_XML.sub("\ufffd", ElementTree.tostring(root, "unicode"))

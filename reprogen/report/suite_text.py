@@ -36,11 +36,12 @@ def devices_of(results: Iterable[Result]) -> list[str]:
 
 def suite_lines(suite: Suite) -> list[str]:
     lines = [f"device  {device}" for device in devices_of(suite.results)]
-    for ranking in rank(suite.results):
+    for ranking in rank(suite.results, suite.unfinished):
         lines += ["", *_ranking_lines(ranking, suite)]
     if untimed := [r for r in suite.results if r.checked and not r.timed()]:
         lines += ["", *_check_lines(untimed)]
-    lines += ["", *_trouble_lines(suite), *_reference_lines(suite), _count_line(suite)]
+    lines += ["", *_trouble_lines(suite), *_reference_lines(suite)]
+    lines += [*_tensor_core_lines(suite), _count_line(suite)]
     if suite.unfinished:
         lines.append(
             f"Interrupted with {len(suite.unfinished)} to go. Add --resume to go on."
@@ -76,6 +77,8 @@ def _ranking_lines(ranking: Ranking, suite: Suite) -> list[str]:
         title = f"{ranking.model} / {ranking.relax_func or 'direct calls'}, as it ran"
     elif ranking.variables:
         title += f" at {format_sizes(ranking.variables)}"
+    if ranking.card:
+        title += f" on {ranking.card}"
     lines = [f"{title}: {format_seconds(ranking.seconds)}", *align(rows)]
     if ranking.missing:
         lines.append(f"not in that total: {', '.join(ranking.missing)}")
@@ -99,6 +102,12 @@ def _reference_lines(suite: Suite) -> list[str]:
             "nothing but their own build" if result.is_own_reference else source
         ].append(result.script)
     return [f"CHECKED  {_names(s)} against {source}" for source, s in scripts.items()]
+
+
+def _tensor_core_lines(suite: Suite) -> list[str]:
+    builds = [(r.script, b) for r in suite.results for b in r.builds if b.cuda_source]
+    using = list(dict.fromkeys(name for name, build in builds if build.tensor_cores))
+    return [f"tensor cores are used by {_names(using) or 'none'}"] if builds else []
 
 
 def _trouble_lines(suite: Suite) -> list[str]:

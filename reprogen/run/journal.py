@@ -3,39 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.metadata
 import json
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..emulator import process as emulator
 from ..engine.cache import digest
 from ..engine.dispatch import Job
-from ..engine.tracker import Tracker
 from ..files import cache_folder
-from ..model.result import Result
+from ..model.result import Result, Status
 from ..model.result_json import result_from_json, result_to_json
 
 
 class Journal:
     """One file of JSON lines for each set of places.
 
-    A result counts only if its script, its options and the TVM are the same.
+    A result counts only if its script, its options and the machine are the same. One
+    that was skipped never does: its cause may be gone.
     """
 
-    def __init__(
-        self, places: Sequence[Path], tracker: Tracker | None, resume: bool
-    ) -> None:
+    def __init__(self, places: Sequence[Path], machine: object, resume: bool) -> None:
         name = digest([str(place.resolve()) for place in places])
         self.path = cache_folder() / "runs" / f"{name}.jsonl"
-        self.setting: list[object] = [tracker, sys.executable, emulator.is_on()]
-        with contextlib.suppress(
-            importlib.metadata.PackageNotFoundError
-        ):  # from source
-            self.setting += map(
-                importlib.metadata.version, ("apache-tvm", "apache-tvm-ffi")
-            )
+        self.machine = machine
         self.results: dict[str, Result] = {}
         self.trouble: OSError | None = None
         try:
@@ -47,19 +36,18 @@ class Journal:
             self.trouble = error
 
     def _load(self) -> None:
-        for line in self.path.read_text().splitlines():
-            with contextlib.suppress(
-                ValueError
-            ):  # cut short, so that script runs again
+        for line in self.path.read_text(errors="replace").splitlines():
+            with contextlib.suppress(TypeError, ValueError):  # that script runs again
                 key, result = json.loads(line)
                 self.results[key] = result_from_json(result)
 
     def _key(self, job: Job) -> str:
         content = job.file.read_bytes() if job.file else job.reproducer
-        return digest(job.name, content, job.options.as_flags(), self.setting)
+        return digest(job.name, content, job.options.as_flags(), self.machine)
 
     def find(self, job: Job) -> Result | None:
-        return self.results.get(self._key(job))
+        found = self.results.get(self._key(job))
+        return None if found and found.status is Status.SKIPPED else found
 
     def add(self, job: Job, result: Result) -> None:
         try:

@@ -15,8 +15,8 @@ from ..errors import ReprogenError
 from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
 from ..script.finding import has_edited_harness
-from ..script.layout import is_unedited
 from ..script.read import read
+from ..script.seal import is_unedited
 
 
 def make_jobs(

@@ -27,7 +27,6 @@ def analysis_literal(analysis: Analysis) -> Literal:
         no_numpy=analysis.no_numpy,
         sensitive=analysis.sensitive or None,
         branches=analysis.branches or None,
-        needs=list(analysis.needs) or None,
     ) | {"promote": analysis.promote, "cases": [_case(case) for case in analysis.cases]}
 
 
@@ -102,7 +101,7 @@ def laid_out(literal: Literal) -> str:
     for case in literal["cases"]:
         lines += [*_entries(case, _OF_CASE, "rounds", 2), '        "rounds": {']
         lines += [*_entries(case["rounds"], (), "", 3), "    }}, {"]
-    return "\n".join([*lines[:-1], "    }}],", "}"])
+    return "\n".join([*lines[:-1], "}}]}"])
 
 
 def _entries(

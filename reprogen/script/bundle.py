@@ -14,7 +14,7 @@ from .layout import HARNESS_END, HARNESS_START, SHARED_HARNESS, SHARED_IMPORT
 SECTIONS = ("job", "inputs", "trial", "machine", "process", "command", "summary")
 """What every script carries, in the order in which it is read."""
 EXTRA_SECTIONS = (
-    "needs",
+    "stored",
     "threads",
     "foreign",
     "rounding",
@@ -102,7 +102,7 @@ class Bundle:
 def bundle_for(reproducer: Reproducer) -> Bundle:
     """With those of the extra sections that this script has a use for."""
     wanted = {
-        "needs": reproducer.analysis.needs,
+        "stored": reproducer.schedules,
         "threads": is_tirx(reproducer.pair.kernel),
         "foreign": reproducer.target.is_cpu
         and reproducer.target not in ("llvm", NATIVE),

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import ReprogenError
-from ..files import read_text
-from .layout import SHARED_HARNESS, is_graph_script, is_unedited, shares_harness
+from .layout import SHARED_HARNESS, is_graph_script, shares_harness
 from .read import is_script
+from .seal import is_unedited
+from .travel import read_script_text
 
 
 @dataclass
@@ -20,13 +21,31 @@ class Found:
     """Python files in the folders that are no scripts."""
 
 
-def may_be_script(file_name: str) -> bool:
-    return file_name.endswith(".py") and file_name != SHARED_HARNESS
+def script_name(file_name: str) -> str:
+    """As it was before it was renamed, to be attached where .py isn't allowed."""
+    return (
+        file_name.removesuffix(".txt") if file_name.endswith(".py.txt") else file_name
+    )
+
+
+def sibling(script: Path, suffix: str) -> Path:
+    return script.with_name(script_name(script.name)).with_suffix(suffix)
+
+
+def script_files(file_names: Collection[str]) -> list[str]:
+    """Those that may be scripts. A .py.txt is left out if its .py is there too."""
+    return sorted(
+        name
+        for name in file_names
+        if script_name(name).endswith(".py")
+        and script_name(name) != SHARED_HARNESS
+        and (name.endswith(".py") or script_name(name) not in file_names)
+    )
 
 
 def scripts_in(folder: Path) -> list[Path]:
-    paths = folder.glob("*.py")
-    return sorted(path for path in paths if path.is_file() and may_be_script(path.name))
+    names = {path.name for path in folder.glob("*.py*") if path.is_file()}
+    return [folder / name for name in script_files(names)]
 
 
 def find_scripts(places: Sequence[Path]) -> Found:
@@ -37,7 +56,7 @@ def find_scripts(places: Sequence[Path]) -> Found:
             continue
         paths = scripts_in(place) if place.is_dir() else [place]
         for path in paths:
-            text = read_text(path) if path == place else text_if_readable(path)
+            text = read_script_text(path) if path == place else text_if_readable(path)
             if is_script(text):
                 found.scripts[path] = text
             elif is_graph_script(text) and len(places) == 1 and path == place:
@@ -56,9 +75,15 @@ def find_scripts(places: Sequence[Path]) -> Found:
 def text_if_readable(path: Path) -> str:
     """Empty for a file that is missing or is no text, and so is none of reprogen's."""
     try:
-        return read_text(path)
+        return read_script_text(path)
     except ReprogenError:
         return ""
+
+
+def holds_script(path: Path) -> bool:
+    """By its text, whatever its name. A pipe isn't looked at: that would use it up."""
+    is_model = path.suffix.lower() in (".onnx", ".pt2")
+    return path.is_file() and not is_model and is_script(text_if_readable(path))
 
 
 def shared_harness_of(path: Path) -> Path:

@@ -10,9 +10,10 @@ from pathlib import Path
 from ..errors import ReprogenError
 from ..files import write_atomically
 from ..model.reproducer import Reproducer
-from .finding import scripts_in, text_if_readable
-from .layout import SHARED_HARNESS, is_unedited, shares_harness
+from .finding import script_name, scripts_in, sibling, text_if_readable
+from .layout import SHARED_HARNESS, shares_harness
 from .read import read
+from .seal import is_same_script, is_unedited, with_licence_of
 
 Files = Mapping[str, str | bytes]
 
@@ -60,6 +61,8 @@ def plan_update(
     ours: set[Path] = set()
     not_ours: dict[Path, str] = {}
     texts = {path: text_if_readable(path) for path in scripts_in(folder)}
+    renamed = {script_name(path.name): path.name for path in texts}
+    files = {renamed.get(name, name): content for name, content in files.items()}
     for path, text in texts.items():
         try:
             old = read(text, path.name)
@@ -90,6 +93,8 @@ def plan_update(
         path = folder / name
         if _holds(path, content):
             continue
+        if isinstance(content, str):
+            content = with_licence_of(text_if_readable(path), content)
         plan.write[path] = content
         if (path in not_ours or path not in ours) and (
             path.exists() or path.is_symlink()
@@ -100,13 +105,13 @@ def plan_update(
 
 def _holds(path: Path, content: str | bytes) -> bool:
     if isinstance(content, str):
-        return text_if_readable(path) == content
+        return is_same_script(text_if_readable(path), content)
     return path.is_file() and path.read_bytes() == content
 
 
 def _data_file(script: Path, reproducer: Reproducer) -> list[Path]:
     """The input values beside a script, if they are as reprogen left them."""
-    path, stored = script.with_suffix(".inputs.npz"), reproducer.inputs
+    path, stored = sibling(script, ".inputs.npz"), reproducer.inputs
     if not stored or not path.is_file():
         return []
     intact = hashlib.sha256(path.read_bytes()).hexdigest() == stored.sha256

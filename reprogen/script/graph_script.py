@@ -27,10 +27,11 @@ from ..model.reproducer import TvmVersions
 from ..model.target import Target
 from .bundle import bundle
 from .constants import Constants, literal
-from .layout import FORMAT, GRAPH_MARKER, sealed, unsealed
+from .layout import FORMAT, GRAPH_MARKER
 from .read import constants_in
 from .render import Renderer, formatted
 from .requirements import tvm_packages
+from .seal import sealed, unsealed
 from .supplied import is_numpys, pack_arrays
 
 _HARNESS = """

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-
 FORMAT = 2
 MARKER = "# ======== reprogen harness: nothing below depends on the kernel ========"
 GRAPH_MARKER = MARKER.replace("kernel", "module")
@@ -12,7 +10,6 @@ HARNESS_START = "# ruff: noqa: "
 HARNESS_END = "# ---- End of the harness"
 SHARED_HARNESS = "_harness.py"
 SHARED_IMPORT = "from _harness import main"
-_SEAL = "# While this digest fits the file, reprogen may replace or remove it: "
 
 
 def is_graph_script(text: str) -> bool:
@@ -28,22 +25,3 @@ def split_at_marker(text: str) -> tuple[str, str]:
 
 def shares_harness(text: str) -> bool:
     return SHARED_IMPORT in split_at_marker(text)[1]
-
-
-def _seal_line(text: str) -> str:
-    return _SEAL + hashlib.sha256(text.encode()).hexdigest()[:16] + "\n"
-
-
-def sealed(text: str) -> str:
-    return text + _seal_line(text)
-
-
-def is_unedited(text: str) -> bool:
-    body, found, rest = text.rpartition(_SEAL)
-    return bool(found) and found + rest == _seal_line(body)
-
-
-def unsealed(text: str) -> str:
-    """A script that is its user's: `generate` will neither replace nor remove it."""
-    body, found, rest = text.rpartition(_SEAL)
-    return body + rest.partition("\n")[2] if found else text

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from ..errors import ReprogenError, describe
-from ..files import read_text
 from ..model.analysis import Analysis
 from ..model.failure import Failure
 from ..model.formulas import Sizes
@@ -28,8 +27,10 @@ from ..model.validation import validated
 from .analysis_literal import analysis_fields
 from .constants import Constants
 from .layout import FORMAT, MARKER, split_at_marker
+from .travel import read_script_text
 
 _T = TypeVar("_T")
+_GET_ANOTHER = "Generate it again, or ask for it as an attachment."
 
 
 class _PlainUnpickler(pickle.Unpickler):
@@ -45,13 +46,13 @@ def is_script(text: str) -> bool:
 
 
 def read_file(path: Path) -> Reproducer:
-    return read(read_text(path), str(path))
+    return read(read_script_text(path), str(path))
 
 
 def read(text: str, name: str) -> Reproducer:
     if f"\n{MARKER}\n" not in text:
         raise ReprogenError(
-            f"{name}: not a reprogen script, or cut short. Generate it again."
+            f"{name}: not a reprogen script, or cut short. {_GET_ANOTHER}"
         )
     try:
         constants = constants_in(split_at_marker(text)[0])
@@ -61,7 +62,7 @@ def read(text: str, name: str) -> Reproducer:
         missing = isinstance(error, KeyError)
         cause = f"{error} is missing" if missing else describe(error)
         raise ReprogenError(
-            f"{name}: the script is damaged ({cause}). Generate it again."
+            f"{name}: the script is damaged ({cause}). {_GET_ANOTHER}"
         ) from None
     raise ReprogenError(
         f"{name}: script format {constants['FORMAT']} is newer than this reprogen's "

@@ -5,20 +5,20 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-import black
-import jinja2
-
 from ..errors import ReprogenError, describe
 from ..model.reproducer import Arg, Reproducer
 from .analysis_literal import laid_out
 from .bundle import EXTRA_SECTIONS, IMPORT_OF_SHARED, SECTIONS, bundle, bundle_for
 from .constants import constants_of, literal, pickle_of
-from .layout import FORMAT, MARKER, sealed
+from .layout import FORMAT, MARKER
 from .requirements import requirements
+from .seal import sealed
 
 
 class Renderer:
     def __init__(self, template_dir: Path | None = None) -> None:
+        import jinja2  # not at the top: a worker may have a Python with TVM alone
+
         if template_dir and not template_dir.is_dir():
             raise ReprogenError(
                 f"{template_dir}: no such folder of templates. Check the path."
@@ -62,7 +62,7 @@ class Renderer:
         )
         try:
             return formatted(text)
-        except black.parsing.InvalidInput as error:
+        except ValueError as error:
             raise self._blame_template(error) from None
 
     def shared_harness(self) -> str:
@@ -71,6 +71,8 @@ class Renderer:
 
     def render_plain(self, template: str, **values: object) -> str:
         """Any template, as it is: with no formatting and no seal."""
+        import jinja2
+
         try:
             return self.jinja.get_template(template).render(**values)
         except jinja2.TemplateError as error:
@@ -85,6 +87,8 @@ class Renderer:
 
 
 def formatted(source: str) -> str:
+    import black
+
     return black.format_str(source, mode=black.Mode())
 
 

@@ -13,7 +13,7 @@ _RELEASE = re.compile(r"(\d+\.\d+)\.\d+(\.post\d+)?")
 
 
 def requirements(recorded: TvmVersions | None) -> list[str]:
-    cuda = [f"{name}; sys_platform != 'darwin'" for name in CUDA_PACKAGES]
+    cuda = [f"{name}; sys_platform == 'linux'" for name in CUDA_PACKAGES]
     return [*tvm_packages(recorded), *cuda]
 
 

@@ -10,17 +10,10 @@ from collections.abc import Callable
 from ..harness.machine import CUDA_PACKAGES
 from ..model.reproducer import Reproducer
 from .constants import constants_of
-from .layout import (
-    FORMAT,
-    HARNESS_END,
-    HARNESS_START,
-    is_unedited,
-    sealed,
-    split_at_marker,
-    unsealed,
-)
+from .layout import FORMAT, HARNESS_END, HARNESS_START, split_at_marker
 from .read import assignments_in, constants_in
 from .render import Renderer, harness_text
+from .seal import is_unedited, sealed, unsealed
 
 _HARNESS = re.compile(
     rf"(?ms)^{HARNESS_START}.*^(?:{HARNESS_END}|"

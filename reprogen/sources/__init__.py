@@ -13,6 +13,8 @@ from typing import Any
 
 from ..errors import ReprogenError, describe
 from ..files import MAX_TEXT_BYTES, decode, read_text
+from ..script.layout import GRAPH_MARKER
+from ..script.read import is_script
 from .frontends import load_json, load_onnx, load_torch
 from .imports import Import, watching_imports
 from .objects import as_modules
@@ -73,6 +75,11 @@ def _imported(file: str, read: Callable[[], Any]) -> Model:
 
 def _load_text(model: str, text: str, path: Path | None, name: str | None) -> Model:
     label = str(path or "standard input")
+    if is_script(text) or GRAPH_MARKER in text:
+        raise ReprogenError(
+            f"{label}: this is a reprogen script, and no model. Run it with python; "
+            "`list` and `generate` take a kernel's script as their only input, by its path."
+        )
     text = unwrap(text)
     if not text.strip():
         raise ReprogenError(

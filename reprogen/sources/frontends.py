@@ -14,6 +14,7 @@ from typing import Any
 
 from ..errors import ReprogenError, describe
 from ..files import require_file
+from .onnx_data import load_external_data
 
 MAX_MODEL_BYTES = 64 << 30
 
@@ -45,9 +46,10 @@ def load_onnx(path: Path, input_shapes: Mapping[str, Sequence[int]]) -> Any:
     from tvm.relax.frontend.onnx import from_onnx
 
     with _importing(str(path), "It is not ONNX, or it was cut short: export it again."):
-        model = onnx.load(path)
+        model = onnx.load(path, load_external_data=False)
         if not model.graph.node:
             raise ValueError("the graph is empty")
+        load_external_data(model, path)
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = {
         each.name: [
@@ -117,6 +119,8 @@ def _importing(label: str, advice: str) -> Iterator[None]:
         with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield
+    except ReprogenError:
+        raise
     except Exception as error:
         raise ReprogenError(
             f"{label}: can't be imported: {describe(error).rstrip('.')}. {advice}"

@@ -122,8 +122,13 @@ def _parse(text: str, label: str) -> ast.Module:
     )
     try:
         tree = ast.parse(text)
-    except (RecursionError, MemoryError):
+    except RecursionError:
         raise too_deep from None
+    except MemoryError:  # which is also how the parser's stack overflows
+        raise ReprogenError(
+            f"{label}: too large for the memory here, or nested too deeply. Move its "
+            "data out of the text, or pass the module to the Python API."
+        ) from None
     except SyntaxError as error:
         if "too many" in error.msg:
             raise too_deep from None

@@ -24,6 +24,7 @@ def portable(printed: str, entry: str) -> str:
     """`printed` is a PrimFunc, or a module of PrimFuncs. `entry` names the kernel."""
     printed = re.sub(r"\bT\.float64\((-?\d{39,}\.\d*)\)", _large_float, printed)
     printed = re.sub(r"\bT\.uint64\((\d{19,})\)", _large_integer, printed)
+    printed = re.sub(r"\\\\|(?:\\x[89A-Fa-f]\w)+", _characters, printed)
     tree, lines = ast.parse(printed), printed.split("\n")
     kept = [
         "\n".join(lines[node.lineno - 1 : node.end_lineno])
@@ -36,6 +37,17 @@ def portable(printed: str, entry: str) -> str:
     nodes.sort(key=lambda node: node.name == entry)
     members = [_function(read_function(node), node.name, lines) for node in nodes]
     return "\n".join([*kept, "@I.ir_module", "class Module:", "\n\n".join(members), ""])
+
+
+def _characters(match: re.Match[str]) -> str:
+    """The printer escapes each byte of UTF-8, and the parser takes each for a character."""
+    if "x" not in match[0]:  # an escaped backslash
+        return match[0]
+    try:
+        text = bytes.fromhex(match[0].replace("\\x", "")).decode()
+    except ValueError:
+        return match[0]
+    return ascii(text)[1:-1]
 
 
 def _large_float(match: re.Match[str]) -> str:

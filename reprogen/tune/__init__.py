@@ -11,15 +11,17 @@ from ..engine.locks import locked
 from ..engine.rules import speed_up_parsing
 from ..engine.tracker import Tracker
 from ..errors import ReprogenError
-from ..files import read_text, write_atomically
+from ..files import write_atomically
 from ..metaschedule.store import Store
 from ..metaschedule.workloads import why_untunable
 from ..model.options import RunOptions
-from ..script.finding import find_scripts
-from ..script.layout import is_unedited, unsealed
+from ..script.finding import find_scripts, sibling
+from ..script.layout import HARNESS_END, shares_harness
 from ..script.read import read
 from ..script.render import Renderer
-from ..script.rewrite import with_constants
+from ..script.rewrite import with_constants, with_harness
+from ..script.seal import is_unedited, unsealed
+from ..script.travel import read_script_text
 from ..tir.digest import func_hash
 from .budget import split_budget
 from .search import Tuner
@@ -61,6 +63,7 @@ def tune(
     options: RunOptions,
     tracker: Tracker | None,
     say: Callable[[str], None],
+    python: str | None = None,
 ) -> None:
     """Fills in the tasks as it goes, so they are good to report after an interruption."""
     if not (lock := database / "reprogen.lock").exists():
@@ -70,7 +73,7 @@ def tune(
         not (options.target or task.reproducer.target).is_cpu for task in tasks
     )
     say(f"waiting for {database}")
-    with Pool(intrinsics=on_gpu) as pool, locked(lock):
+    with Pool(on_gpu, python) as pool, locked(lock):
         tuner = Tuner(Store(database, create=True), pool, options, tracker, say)
         for task in (task for task in tasks if not task.note):
             tuner.prepare(task)
@@ -92,9 +95,12 @@ def _budget(tasks: list[Task], tuner: Tuner, effort: Effort) -> list[int]:
 def _store_winner(task: Task) -> None:
     if not task.tuned:
         return
-    text = read_text(task.path)
+    text = read_script_text(task.path)
     if is_unedited(text) and read(text, task.path.name) == task.reproducer:
-        write_atomically(task.path, with_constants(text, task.reproducer, task.tuned))
+        text = with_constants(text, task.reproducer, task.tuned)
+        if HARNESS_END in text:  # format 1's harness applies stored schedules as it is
+            text = with_harness(text, task.tuned, shares_harness(text))
+        write_atomically(task.path, text)
     else:
         task.tuned = None
         task.note = "it changed during the run; its records are in the database"
@@ -103,7 +109,7 @@ def _store_winner(task: Task) -> None:
 def _store_wrong(task: Task) -> None:
     for wrong in task.wrong[:_MOST_WRONG]:
         digest = func_hash(wrong.schedules[wrong.schedule])[:8]
-        path = task.path.with_suffix(f".wrong-{digest}.py")
+        path = sibling(task.path, f".wrong-{digest}.py")
         if not path.exists():
             write_atomically(path, unsealed(Renderer().render(wrong)))
         task.wrong_scripts.append(path)

@@ -49,6 +49,8 @@ class Tuner:
         task.target, task.baseline = result.environment.target, _seconds(result)
         if result.status is Status.SKIPPED:
             task.note, task.untestable = headline(result.error), True
+        elif task.target:
+            task.trials = len(self.records(task))
 
     def tune(self, task: Task, trials: int, few_shot: bool, top_k: int) -> None:
         try:
@@ -116,6 +118,7 @@ class Tuner:
                 outcomes.append(ms.runner.RunnerResult(*outcome))
             self.store.save()
             done += len(batch)
+            task.trials += len(batch)
             context.notify_runner_results(batch, outcomes)
             if model and done < trials:
                 model.update(context, batch, outcomes)
@@ -168,9 +171,8 @@ class Tuner:
     ) -> list[Result]:
         sizes = {name: [size] for name, size in task.sample.items()}
         options = replace(self.options, variables=sizes, schedules=schedules)
-        jobs = [
-            Job(task.path.name, each, options, Setup(task.path)) for each in scripts
-        ]
+        setup = Setup(task.path, doubts_failures=TUNED not in schedules)
+        jobs = [Job(task.path.name, each, options, setup) for each in scripts]
         return run_jobs(self.pool, jobs, tracker=self.tracker)
 
 

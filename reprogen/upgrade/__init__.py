@@ -10,13 +10,14 @@ from pathlib import Path
 from ..analysis import summary
 from ..analysis.refit import arguments_fit, reanalysed, refitted
 from ..errors import ReprogenError, describe
-from ..files import write_atomically
+from ..files import read_text, write_atomically
 from ..model.reproducer import Reproducer
 from ..script import rewrite
 from ..script.finding import shared_harness_of, text_if_readable
-from ..script.layout import is_unedited, shares_harness
+from ..script.layout import shares_harness
 from ..script.read import read
 from ..script.render import Renderer
+from ..script.seal import is_same_script, is_unedited, with_licence_of
 from ..script.supplied import supplied_arrays
 from ..tir.digest import checksum
 
@@ -49,17 +50,25 @@ def upgrade(scripts: Mapping[Path, str]) -> Iterator[Upgrade | ReprogenError]:
 def _upgrade_script(path: Path, text: str) -> Upgrade:
     """What isn't a constant that has to change, or the harness, stays word for word."""
     old = read(text, str(path))
-    new = _up_to_date(old, path)
+    try:
+        new = _up_to_date(old, path)
+    except RecursionError:
+        raise ReprogenError(
+            f"{path}: an expression of its KERNEL is nested too deeply. Split it up."
+        ) from None
     upper = rewrite.with_current_format(rewrite.with_constants(text, old, new), new)
     fresh = rewrite.with_harness(upper, new, shares_harness(text))
-    stored = _store(path, text, fresh, rewrite.harness_may_hold_own_text(text))
+    clean = Renderer().render(new, shares_harness(text))
+    if is_same_script(fresh, clean):  # then only a formatter has been at it
+        fresh = with_licence_of(text, clean)
+    stored = _store(path, fresh, rewrite.harness_may_hold_own_text(text))
     return replace(stored, new_harness=fresh != upper)
 
 
 def _upgrade_harness(path: Path) -> Upgrade:
     text = text_if_readable(path)
     back_up = path.exists() and not is_unedited(text)
-    stored = _store(path, text, Renderer().shared_harness(), back_up)
+    stored = _store(path, with_licence_of(text, Renderer().shared_harness()), back_up)
     return replace(stored, new_harness=stored.changed)
 
 
@@ -74,21 +83,22 @@ def _up_to_date(old: Reproducer, path: Path) -> Reproducer:
         if arguments_fit(old):
             return reanalysed(old, supplied)
         return refitted(old, old.pair.kernel, supplied)
-    except (SyntaxError, ValueError, LookupError, NameError, RecursionError) as error:
+    except (SyntaxError, ValueError, LookupError, NameError) as error:
         raise ReprogenError(
             f"{path}: its KERNEL can't be analysed ({describe(error)}). Fix that first."
         ) from None
 
 
-def _store(path: Path, old: str, new: str, back_up: bool) -> Upgrade:
-    if new == old:
+def _store(path: Path, new: str, back_up: bool) -> Upgrade:
+    old = text_if_readable(path)
+    if new == old == read_text(path):
         return Upgrade(path, changed=False)
     backup = None
-    if back_up:
+    if back_up and new != old:
         names = (
             path.with_name(f"{path.name}.orig{n or ''}") for n in itertools.count()
         )
         backup = next(name for name in names if not name.exists())
-        write_atomically(backup, old)
+        write_atomically(backup, path.read_bytes())
     write_atomically(path, new)
     return Upgrade(path, changed=True, backup=backup)

@@ -9,7 +9,12 @@ STANDIN_SM             the card's architecture (86)
 STANDIN_MEMORY_MIB     the most that one allocation gets (8192)
 STANDIN_GPUS           how many there are (1)
 STANDIN_DRIVER         the driver's CUDA version (13000)
-STANDIN_FAULT          out_of_memory, illegal_address, launch_failure, no_kernel_image or hang
+STANDIN_RUNTIME        the CUDA version that TVM seems to be built for (13000)
+STANDIN_MIXED          the cards after the first are of another model
+STANDIN_EXCLUSIVE      a file, whose lock lets one process at a time have the card
+STANDIN_FAULT          out_of_memory, illegal_address, launch_failure, no_kernel_image, hang,
+                       or mismatch for the driver's error 803
+STANDIN_BROKEN         the fault also hits the trivial kernel that a script tries after a failure
 STANDIN_DROP_BARRIERS  leave out every __syncthreads
 STANDIN_LAZY           run a kernel only once on the same inputs
 STANDIN_LOG            a file that gets a line for each call

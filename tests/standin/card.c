@@ -7,11 +7,13 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 static void *emulator;
@@ -30,8 +32,15 @@ static int fault(const char *name) {
   const char *value = getenv("STANDIN_FAULT");
   return value && !strcmp(value, name);
 }
+/* As in exclusive-process mode: the first to come has the card until it ends. */
+static int busy(void) {
+  static int owned;
+  const char *path = getenv("STANDIN_EXCLUSIVE");
+  if (path && !owned) owned = !flock(open(path, O_CREAT | O_RDWR | O_CLOEXEC, 0600), LOCK_EX | LOCK_NB);
+  return path && !owned;
+}
 static int sm(void) { return setting("STANDIN_SM", 86); }
-static int too_old(void) { return setting("STANDIN_DRIVER", 13000) < 13000; }
+static int too_old(void) { return setting("STANDIN_DRIVER", 13000) < setting("STANDIN_RUNTIME", 13000); }
 static int gpus(void) {
   const char *visible = getenv("CUDA_VISIBLE_DEVICES");
   if (!visible) return setting("STANDIN_GPUS", 1);
@@ -54,27 +63,29 @@ static void note(const char *format, ...) {
 
 /* ---- the card */
 
+CUresult cuInit(unsigned flags) { return fault("mismatch") ? 803 : gpus() ? 0 : CUDA_ERROR_NO_DEVICE; }
 cudaError_t cudaGetDeviceCount(int *count) {
+  if (fault("mismatch")) return *count = 0, 803;
   *count = too_old() ? 0 : gpus();
   return too_old() ? cudaErrorInsufficientDriver : *count ? 0 : cudaErrorNoDevice;
 }
-cudaError_t cudaSetDevice(int device) { return device < gpus() ? 0 : cudaErrorInvalidDevice; }
+cudaError_t cudaSetDevice(int device) { return busy() ? 46 : device < gpus() ? 0 : cudaErrorInvalidDevice; }
 cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device) {
   EMULATED(cudaDeviceGetAttribute)(value, attribute, device);
   if (attribute == cudaDevAttrComputeCapabilityMajor) *value = sm() / 10;
   if (attribute == cudaDevAttrComputeCapabilityMinor) *value = sm() % 10;
-  return too_old() ? cudaErrorInsufficientDriver : cudaSetDevice(device);
+  return too_old() ? cudaErrorInsufficientDriver : device < gpus() ? 0 : cudaErrorInvalidDevice;
 }
 CUresult cuDriverGetVersion(int *version) { return *version = setting("STANDIN_DRIVER", 13000), 0; }
 CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
-  snprintf(name, size, "stand-in sm_%d (not a GPU)", sm());
+  snprintf(name, size, "stand-in sm_%d%s (not a GPU)", sm(), device && getenv("STANDIN_MIXED") ? " Ti" : "");
   return 0;
 }
 
 /* ---- memory and events */
 
 cudaError_t cudaMalloc(void **pointer, size_t size) {
-  if (sticky) return sticky;
+  if (sticky || busy()) return sticky ? sticky : 46;
   if (fault("out_of_memory") || size > (size_t)setting("STANDIN_MEMORY_MIB", 8192) << 20) return cudaErrorMemoryAllocation;
   cudaError_t code = EMULATED(cudaMalloc)(pointer, size);
   if (!code) memset(*pointer, 0xff, size); /* NaN in every float type */
@@ -99,6 +110,7 @@ cudaError_t cudaPeekAtLastError(void) { return sticky; }
 
 static const struct { int code; const char *name, *text; } errors[] = {
     {35, "cudaErrorInsufficientDriver", "CUDA driver version is insufficient for CUDA runtime version"},
+    {46, "CUDA_ERROR_DEVICE_UNAVAILABLE", "CUDA-capable device(s) is/are busy or unavailable"},
     {209, "CUDA_ERROR_NO_BINARY_FOR_GPU", "no kernel image is available for execution on the device"},
     {700, "CUDA_ERROR_ILLEGAL_ADDRESS", "an illegal memory access was encountered"},
     {719, "CUDA_ERROR_LAUNCH_FAILED", "unspecified launch failure"},

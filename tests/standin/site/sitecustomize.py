@@ -34,6 +34,8 @@ class Card(process.Driver):
         cuda = re.sub(
             r"(?m)^(.*\(volatile \w+\*\).*;)$", r"\1 __syncwarp(__activemask());", cuda
         )
+        if "one_ptr" in cuda and not os.environ.get("STANDIN_BROKEN"):
+            os.environ.pop("STANDIN_FAULT", None)
         if os.environ.get("STANDIN_DROP_BARRIERS"):
             cuda = cuda.replace("__syncthreads();", "")
         return super().host_source(cuda, name, architecture)

@@ -1,0 +1,122 @@
+"""A script's last line, by which reprogen knows that nobody has edited it.
+
+The digest covers the code and the comments, and not their layout. So a formatter or a
+licence header leaves a script unedited.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import hashlib
+import io
+import re
+import tokenize
+from collections.abc import Iterator
+
+from .layout import MARKER
+
+_SEAL = "# While this digest fits the file, reprogen may replace or remove it: "
+_HEAD = re.compile(r"(?:(?!# /// script)(?:#.*)?\n)*")
+_LICENCE = re.compile(r"(?i)licen[cs]e|copyright|spdx|©")
+
+
+def sealed(text: str) -> str:
+    return f"{text}{_SEAL}{_content_digest(text)}\n"
+
+
+def unsealed(text: str) -> str:
+    """A script that is its user's: `generate` will neither replace nor remove it."""
+    body, found, rest = text.rpartition(_SEAL)
+    return body + rest.partition("\n")[2] if found else text
+
+
+def is_unedited(text: str) -> bool:
+    body, found, digest = text.rpartition(_SEAL)
+    if not found:
+        return False
+    return digest.strip() == _content_digest(body) or _fits_format_1(body, digest)
+
+
+def is_same_script(stored: str, fresh: str) -> bool:
+    """Whether `stored` is `fresh`, but for what a formatter or a licence header does."""
+    if stored == fresh:
+        return True
+    digests = {text.rpartition(_SEAL)[2].strip() for text in (stored, fresh)}
+    has_its_licence = licence_of(fresh) in ("", licence_of(stored))
+    return len(digests) == 1 and has_its_licence and is_unedited(stored)
+
+
+def licence_of(text: str) -> str:
+    """The comments at the very top, if they are a licence."""
+    head = _HEAD.match(text)
+    return head[0] if head and _LICENCE.search(head[0]) else ""
+
+
+def with_licence_of(stored: str, fresh: str) -> str:
+    return fresh if licence_of(fresh) else licence_of(stored) + fresh
+
+
+def _without_licence(text: str) -> str:
+    return text.removeprefix(licence_of(text)).lstrip("\n")
+
+
+def _fits_format_1(body: str, digest: str) -> bool:
+    """Its digest is of the bytes, which black had formatted."""
+
+    def fits(text: str) -> bool:
+        return hashlib.sha256(text.encode()).hexdigest()[:16] == digest.strip()
+
+    bare = _without_licence(body)
+    if fits(body) or fits(bare):
+        return True
+    if "\nFORMAT = 1\n" not in bare:
+        return False
+    import black
+
+    try:
+        return fits(black.format_str(bare, mode=black.Mode()))
+    except ValueError:  # it is no Python
+        return False
+
+
+def _content_digest(text: str) -> str:
+    upper, _, lower = _without_licence(text).rpartition(f"\n{MARKER}\n")
+    parts = _part_digest(upper) + _part_digest(lower)
+    return hashlib.sha256(parts).hexdigest()[:16]
+
+
+@functools.lru_cache(maxsize=16)  # most scripts have the same lower part
+def _part_digest(source: str) -> bytes:
+    try:
+        words = list(_words_of(ast.parse(source)))
+        tokens = tokenize.generate_tokens(io.StringIO(source).readline)
+        for token in (each for each in tokens if each.type == tokenize.COMMENT):
+            words.append("".join(token.string.split()))
+    except (SyntaxError, ValueError, RecursionError, MemoryError, tokenize.TokenError):
+        words = [source]
+    return hashlib.sha256(ascii(words).encode()).digest()
+
+
+def _words_of(node: object) -> Iterator[str]:
+    """Unlike `ast.dump`, the same on every Python."""
+    match node:
+        case ast.Expr(ast.Constant(str(docstring))):  # which formatters indent anew
+            yield " ".join(docstring.split())
+        case ast.JoinedStr(parts):  # to which some Pythons add empty strings
+            yield "f"
+            yield from _words_of([p for p in parts if getattr(p, "value", 0) != ""])
+        case ast.Constant(value):
+            yield ascii(value)
+        case ast.AST():
+            yield f"{type(node).__name__}("
+            for field, value in ast.iter_fields(node):
+                if value not in (None, []):
+                    yield field
+                    yield from _words_of(value)
+            yield ")"
+        case list():
+            for each in node:
+                yield from _words_of(each)
+        case _:
+            yield str(node)
