@@ -143,8 +143,6 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-with contextlib.suppress(ImportError):  # reported along with TVM
-    import numpy as np
 
 # ---- 1. The job: parse, schedule, build, run, check, time
 DLIGHT = ["matmul", "gemv", "reduction", "general-reduction", "fallback"]
@@ -524,7 +522,6 @@ def format_sizes(sizes: dict[str, int]) -> str:
 
 
 def choose_sizes(samples: Any, chosen: Record, limits: list[str]) -> Any:
-    """Each combination of the chosen sizes, completed from a sample that fits."""
     for values in itertools.product(*chosen.values()):
         fixed = dict(zip(chosen, values, strict=True))
         for sizes in [sample | fixed for sample in samples or [{}]]:
@@ -581,12 +578,13 @@ PEAKS = {  # MiB of L2, GB/s, TFLOP/s in float32, and of float16 summed in 32 or
 TRIVIAL_KERNEL = """@T.prim_func(s_tir=True)
 def trivial(one: T.Buffer((), "float16")):
     with T.sblock("one"):
+        v = T.axis.spatial(1, 0)
         one[()] = T.float16(1)"""
 
 
 def load_tvm(scratch: str, about: Record, recorded: Record) -> None:
     """Import TVM, with pip's CUDA if it is there: TVM doesn't find that by itself."""
-    global tvm  # only now, so that a TVM that is missing, or crashes, is a result too
+    global np, tvm  # only now, so that one that is missing, or crashes, is a result too
     roots = [Path(entry, "nvidia/cu13").absolute() for entry in sys.path]
     if root := next((r for r in roots if (r / "include/cccl").exists()), None):
         for library in ("libcudart.so.13", f"{root}/lib/libcudart.so.13"):
@@ -599,6 +597,7 @@ def load_tvm(scratch: str, about: Record, recorded: Record) -> None:
             Path(scratch, f"targets/{platform.machine()}-linux").symlink_to(root)
             os.environ["CUDA_PATH"] = scratch
     try:
+        import numpy as np
         import tvm.s_tir.dlight
         import tvm_ffi
     except Exception as error:
@@ -964,6 +963,9 @@ def main(script: Record) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+    except Exception:  # a fault of this script must not pass for the kernel's
+        traceback.print_exc()
+        return 125
     return {"passed": 0, "failed": 1, "skipped": 125}[result["status"]]
 
 
@@ -1080,7 +1082,7 @@ def summarise(result: Record) -> str:
         tools = about.get("compiler") and f", {about['compiler']} for {about['arch']}"
         caveat = ": not GPU times" if about["target_kind"] == "llvm" else ""
         lines.append(f"target    {target} (TVM {about['tvm']}{tools or ''})")
-        lines.append(f"device    {about['device'] or 'none'}{caveat}")
+        lines.append(f"device    {about.get('device') or 'none'}{caveat}")
     for build in builds:
         lines.append(f"schedule  {build['schedule']} -> {build['applied'] or '-'}")
         if "tensor_cores" in build:
@@ -1196,4 +1198,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: b52a9ec1382dffaa
+# While this digest fits the file, reprogen may replace or remove it: 55d8226fdb13c432

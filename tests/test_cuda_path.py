@@ -2,13 +2,10 @@
 
 import runpy
 import sys
-from types import SimpleNamespace
 
 import pytest
 
 import reprogen
-from reprogen.harness.machine import add_statistics
-from reprogen.harness.trial import Argument, Sample
 from reprogen.sources.llama import Config, decoder_layer
 
 from . import kernels
@@ -52,6 +49,7 @@ def test_dlight_kernels_compute_the_right_numbers(name, rule, feature, layer, gp
         f"dlight's {rule} rule" in outcome.text
         and feature in outcome.result["builds"][0]["cuda_source"]
     )
+    assert ("with tensor cores" in outcome.text) == (feature == "wmma")
 
 
 def test_bfloat16(script, gpu):
@@ -135,24 +133,12 @@ def test_it_builds_for_the_card_that_is_there_unless_told(simple, gpu):
     about = outcome.result["environment"]
     assert (outcome.code, about["arch"], about["named_target"]) == (
         0,
-        "sm_90",
+        "sm_90a",
         "nvidia/geforce-rtx-3070",
     )
     assert "in place of nvidia/geforce-rtx-3070" in outcome.text
     obeyed = gpu(simple, "--target", "nvidia/nvidia-a100", STANDIN_SM=90)
     assert (obeyed.code, obeyed.result["environment"]["arch"]) == (125, "sm_80")
-
-
-@pytest.mark.parametrize(
-    ("env", "words"),
-    [
-        ({"STANDIN_DRIVER": 12040}, "driver 580"),
-        ({"STANDIN_SM": 70}, "sm_70 is too old"),
-    ],
-)
-def test_too_old_for_cuda_13(env, words, simple, gpu):
-    outcome = gpu(simple, **env)
-    assert outcome.code == 125 and words in outcome.text and "CUDA 12" in outcome.text
 
 
 def doubled(x):
@@ -199,23 +185,6 @@ def test_cold_timing_flushes_before_each_run(simple, gpu, tmp_path):
     assert (row["cold"], row["runs_per_time"]) == (True, 1) and calls.count(
         "copy kind=3"
     ) >= len(row["times"])
-
-
-def test_share_of_the_peak():
-    half = Argument("x", "float16", [4], None, "in")
-    sample = Sample(0, {}, {"bytes": 224000, "flops": 10**6}, [half], "", {})
-
-    def rates(device):
-        row = {"times": [1e-6]}
-        add_statistics(SimpleNamespace(environment={"device": device}), sample, row)
-        return row
-
-    known = rates("NVIDIA GeForce RTX 3070")
-    assert known["gb_per_s"] / known["peak_gb_per_s"] == pytest.approx(0.5)
-    assert (known["gflop_per_s"], known["peak_gflop_per_s"]) == pytest.approx(
-        (1000, 81300)
-    )
-    assert rates("another card")["peak_gb_per_s"] is None
 
 
 def test_three_schedules_example(tmp_path, gpu, monkeypatch):

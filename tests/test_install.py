@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from reprogen.script.read import read_file
 
 from . import kernels
 from .support import ROOT, git, run_cold
@@ -33,6 +36,32 @@ def make():
         y = builder.emit_te(lambda a: te.compute(a.shape, lambda i: a[i] + 1, "y"), x, primfunc_name_hint="scalar")
         builder.emit_func_output(relax.op.exp(y))
     return builder.get()
+"""
+WRONG_MODEL = """
+import tvm
+from tvm import relax
+from tvm.script import ir as I, relax as R
+
+@I.ir_module
+class Model:
+    @R.function
+    def main(x: R.Tensor((8, 8), "float32")):
+        return R.sum(x, axis=1)
+
+module = relax.transform.LegalizeOps()(Model)
+del Model
+"""
+WRONG_PROGRAM = """
+import numpy as np
+
+sch = tvm.s_tir.Schedule(module)
+sch.work_on("sum")
+[block] = sch.get_child_blocks(sch.get_sblock("root"))
+rows, columns = sch.get_loops(block)
+sch.split(rows, [None, 3], disable_predication=True)
+machine = relax.VirtualMachine(tvm.compile(sch.mod, "llvm"), tvm.cpu())
+machine["main"](tvm.runtime.tensor(np.ones((8, 8), "float32")))
+raise SystemExit(1)
 """
 
 
@@ -81,6 +110,45 @@ def finding_in(python, program, folder):
     subprocess.run([*capture, "--", python, path], cwd=folder, capture_output=True)
     [finding] = json.loads((folder / "f.json").read_text())["findings"]
     return finding["kind"], finding["name"], finding["confirmed"]
+
+
+@pytest.fixture(scope="session")
+def tool(wheel, tmp_path_factory):
+    """reprogen in an environment of its own, as the README recommends."""
+    folder = tmp_path_factory.mktemp("tool")
+    places = {"UV_TOOL_DIR": str(folder), "UV_TOOL_BIN_DIR": str(folder / "bin")}
+    install = "uv", "tool", "install", "-q", "--python", sys.executable, wheel
+    call(*install, env=os.environ | places)
+    return folder / "bin/reprogen"
+
+
+@pytest.mark.parametrize("tvm", ["0.25.0.post1", "0.26.0"])
+def test_their_tvm_is_used_with_nothing_installed_there(tvm, tool, tmp_path):
+    packages = f"apache-tvm=={tvm}", f"apache-tvm-ffi=={TVMS[tvm]}"
+    python = environment(tmp_path / "env", *packages)
+    before = call("uv", "pip", "freeze", "-q", "--python", python)
+
+    def reprogen(verb, *arguments, code=0):
+        theirs = [] if verb == "capture" else ["--python", python]
+        command = [tool, verb, *theirs, *map(str, arguments)]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == code, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    (tmp_path / "model.py").write_text(WRONG_MODEL)
+    (tmp_path / "build.py").write_text(WRONG_MODEL + WRONG_PROGRAM)
+    said = reprogen("capture", "--", python, "build.py", code=1)
+    [wrong] = re.findall(r"confirmed: (\S+)", said)
+    assert read_file(tmp_path / wrong).recorded_tvm.tvm == tvm
+    assert "blame " in reprogen("reduce", wrong, "-o", "small.py", "--time-limit", 5)
+    assert "confirmed" in reprogen("export", "small.py", "--format", "minimal")
+    right = "--schedule", "none", "--max-time", 0
+    assert f'"tvm": "{tvm}"' in reprogen("run", wrong, *right, "--json", "-")
+    reprogen("compare", wrong, wrong, *right, "--threshold", "1000%")
+    reprogen("verify", "model.py:module")
+    call(tool, "generate", "model.py:module", "--target", "llvm", cwd=tmp_path)
+    reprogen("tune", "generated", "--database", "db", "--few-shot", 1, "--max-time", 0)
+    assert call("uv", "pip", "freeze", "-q", "--python", python) == before
 
 
 @pytest.mark.corpus

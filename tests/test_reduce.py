@@ -139,22 +139,9 @@ def test_the_users_own_test_and_the_time_limit(script, cli):
 def test_interrupt_keeps_the_best_so_far(script, tmp_path):
     path = script(long_kernel(te.erf))
     test = f'grep -q T.erf {{}} && if [ "$(grep -c "with T.sblock(" {tmp_path}/a.py)" -lt 3 ]; then kill -INT $PPID; sleep 99; fi'
-    subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "reprogen",
-            "reduce",
-            path,
-            "-o",
-            tmp_path / "a.py",
-            "-j",
-            "1",
-            "--test",
-            test,
-        ],
-        check=True,
-    )
+    options = ["-o", tmp_path / "a.py", "-j", "1", "--test", test]
+    done = subprocess.run([sys.executable, "-m", "reprogen", "reduce", path, *options])
+    assert done.returncode == 130
     assert "T.erf" in read_file(tmp_path / "a.py").pair.kernel
 
 

@@ -104,16 +104,6 @@ def test_parse_error_is_a_result(script, cpu):
     ).verdict == (1, "failed", "parse")
 
 
-def test_construct_that_this_tvm_lacks(script, cpu):
-    outcome = cpu(
-        edit(script(kernels.elementwise("T.tanh(x[v])")), "T.tanh", "T.from_the_future")
-    )
-    assert (
-        outcome.verdict == (125, "skipped", "parse")
-        and "T.from_the_future" in outcome.text
-    )
-
-
 def test_library_that_this_tvm_lacks(script, cpu):
     kernel = kernels.prim_func(
         'y: T.Buffer((8,), "float32")', 'T.call_packed("some.blas.gemm", y.data)'

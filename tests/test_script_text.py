@@ -78,7 +78,7 @@ FULL = Reproducer(
     pair=Pair("m", "f", "k", "kernel", ()),
     func_hash="0" * 16,
     samples=({"n": 1},),
-    analysis=Analysis("k", ("n >= 1",), None, (CASE,), 3, 4, "why", ("T.rare",)),
+    analysis=Analysis("k", ("n >= 1",), None, (CASE,), 3, 4, "why"),
     tuned_at={"s": {"n": 4}},
     pass_context={"opt_level": 3},
     inputs=StoredInputs(npz=("AAAA", "BB==")),

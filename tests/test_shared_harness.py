@@ -70,7 +70,7 @@ def test_an_edited_harness_is_what_runs_and_is_not_overwritten(folder, cli):
     fails = "def time_kernel(*arguments):\n    raise OSError('my own timer')\n"
     edited = add_to_harness(folder / "_harness.py", fails).read_text()
     code, out, _ = cli("run", folder / "main_a.py", "--max-time", 0)
-    assert code == 1 and "my own timer" in out
+    assert code == 125 and "my own timer" in out
     assert cli("generate", "model.py", "-o", "shared", "--shared-harness")[0] == 2
     assert (folder / "_harness.py").read_text() == edited
 

@@ -107,7 +107,7 @@ def test_an_edited_script_runs_as_it_is(folder, cli):
         cli("run", folder, "--target", "llvm", *QUICK, "--json", "-")[1]
     )["results"]
     assert (cheap["status"], dear["status"], dear["model"]) == (
-        "failed",
+        "skipped",
         "passed",
         "as edited",
     ) and "my edit" in cheap["error"]

@@ -6,6 +6,7 @@ import argparse
 import json
 import os
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,9 @@ def main(script: Record) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+    except Exception:  # a fault of this script must not pass for the kernel's
+        traceback.print_exc()
+        return 125
     return {"passed": 0, "failed": 1, "skipped": 125}[result["status"]]
 
 

@@ -48,12 +48,13 @@ PEAKS = {  # MiB of L2, GB/s, TFLOP/s in float32, and of float16 summed in 32 or
 TRIVIAL_KERNEL = """@T.prim_func(s_tir=True)
 def trivial(one: T.Buffer((), "float16")):
     with T.sblock("one"):
+        v = T.axis.spatial(1, 0)
         one[()] = T.float16(1)"""
 
 
 def load_tvm(scratch: str, about: Record, recorded: Record) -> None:
     """Import TVM, with pip's CUDA if it is there: TVM doesn't find that by itself."""
-    global tvm  # only now, so that a TVM that is missing, or crashes, is a result too
+    global np, tvm  # only now, so that one that is missing, or crashes, is a result too
     roots = [Path(entry, "nvidia/cu13").absolute() for entry in sys.path]
     if root := next((r for r in roots if (r / "include/cccl").exists()), None):
         for library in ("libcudart.so.13", f"{root}/lib/libcudart.so.13"):
@@ -66,6 +67,7 @@ def load_tvm(scratch: str, about: Record, recorded: Record) -> None:
             Path(scratch, f"targets/{platform.machine()}-linux").symlink_to(root)
             os.environ["CUDA_PATH"] = scratch
     try:
+        import numpy as np
         import tvm.s_tir.dlight
         import tvm_ffi
     except Exception as error:

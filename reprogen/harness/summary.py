@@ -25,7 +25,7 @@ def summarise(result: Record) -> str:
         tools = about.get("compiler") and f", {about['compiler']} for {about['arch']}"
         caveat = ": not GPU times" if about["target_kind"] == "llvm" else ""
         lines.append(f"target    {target} (TVM {about['tvm']}{tools or ''})")
-        lines.append(f"device    {about['device'] or 'none'}{caveat}")
+        lines.append(f"device    {about.get('device') or 'none'}{caveat}")
     for build in builds:
         lines.append(f"schedule  {build['schedule']} -> {build['applied'] or '-'}")
         if "tensor_cores" in build:

@@ -97,7 +97,6 @@ def format_sizes(sizes: dict[str, int]) -> str:
 
 
 def choose_sizes(samples: Any, chosen: Record, limits: list[str]) -> Any:
-    """Each combination of the chosen sizes, completed from a sample that fits."""
     for values in itertools.product(*chosen.values()):
         fixed = dict(zip(chosen, values, strict=True))
         for sizes in [sample | fixed for sample in samples or [{}]]:

@@ -38,7 +38,8 @@ def _list_folder(folder: Path) -> Listing:
             pairs[script_name(path.name)] = read_file(path).pair
         except ReprogenError as error:
             reason = str(error).removeprefix(f"{path}: ")
-            omissions.append(Omission(None, path.name, reason, holds_script(path)))
+            damaged = holds_script(path)
+            omissions.append(Omission(None, path.name, reason, failed=damaged))
     if not pairs:
         found = "".join(f" {each}" for each in omissions[:1])
         raise ReprogenError(

@@ -39,9 +39,6 @@ while sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
 
 {imports}
 
-with contextlib.suppress(ImportError):  # reported along with TVM
-    import numpy as np
-
 {sections}
 
 

@@ -67,7 +67,7 @@ def _fits_format_1(body: str, digest: str) -> bool:
     def fits(text: str) -> bool:
         return hashlib.sha256(text.encode()).hexdigest()[:16] == digest.strip()
 
-    bare = _without_licence(body)
+    bare = _without_licence(body).rstrip() + "\n"  # a formatter adds a line here
     if fits(body) or fits(bare):
         return True
     if "\nFORMAT = 1\n" not in bare:

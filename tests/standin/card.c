@@ -64,6 +64,7 @@ static void note(const char *format, ...) {
 /* ---- the card */
 
 CUresult cuInit(unsigned flags) { return fault("mismatch") ? 803 : gpus() ? 0 : CUDA_ERROR_NO_DEVICE; }
+CUresult cuGetExportTable(const void **table, const CUuuid *id) { return CUDA_ERROR_NOT_SUPPORTED; } /* NVRTC asks */
 cudaError_t cudaGetDeviceCount(int *count) {
   if (fault("mismatch")) return *count = 0, 803;
   *count = too_old() ? 0 : gpus();

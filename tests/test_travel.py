@@ -1,0 +1,219 @@
+"""A script that has only travelled is the clean script, and a report can be posted."""
+
+import json
+import re
+import subprocess
+import sys
+
+import black
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from onnx import helper, numpy_helper
+
+from reprogen.harness.summary import anonymous
+from reprogen.model.changes import Diff, KernelChange
+from reprogen.report.diff_text import diff_markdown
+from reprogen.report.formatting import within_a_comment
+from reprogen.script.read import read, read_file
+from reprogen.script.seal import is_unedited
+from reprogen.script.travel import as_written
+from reprogen.sources import load
+
+from . import kernels
+from .support import QUICK, ROOT, edit
+
+LICENCE = "# Copyright 2026 The Authors\n# SPDX-License-Identifier: Apache-2.0\n\n"
+GITHUB_LIMIT = 65_536
+CURRENT = (ROOT / "generated/decode_softmax.py").read_text()
+RELEASED = (ROOT / "tests/formats/1/script.txt").read_text()
+
+
+def ruff_format(text, *options):
+    command = [sys.executable, "-m", "ruff", "format", "--isolated", *options, "-"]
+    return subprocess.check_output(command, input=text, text=True)
+
+
+def tabs(width):
+    return lambda text: re.sub(
+        rf"(?m)^(?: {{{width}}})+", lambda m: "\t" * (len(m[0]) // width), text
+    )
+
+
+WRAPPINGS = {
+    "no last newline": str.rstrip,
+    "blank lines": lambda text: f"\n\n{text}\n\n",
+    "trailing spaces": lambda text: text.replace("\n", "  \n"),
+    "tabs": tabs(4),
+    "wide tabs": tabs(8),
+    "licence": lambda text: LICENCE + text,
+    "fence": lambda text: f"Try:\n```sh\nrun\n```\n\n```python\n{text}\n```\nThanks\n",
+    "quoted": lambda text: "".join(f"> {line}\n" for line in text.split("\n")),
+}
+FORMATTERS = {
+    "black": lambda text: black.format_str(text, mode=black.Mode(line_length=100)),
+    "ruff": ruff_format,
+    "ruff, narrow": lambda text: ruff_format(
+        text, "--line-length=60", "--config=format.quote-style='single'"
+    ),
+}
+JOURNEYS = WRAPPINGS | FORMATTERS
+
+
+@given(st.sets(st.sampled_from(sorted(set(WRAPPINGS) - {"wide tabs"}))))
+def test_any_wrappings_come_off(names):
+    text = CURRENT
+    for name in (name for name in WRAPPINGS if name in names):
+        text = WRAPPINGS[name](text)
+    assert (
+        re.sub(r"\n{3,}# ///", "\n\n# ///", as_written(text)).removeprefix(LICENCE)
+        == CURRENT
+    )
+
+
+@pytest.mark.parametrize("journey", [*WRAPPINGS, "black", "ruff"])
+def test_a_released_script_stays_unedited(journey):
+    text = as_written(JOURNEYS[journey](RELEASED))
+    assert is_unedited(text) and read(text, "a") == read(RELEASED, "a")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("WEIGHT = 1", "WEIGHT = 2"),
+        ("WEIGHT = 1", "WEIGHT = 1  # mine"),
+        ("# /// script", "# my own note\n# /// script"),
+        ("0.27.0.post1", "0.26.0"),
+        (
+            "            total[v_h, v_i] = total",
+            "                total[v_h, v_i] = total",
+        ),
+        ("WIDEST_RTOL = 0.25", "WIDEST_RTOL = 0.5"),
+    ],
+)
+def test_an_edit_is_still_an_edit(old, new):
+    assert old in CURRENT and not is_unedited(CURRENT.replace(old, new))
+
+
+@pytest.mark.parametrize("journey", [*JOURNEYS, "renamed"])
+def test_it_is_the_clean_script_to_each_verb(journey, cli, save, tmp_path):
+    model = save(kernels.dynamic())
+    for folder in ("clean", "sent"):
+        cli("generate", model, "-o", folder)
+    path = tmp_path / "sent/kernel.py"
+    clean = path.read_text()
+    if journey == "renamed":
+        path = path.rename(path.with_name("kernel.py.txt"))
+    else:
+        path.write_text(JOURNEYS[journey](clean))
+    sent = path.read_text()
+    assert cli("generate", model, "-o", "sent", "--check")[0] == 0
+    assert cli("generate", model, "-o", "sent")[0] == 0 and path.read_text() == sent
+    assert cli("diff", "clean", "sent")[:2] == (0, "0 of 1 kernels changed\n")
+    for verb in ("list", "textconv"):
+        assert cli(verb, path) == cli(verb, "clean/kernel.py")
+    assert cli("list", "sent") == cli("list", "clean")
+    assert cli("upgrade", "sent")[0] == 0 and list(path.parent.iterdir()) == [path]
+    assert path.read_text() == (sent if journey == "licence" else clean)
+    assert cli("generate", model, "-o", "sent", "--var", "n=7")[0] == 0
+    assert read_file(path).samples == ({"n": 7},)
+    assert path.read_text().startswith(LICENCE) == (journey == "licence")
+
+
+def test_tune_and_run_take_it(script, cli):
+    path = script(kernels.matmul(4, 16, 16, "float32"), target="llvm")
+    sent = path.with_name("sent.py.txt")
+    sent.write_text(WRAPPINGS["fence"](ruff_format(LICENCE + path.read_text())))
+    path.write_text(WRAPPINGS["fence"](path.read_text() + "# edited\n"))
+    assert (
+        cli("tune", sent, "--database", "db", "--few-shot", 1, "--max-time", 0)[0] == 0
+    )
+    assert sent.read_text().startswith(LICENCE) and is_unedited(sent.read_text())
+    assert "def apply_stored_schedule" in sent.read_text()
+    code, out, _ = cli("run", path.parent, *QUICK)
+    assert code == 0 and "2 passed" in out
+
+
+@pytest.mark.parametrize("name", ["a.py.txt", "a.txt", "a"])
+def test_no_verb_takes_a_script_for_a_model(name, cli, save, tmp_path):
+    path = save(CURRENT.replace("FORMAT = ", "open('ran', 'w')\nFORMAT = ", 1), name)
+    assert cli("list", path)[0] == 0
+    for command in (
+        ["generate", path],
+        ["generate", path, path],
+        ["list", f"{path}:x"],
+    ):
+        code, _, err = cli(*command)
+        assert code == 2 and "script" in err
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_damaged_script_is_no_failed_kernel(script, cli):
+    path = script(kernels.elementwise("x[v]"), target="llvm")
+    cut = path.with_name("cut.py")
+    cut.write_text(path.read_text().partition("ANALYSIS = {")[0] + "ANALYSIS = {")
+    code, out, err = cli("run", path.parent, *QUICK)
+    assert code == 2 and "1 passed, 0 failed, 1 skipped" in out and "cut.py" in err
+    assert cli("list", path.parent)[0] == 1
+    path.unlink()
+    code, _, err = cli("list", path.parent)
+    assert code == 2 and "cut short" in err
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("'/srv/first last/secret project/s.json'", "'.../s.json'"),
+        ("in /srv/o'neil's box/x.cc:3, then", "in .../x.cc:3, then"),
+        (r"'C:\\Program Files (x86)\\my tvm\\k.cu'", "'.../k.cu'"),
+        ("'secret project/data/s.json'", "'.../s.json'"),
+        ("--json=../secret/r.json --cold", "--json=.../r.json --cold"),
+        ("/usr/bin/nvcc failed on /tmp/a b/k.cu", ".../nvcc failed on .../k.cu"),
+        ("GB/s for nvidia/nvidia-a100: x / y // 2.5", None),
+    ],
+)
+def test_a_report_names_no_folder(text, expected):
+    assert anonymous(text) == (expected or text)
+
+
+def says_too_much(sch):
+    raise RuntimeError("first words\n" + "a line of CUDA\n" * 20_000 + "last words")
+
+
+def test_a_report_fits_a_comment(script, cpu):
+    path = script(kernels.dynamic(), schedules={"s": says_too_much}, schedule="s")
+    edit(path, 'KERNEL = r"""\n@T', 'KERNEL = r"""\n' + "# a remark\n" * 9000 + "@T")
+    text = cpu(path, "--report").text
+    assert len(text) < GITHUB_LIMIT and text.count("```") == 6
+    assert "first words" in text and "last words" in text
+
+
+def test_markdown_fits_a_comment_and_names_every_kernel():
+    body = ["@@ -1 +1 @@", *["-an old line of the kernel"] * 400]
+    changes = [KernelChange(f"k{n}.py", f"k{n}.py", {"body": body}) for n in range(99)]
+    text = diff_markdown(Diff(total=99, kernels=tuple(changes), unreadable=()))
+    assert len(text) < GITHUB_LIMIT and "k98.py" in text
+    cut = within_a_comment("````diff\n" + "-größe ```\n" * 20_000 + "````\n")
+    assert len(cut.encode()) < GITHUB_LIMIT and cut.count("````") == 2
+
+
+def test_onnx_data_behind_a_link(cli, tmp_path):
+    x, y = (helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [8]) for n in "xy")
+    weights = numpy_helper.from_array(np.arange(8, dtype="float32"), "w")
+    node = helper.make_node("Add", ["x", "w"], ["y"])
+    model = helper.make_model(helper.make_graph([node], "g", [x], [y], [weights]))
+    external = {"location": "m.data", "size_threshold": 0}
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, **external)
+    (tmp_path / "snapshot").mkdir()
+    for name, blob in (("m.onnx", "blob1"), ("m.data", "blob2")):
+        (tmp_path / name).rename(tmp_path / blob)
+        (tmp_path / "snapshot" / name).symlink_to(f"../{blob}")
+    [module] = load(tmp_path / "snapshot/m.onnx").modules
+    [call] = [b.value for b in module["main"].body.blocks[0].bindings]
+    assert call.args[1].value.numpy().tolist() == list(range(8))
+    assert json.loads(cli("list", "snapshot/m.onnx", "--json", "-")[1])["pairs"]
+    (tmp_path / "blob2").unlink()
+    code, _, err = cli("list", "snapshot/m.onnx")
+    assert code == 2 and "m.data, is missing" in err
