@@ -128,7 +128,6 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-
 # ---- 1. The job: parse, schedule, build, run, check, time
 DLIGHT = ["matmul", "gemv", "reduction", "general-reduction", "fallback"]
 OTHER_SCHEDULES = ["transpose", "low-batch-gemv", "rmsnorm", "default-gpu", "none"]

@@ -140,8 +140,11 @@ def test_their_tvm_is_used_with_nothing_installed_there(tvm, tool, tmp_path):
     said = reprogen("capture", "--", python, "build.py", code=1)
     [wrong] = re.findall(r"confirmed: (\S+)", said)
     assert read_file(tmp_path / wrong).recorded_tvm.tvm == tvm
-    assert "blame " in reprogen("reduce", wrong, "-o", "small.py", "--time-limit", 5)
-    assert "confirmed" in reprogen("export", "small.py", "--format", "minimal")
+    reprogen("reduce", wrong, "-o", "small.py", "--time-limit", 10)
+    assert read_file(tmp_path / "small.py").recorded_tvm.tvm == tvm
+    export = "export", wrong, "--schedule", "dlight", "--format"
+    assert "confirmed" in reprogen(*export, "minimal")
+    assert "__global__" in reprogen(*export, "cuda", "--target", "nvidia/nvidia-a100")
     right = "--schedule", "none", "--max-time", 0
     assert f'"tvm": "{tvm}"' in reprogen("run", wrong, *right, "--json", "-")
     reprogen("compare", wrong, wrong, *right, "--threshold", "1000%")

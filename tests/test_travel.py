@@ -117,6 +117,9 @@ def test_it_is_the_clean_script_to_each_verb(journey, cli, save, tmp_path):
     assert cli("list", "sent") == cli("list", "clean")
     assert cli("upgrade", "sent")[0] == 0 and list(path.parent.iterdir()) == [path]
     assert path.read_text() == (sent if journey == "licence" else clean)
+    path.write_text(sent)
+    assert cli("generate", model, "-o", "sent", "--force")[0] == 0
+    assert path.read_text() == (sent if journey == "licence" else clean)
     assert cli("generate", model, "-o", "sent", "--var", "n=7")[0] == 0
     assert read_file(path).samples == ({"n": 7},)
     assert path.read_text().startswith(LICENCE) == (journey == "licence")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import ReprogenError
-from ..files import write_atomically
+from ..files import read_text, write_atomically
 from ..model.reproducer import Reproducer
 from .finding import script_name, scripts_in, sibling, text_if_readable
 from .layout import SHARED_HARNESS, shares_harness
@@ -24,6 +24,8 @@ class Plan:
     remove: list[Path] = field(default_factory=list)
     blocked: dict[Path, str] = field(default_factory=dict)
     """Files among `write` that aren't reprogen's to replace, with the reason."""
+    reformatted: dict[Path, str] = field(default_factory=dict)
+    """Scripts that are up to date but for their layout. Only `force` rewrites them."""
 
     def apply(self, force: bool) -> None:
         if self.blocked and not force:
@@ -33,6 +35,7 @@ class Plan:
                 f"{path}: {reason}{more}, so nothing was written. Move it, choose another "
                 "folder with -o, or overwrite it with --force."
             )
+        self.write |= self.reformatted if force else {}
         for path, content in self.write.items():
             write_atomically(path, content)
         for path in self.remove:
@@ -91,22 +94,21 @@ def plan_update(
     plan.remove = [path for path in plan.remove if path not in not_ours]
     for name, content in files.items():
         path = folder / name
-        if _holds(path, content):
-            continue
         if isinstance(content, str):
-            content = with_licence_of(text_if_readable(path), content)
+            stored = texts.get(path) or text_if_readable(path)
+            content = with_licence_of(stored, content)
+            if is_same_script(stored, content):
+                if read_text(path) != content:
+                    plan.reformatted[path] = content
+                continue
+        elif path.is_file() and path.read_bytes() == content:
+            continue
         plan.write[path] = content
         if (path in not_ours or path not in ours) and (
             path.exists() or path.is_symlink()
         ):
             plan.blocked[path] = not_ours.get(path, "reprogen did not write this file")
     return plan
-
-
-def _holds(path: Path, content: str | bytes) -> bool:
-    if isinstance(content, str):
-        return is_same_script(text_if_readable(path), content)
-    return path.is_file() and path.read_bytes() == content
 
 
 def _data_file(script: Path, reproducer: Reproducer) -> list[Path]:
