@@ -96,8 +96,9 @@ class Collector:
         ]
         for reproducer in filter(None, (each.reproducer for each in builds)):
             self.scripts.keep(reproducer)
-        for profile in self.profiles if self.every_kernel else ():
-            self.scripts.count(profile)
+        if self.every_kernel:
+            for profile in self.profiles:
+                self.scripts.count(profile)
         paths = self.scripts.write(self.folder) if self.scripts.kernels else {}
         outcome.scripts += paths.values()
         for each in builds:

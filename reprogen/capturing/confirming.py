@@ -128,8 +128,7 @@ class Confirmer:
     def _probing(self, plain: Reproducer, call: KernelCall) -> tuple[Reproducer, Probe]:
         path = self.pool.scratch / "suspect.py"
         reproducer, beside = at_call(plain, call, path.name)
-        for name, content in beside.items():
-            write_atomically(path.with_name(name), content)
+        _write_beside(path, beside)
         return reproducer, Probe(self.pool, _OPTIONS, path)
 
     def _write(
@@ -137,8 +136,7 @@ class Confirmer:
     ) -> None:
         # Its kernel's own script has the calls, so it adds nothing to a ranking.
         write_atomically(path, Renderer().render(replace(reproducer, real_calls=())))
-        for name, content in beside.items():
-            write_atomically(path.with_name(name), content)
+        _write_beside(path, beside)
 
     def _new_path(self, kind: str, name: str) -> Path:
         """It may replace the script of an earlier finding, if nobody has edited that."""
@@ -150,6 +148,11 @@ class Confirmer:
                 self.written.append(path)
                 return path
         raise AssertionError("the names never run out")
+
+
+def _write_beside(script: Path, files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        write_atomically(script.with_name(name), content)
 
 
 def _distinct(leads: list[Departure | Suspect]) -> list[Departure | Suspect]:

@@ -47,11 +47,8 @@ class Lineage:
         """Of one that no other pass has called. Gives the version that it made."""
         if not graphs_of(applied.before):
             return None
-        version, context, files = (
-            self.find(applied.before),
-            pass_context(),
-            users_files(),
-        )
+        version = self.find(applied.before)
+        context, files = pass_context(), users_files()
         if not _is_small_enough(version.module):
             return None
         for each in self._units(applied):
@@ -86,11 +83,9 @@ class Lineage:
         outputs = [applied.before] + [each.after for each in inner]
         is_chain = list(map(_functions, inputs)) == list(map(_functions, outputs))
         is_tvms = self.makers.was_seen(info) and not self.makers.is_users(info)
-        if not inner or is_tvms:
+        if not inner or is_tvms or not is_chain:
             return [applied]
-        if is_chain:
-            return [unit for each in inner for unit in self._units(each)]
-        return [applied]
+        return [unit for each in inner for unit in self._units(each)]
 
 
 def sources_of_kernels(version: Version) -> dict[str, tuple[str, ...]]:

@@ -13,7 +13,7 @@ from ..engine.rules import cause_of
 from ..extract.adapter import graphs_of, kind, walk
 from ..model.captured import CallKey
 from .kept_runs import is_plain
-from .tally import Tally
+from .tally import Copying, Tally
 
 if TYPE_CHECKING:
     from .watcher import Watcher
@@ -31,8 +31,8 @@ class WatchedMachine:
         self.set_instrument = set_instrument
         self.always = True
         """Whether calls that don't pass through `call` are watched too."""
-        self.graphs = False
-        """Whether it records CUDA graphs, during which nothing may be copied."""
+        self.records_cuda_graphs = False
+        """If it does, nothing may be copied."""
         self.repeats: dict[object, tuple[list[CallKey], bool]] = {}
         """By function and signature: its calls, and whether they were the same twice."""
         functions = graphs_of(build.version.module) if build else []
@@ -42,11 +42,12 @@ class WatchedMachine:
         )
         # The VM holds its instrument, so that must not hold the VM.
         self.instrument = tvm_ffi.convert(functools.partial(_see, weakref.ref(self)))
-        self.nothing = tvm_ffi.get_global_func("testing.nop", allow_missing=True)
+        self.no_op = tvm_ffi.get_global_func("testing.nop", allow_missing=True)
+        """The instrument while the VM is not watched, if this TVM has it."""
         self.watch(True)
 
     def watch(self, on: bool) -> None:
-        self.set_instrument(self.instrument if on or not self.nothing else self.nothing)
+        self.set_instrument(self.instrument if on or not self.no_op else self.no_op)
 
     def watch_stateful_calls(self, vm: Any) -> None:
         """Those by way of set_input and invoke_stateful."""
@@ -76,15 +77,20 @@ class WatchedMachine:
         if not watcher.is_on:
             return
         if name.startswith("vm.builtin."):
-            self.graphs |= "cuda_graph" in name
+            self.records_cuda_graphs |= "cuda_graph" in name
             if watcher.starts_as_nan:
                 start_as_nan(None, name, before, result)
         elif not self.tally.kernels or name in self.tally.by_name:
             if before:
-                copies = None if self.graphs else watcher.thread.run is None
-                watcher.before(self.tally, name, args, copies)
+                watcher.before(self.tally, name, args, self._copying())
             else:
                 watcher.after(args)
+
+    def _copying(self) -> Copying:
+        if self.records_cuda_graphs:
+            return Copying.NOTHING
+        # A kept run can be made again, which gives each call's floats back.
+        return Copying.TABLES if self.watcher.thread.run else Copying.EVERYTHING
 
     def call(self, name: str, function: Any, *args: Any) -> Any:
         """A run that makes the same calls as the last two is counted, and not watched."""
@@ -117,7 +123,7 @@ class WatchedMachine:
         elif (
             run
             and self.is_straight
-            and self.nothing
+            and self.no_op
             and len(self.repeats) < _MOST_SIGNATURES
         ):
             self.repeats[key] = seen, seen == keys

@@ -23,7 +23,9 @@ from .recent import Recent
 Maker = Callable[[], str]
 """Gives source that defines ``the_pass``. It may raise, and the source may be wrong."""
 
-_HOMES = ("relax.transform", "s_tir.transform", "tirx.transform", "relax.backend")
+_WATCHED_HOMES = ("relax.transform", "s_tir.transform")
+"""The arguments of their passes are noted. Those of the other homes are made with none."""
+_HOMES = (*_WATCHED_HOMES, "tirx.transform", "relax.backend")
 _DECORATORS = (
     "transform.module_pass",
     "relax.transform.function_pass",
@@ -43,7 +45,7 @@ class Makers:
         import tvm
 
         with contextlib.ExitStack() as stack:
-            for home in _HOMES[:2]:
+            for home in _WATCHED_HOMES:
                 module = operator.attrgetter(home)(tvm)
                 for name, value in list(vars(module).items()):
                     if name[0].isupper() and inspect.isfunction(value):
@@ -187,8 +189,11 @@ def _call(before: str, callee: str, args: Any, kwargs: dict[str, Any]) -> str:
 def _spelled(value: Any, definitions: list[str]) -> str:
     """An expression for an argument. What that needs goes into `definitions`."""
     if isinstance(value, dict):
-        items = (map(_spelled, item, [definitions] * 2) for item in value.items())
-        return "{" + ", ".join(": ".join(item) for item in items) + "}"
+        items = (
+            f"{_spelled(key, definitions)}: {_spelled(each, definitions)}"
+            for key, each in value.items()
+        )
+        return "{" + ", ".join(items) + "}"
     if isinstance(value, list):
         return f"[{', '.join(_spelled(each, definitions) for each in value)}]"
     if inspect.isfunction(value):
@@ -206,5 +211,5 @@ def _spelled(value: Any, definitions: list[str]) -> str:
         return f"{type(value).__name__}({', '.join(given)})"
     if type(value).__name__ == "Target":
         return f"tvm.target.Target({str(value)!r})"
-    ast.literal_eval(repr(value))
+    ast.literal_eval(repr(value))  # it raises for what is no literal
     return repr(value)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..analysis.paged_cache import cache_call
 from ..analysis.real_calls import locate, only_compared, pair_of_call
 from ..analysis.summary import analyse
+from ..diagnosis.tensors import inputs_by_name
 from ..model.captured import KernelCall, Signature
 from ..model.formulas import Sizes
 from ..model.reproducer import Pair, RealCalls, Reproducer
@@ -65,8 +66,7 @@ def at_call(
 ) -> tuple[Reproducer, dict[str, bytes]]:
     """With the call's sizes and scalars, and those of its inputs that it has."""
     pair, sizes = pair_of_call(plain.pair, call.signature)
-    names = [param.name for param in read_kernel(pair.kernel).params]
-    arrays = {n: a for n, a in zip(names, call.before, strict=True) if a is not None}
+    arrays = inputs_by_name(pair.kernel, call)
     fills = analyse(pair, lambda _: [sizes], arrays)[1].cases[0].fill
     arrays = {f.name: arrays[f.name] for f in fills if f.ends and f.name in arrays}
     analysis = analyse(

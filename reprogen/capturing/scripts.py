@@ -53,16 +53,16 @@ class KernelScripts:
             own = list(self.kernels.values())
         usages: dict[str, dict[str | None, Usage]] = defaultdict(dict)
         for each in own:
-            usages[each.pair.prim_func][each.pair.relax_func] = self.usage[
-                variant_of(each)
-            ]
+            usage = self.usage[variant_of(each)]
+            usages[each.pair.prim_func][each.pair.relax_func] = usage
         for key, count in profile.counts.items():
             if by_caller := usages.get(key.kernel):
                 usage = by_caller.get(key.function) or next(iter(by_caller.values()))
                 usage.counts[key.signature] += count
         for call in profile.tables:
             for usage in usages[call.kernel.pair.prim_func].values():
-                usage.tables += [call] if call.signature in usage.counts else []
+                if call.signature in usage.counts:
+                    usage.tables.append(call)
 
     def write(self, folder: Path) -> dict[str, Path]:
         """By variant. The build is over, so a file in the way must not stop this."""
@@ -76,9 +76,8 @@ class KernelScripts:
         paths = {name: folder / name for name in files}
         for path, reason in plan.blocked.items():
             spares = (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(1))
-            paths[path.name] = spare = next(
-                each for each in spares if not each.exists()
-            )
+            spare = next(each for each in spares if not each.exists())
+            paths[path.name] = spare
             plan.write[spare] = plan.write.pop(path)
             self.notes.append(f"{path}: {reason}, so the new script is {spare}")
         plan.apply(force=True)

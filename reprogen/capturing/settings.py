@@ -11,8 +11,12 @@ from ..engine.rules import DLIGHT_RULES, dlight_rule
 from ..errors import ReprogenError
 from ..script.supplied import definition_source
 
+# Of opt_level, of the lists of passes, and of config.
+_DEFAULTS: tuple[object, ...] = (2, [], {})
+
 
 def pass_context() -> dict[str, Any]:
+    """The current one's settings, without those that are at their defaults."""
     import tvm
 
     context = tvm.transform.PassContext.current()
@@ -25,7 +29,7 @@ def pass_context() -> dict[str, Any]:
             key: value for key, value in sorted(config.items()) if value is not None
         },
     }
-    return {key: value for key, value in settings.items() if value not in (2, [], {})}
+    return {key: value for key, value in settings.items() if value not in _DEFAULTS}
 
 
 def _plain(value: Any) -> Any:
@@ -48,20 +52,8 @@ def rules_schedule(rules: list[Any]) -> tuple[str, str | None]:
     """A schedule's name, and its source unless it is built in."""
     if [type(rule) for rule in rules] == [dlight_rule(name) for name in DLIGHT_RULES]:
         return "dlight", None
-    parts, made = [], []
-    for rule in rules:
-        kind = type(rule)
-        accepted = inspect.signature(kind).parameters
-        made.append(
-            f"{kind.__name__}({', '.join(f'{k}={v!r}' for k, v in vars(rule).items() if k in accepted)})"
-        )
-        parts.append(f"from {kind.__module__} import {kind.__name__}\n")
-        if not kind.__module__.startswith("tvm."):
-            try:
-                text = Path(inspect.getfile(kind)).read_text("utf-8")
-                parts[-1] = definition_source(text, kind.__name__, "")
-            except (OSError, TypeError, ReprogenError):
-                parts[-1] = f"# Its source could not be carried along.\n{parts[-1]}"
+    made = [_construction(rule) for rule in rules]
+    parts = [_definition(type(rule)) for rule in rules]
     body = (
         "def schedule(sch):\n"
         f"    for rule in [{', '.join(made)}]:\n"
@@ -69,3 +61,23 @@ def rules_schedule(rules: list[Any]) -> tuple[str, str | None]:
         "            return found[0] if isinstance(found, list) else found\n"
     )
     return "captured", "".join(parts) + "\n\n" + body
+
+
+def _construction(rule: Any) -> str:
+    """An expression that makes the rule again, from its attributes."""
+    accepted = inspect.signature(type(rule)).parameters
+    arguments = (f"{k}={v!r}" for k, v in vars(rule).items() if k in accepted)
+    return f"{type(rule).__name__}({', '.join(arguments)})"
+
+
+def _definition(rule_class: type) -> str:
+    """An import of one of TVM's rules, or the source of a user's."""
+    name, module = rule_class.__name__, rule_class.__module__
+    imported = f"from {module} import {name}\n"
+    if module.startswith("tvm."):
+        return imported
+    try:
+        text = Path(inspect.getfile(rule_class)).read_text("utf-8")
+        return definition_source(text, name, "")
+    except (OSError, TypeError, ReprogenError):
+        return f"# Its source could not be carried along.\n{imported}"

@@ -1,4 +1,4 @@
-"""What the spy sees, as plain data that needs no TVM to read."""
+"""Turns what the spy sees into plain data that needs no TVM to read."""
 
 from __future__ import annotations
 
@@ -181,11 +181,8 @@ class Sightings:
         """The kernels, and a way to get those that had a schedule as they are now."""
         import tvm
 
-        module = (
-            module
-            if isinstance(module, tvm.IRModule)
-            else tvm.IRModule.from_expr(module)
-        )
+        if not isinstance(module, tvm.IRModule):
+            module = tvm.IRModule.from_expr(module)
         module = _under_its_own_name(module)
         current = tvm.target.Target.current(allow_none=True)
         label, context = target_name(target or current or "llvm"), pass_context()
@@ -216,9 +213,8 @@ class Sightings:
                     if c.prim_func == pair.prim_func
                     and len(c.cases[0].args) == len(pair.cases[0].args)
                 ]
-                pairs += [replace(caller, kernel=pair.kernel) for caller in own] or [
-                    pair
-                ]
+                called = [replace(caller, kernel=pair.kernel) for caller in own]
+                pairs += called or [pair]
             return [Kernel(pair, label, context, tvm_versions()) for pair in pairs]
 
         def as_built() -> list[Kernel]:

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 from ..diagnosis.tensors import bytes_of, is_tensor, signature_of
@@ -17,6 +18,15 @@ _MOST_SIGNATURES = 8  # of one kernel, with copies
 _LARGEST_TABLE = 1 << 20
 _MOST_BYTES = 256 << 20
 _SHARE_OF_TIME = 0.03
+
+
+class Copying(Enum):
+    """Which arguments of a kernel's call are to be copied."""
+
+    NOTHING = auto()
+    TABLES = auto()
+    """The small integer tensors."""
+    EVERYTHING = auto()
 
 
 class Allowance:
@@ -87,7 +97,8 @@ class Tally:
             sizes = [bytes_of(arg) for arg in args if is_tensor(arg)]
             if floats and 2 * sum(sizes) > self.allowance.bytes_left:
                 floats = False
-                self.too_large.update([] if calls else [key.kernel])
+                if not calls:
+                    self.too_large.add(key.kernel)
             tables = sum(size for size in sizes if size <= _LARGEST_TABLE)
             needed = 2 * sum(sizes) if floats else tables
             if (calls and not floats) or needed > self.allowance.bytes_left:

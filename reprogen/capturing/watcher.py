@@ -19,7 +19,7 @@ from .kept_runs import KeptRuns
 from .machines import WatchedMachine
 from .paged_cache import watching_paged_caches
 from .recent import Recent
-from .tally import Allowance, Profile, Tally
+from .tally import Allowance, Copying, Profile, Tally
 
 Guard = Callable[[], contextlib.AbstractContextManager[None]]
 """Makes a context that lets no error of ours reach the program."""
@@ -117,8 +117,7 @@ class Watcher:
 
     # ---- One call of a kernel
 
-    def before(self, tally: Tally, name: str, args: Any, copies: bool | None) -> None:
-        """`copies` says whether of floats too. With None, nothing is copied."""
+    def before(self, tally: Tally, name: str, args: Any, copying: Copying) -> None:
         thread = self.thread
         thread.call, thread.copy = (tally, name, args), None
         if tally not in self.used and len(self.used) >= _MOST_TALLIES:
@@ -130,9 +129,10 @@ class Watcher:
             key = tally.count(thread.function, name, args)
             if thread.keys is not None:
                 thread.keys.append(key)
-            if copies is not None:
-                thread.copy = tally.copy(key, args, floats=copies)
-        except Exception:
+            if copying is not Copying.NOTHING:
+                floats = copying is Copying.EVERYTHING
+                thread.copy = tally.copy(key, args, floats)
+        except Exception:  # a guard around every call would cost time
             with self.guard():
                 raise
 
@@ -150,7 +150,9 @@ class Watcher:
             if not self.is_on:
                 return function(*args)
             machine = self.thread.machine
-            self.before(tally, name, args, None if machine and machine.graphs else True)
+            is_recording = machine and machine.records_cuda_graphs
+            copying = Copying.NOTHING if is_recording else Copying.EVERYTHING
+            self.before(tally, name, args, copying)
             try:
                 result = function(*args)
             except Exception as error:

@@ -31,7 +31,7 @@ class Summons:
         fcntl.flock(self._file, fcntl.LOCK_EX)
 
     def has_witnesses(self) -> bool:
-        return any(self.folder.glob(f"*{_WAITING}"))
+        return bool(_waiting_in(self.folder))
 
     def ask(self, question: Question | None) -> int:
         """Returns once all have ended, and says how many ended without an answer."""
@@ -39,17 +39,19 @@ class Summons:
         self._file.flush()
         fcntl.flock(self._file, fcntl.LOCK_UN)
         self._file.close()
-        for path in list(self.folder.glob(f"*{_WAITING}")) if question else ():
+        if not question:
+            return 0
+        for path in _waiting_in(self.folder):
             with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
-        return len(list(self.folder.glob(f"*{_WAITING}"))) if question else 0
+        return len(_waiting_in(self.folder))
 
 
 def leave_witness(folder: Path, testify: Callable[[Question], None]) -> bool:
     """False if there are too many already."""
     from ..diagnosis.isolation import in_new_thread
 
-    if len(list(folder.glob(f"*{_WAITING}"))) >= _MOST_WITNESSES:
+    if len(_waiting_in(folder)) >= _MOST_WITNESSES:
         return False
     path = folder / f"{os.getpid()}{_WAITING}"
     with path.open("wb") as waiting, warnings.catch_warnings():
@@ -68,6 +70,11 @@ def leave_witness(folder: Path, testify: Callable[[Question], None]) -> bool:
             # So that no clean-up of the program's runs twice.
             os.kill(os.getpid(), signal.SIGKILL)
     return False
+
+
+def _waiting_in(folder: Path) -> list[Path]:
+    """A file for each witness. It holds the lock while it lives, and removes it on answering."""
+    return list(folder.glob(f"*{_WAITING}"))
 
 
 def _withdraw(keep: int) -> None:

@@ -31,6 +31,7 @@ CATEGORIES = (
     "Transpose",
     "GeneralReduction",
 )
+# The built-in models, and whether each is quantised.
 _QUANTISED = {"vicuna_v1_7b_fp16": False, "llama_2_7b_chat_hf_q4f16_1": True}
 _LAYERS = 32
 
@@ -128,24 +129,18 @@ def _built_in(model_name: str) -> list[Pair]:
         (decoder_layer(config), _LAYERS),
         (embedding_and_head(config), 1),
     ):
-        for pair in (
-            pair for module in modules for pair in extract(module, model_name).pairs
-        ):
-            pairs.append(
-                replace(
-                    pair,
-                    cases=tuple(replace(c, calls=c.calls * times) for c in pair.cases),
-                )
-            )
+        for module in modules:
+            for pair in extract(module, model_name).pairs:
+                cases = tuple(replace(c, calls=c.calls * times) for c in pair.cases)
+                pairs.append(replace(pair, cases=cases))
     return pairs
 
 
 def _select(pairs: list[Pair], names: Sequence[str], model_name: str) -> list[Pair]:
     chosen = []
     for name in [names] if isinstance(names, str) else names:
-        if not (
-            found := [p for p in pairs if name in (p.prim_func, p.relax_func, p.label)]
-        ):
+        found = [p for p in pairs if name in (p.prim_func, p.relax_func, p.label)]
+        if not found:
             known = ", ".join(sorted({pair.prim_func for pair in pairs}))
             raise ReprogenError(
                 f"{model_name} has no function {name!r}. Choose from {known}."

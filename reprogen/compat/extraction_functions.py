@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import ReprogenError
-from ..extract.adapter import kind
+from ..extract.adapter import graphs_of, kind
 from ..extract.calls import find_calls
 from ..extract.single import prim_func_pair, read_argument
 from ..extract.sizes import Sizes
@@ -91,13 +91,9 @@ def extract_all_func_info_from_relax(
 
     A scalar argument appears as its expression. `mod` is read as it is, not legalised.
     """
-    import tvm
-
     calls: dict[Any, dict[Any, list[tuple[list[Any], int]]]] = {}
     variables = {}
-    for var, function in mod.functions_items():
-        if not isinstance(function, tvm.relax.Function):
-            continue
+    for var, function in graphs_of(mod):
         sites = find_calls(mod, str(var.name_hint), function)
         for name, each in sites.calls.items():
             records = calls.setdefault(var, {}).setdefault(mod.get_global_var(name), [])

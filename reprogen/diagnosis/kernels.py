@@ -17,14 +17,15 @@ from ..model.captured import KernelCall
 from ..model.formulas import Sizes, evaluate
 from ..model.graph import Array
 from ..report.formatting import count_of
-from ..tir.syntax import read_kernel
 from .report import KERNELS, Diagnosis, Suspect, Symptom
 from .rounding import worst_error
+from .tensors import inputs_by_name
 
 _MOST_SUSPECTS = 8
 _SLOWEST_REFERENCE = 20  # seconds
 _DIFFERENCES = Symptom.DIFFERS, Symptom.DIFFERS_PLAINLY
-_PLAINLY = 50
+# A difference is plain from this many times its rounding, and from this much in any case.
+_PLAIN_FACTOR, _LEAST_PLAIN_RTOL = 50, 0.05
 _WIDEST_RTOL = 0.25
 
 
@@ -32,6 +33,7 @@ _WIDEST_RTOL = 0.25
 class KernelCheck:
     suspects: list[Suspect] = field(default_factory=list)
     for_scripts: list[Suspect] = field(default_factory=list)
+    """Calls that only their kernel's script can check."""
     outputs: list[Array] | None = None
     """Of the function, if it was run again and came to its end."""
     calls: int = 0
@@ -104,7 +106,7 @@ class KernelCheck:
             return
         narrow = outputs(_reference(call, analysis, None))
         noise = max(map(worst_error, narrow, want))
-        far = max(0.05, _PLAINLY * max(rtol, noise))
+        far = max(_LEAST_PLAIN_RTOL, _PLAIN_FACTOR * max(rtol, noise))
         is_plain = not analysis.cases[0].steps and difference(got, want, far, 0)
         if difference(got, want, rtol, 0) and difference(got, narrow, rtol, 0):
             symptom = Symptom.DIFFERS_PLAINLY if is_plain else Symptom.DIFFERS
@@ -113,9 +115,7 @@ class KernelCheck:
 
 def _analysed(call: KernelCall) -> tuple[Analysis, Sizes]:
     pair, sizes = pair_of_call(call.kernel.pair, call.signature)
-    names = [param.name for param in read_kernel(pair.kernel).params]
-    given = zip(names, call.before, strict=True)
-    arrays = {name: array for name, array in given if array is not None}
+    arrays = inputs_by_name(pair.kernel, call)
     return analyse(pair, lambda _: [sizes], arrays)[1], sizes
 
 
@@ -161,13 +161,13 @@ class NonFiniteTrail:
     def follow(self, call: KernelCall, roles: list[Role], addresses: list[int]) -> bool:
         """Whether the call's inputs were free of what an earlier call made."""
         read = [n for n, role in enumerate(roles) if role is not Role.OUT]
-        bad = [n for n in read if _count(call.before[n])]
+        bad = [n for n in read if _count_not_finite(call.before[n])]
         earlier = next(filter(None, (self.makers.get(addresses[n]) for n in bad)), None)
         is_meant = bad or re.search(r'"-?(inf|nan)"', call.kernel.pair.kernel)
         had_nan = any(np.isnan(call.before[n].astype("float32")).any() for n in bad)
         for n in (n for n, role in enumerate(roles) if role.is_written):
             self.makers.pop(addresses[n], None)
-            if not (count := _count(output := call.after[n])):
+            if not (count := _count_not_finite(output := call.after[n])):
                 continue
             has_nan = np.isnan(output.astype("float32")).any()
             own = None
@@ -179,8 +179,7 @@ class NonFiniteTrail:
         return earlier is None
 
 
-def _count(array: Array | None) -> int:
-    """Of the elements that are not finite."""
+def _count_not_finite(array: Array | None) -> int:
     if array is None or "float" not in array.dtype.name:
         return 0
     return int(array.size - np.isfinite(array).sum())

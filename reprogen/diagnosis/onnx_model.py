@@ -30,7 +30,7 @@ def node_model(inputs, weights):
     outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
     stored = [numpy_helper.from_array(a, f"w{{n}}") for n, a in enumerate(weights)]
     graph = helper.make_graph([node], "node", typed, outputs, stored)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", {opset})], ir_version=10)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", {opset})], ir_version={ir_version})
 
 
 def imported(inputs, weights):
@@ -97,7 +97,9 @@ class OnnxModel:
             [renamed.get(name, "") for name in operator.node.output],
         )
         node.attribute.extend(operator.node.attribute)
-        source = _NODE.format(node=_spelled(node), opset=self.opset)
+        source = _NODE.format(
+            node=_spelled(node), opset=self.opset, ir_version=_NEWEST_IR_VERSION
+        )
         arrays = tuple(values[name] for name in weights)
         return Alone(Node(ONNX, source, arrays), [values[name] for name in inputs])
 

@@ -42,6 +42,7 @@ class Verdict:
     reproducer: GraphReproducer | None = None
     """If it is wrong."""
     judge: str = ""
+    """What computed the right values."""
     disputed: bool = False
     """Whether two evaluators disagree, and TVM sides with one of them."""
 
@@ -124,7 +125,7 @@ def _judge(name: str, alone: Alone) -> Verdict:
     importer: Any = scope["imported"]
     module = importer(alone.inputs, alone.node.weights)
     got = isolated(lambda: run_plainly(module, PLAIN_LOWERING, "main", alone.inputs))
-    evaluator, expected = opinions[0]
+    judge_name, expected = opinions[0]
     types = [a.dtype.name for a in [*alone.inputs, *expected]]
     rtol = max(OPERATOR_RTOL, least_rtol(types))
     if isinstance(got, Cause):
@@ -145,7 +146,7 @@ def _judge(name: str, alone: Alone) -> Verdict:
         node=alone.node,
         call=call,
     )
-    return Verdict(reproducer, evaluator)
+    return Verdict(reproducer, judge_name)
 
 
 def _without_values(name: str, alone: Alone, detail: str) -> Departure:
@@ -156,7 +157,6 @@ def _without_values(name: str, alone: Alone, detail: str) -> Departure:
 
 def _returning(module: Any, variables: list[Any]) -> Any:
     """The module, with a main that gives these values."""
-    import tvm
     from tvm import relax
 
     main = module["main"]
@@ -169,4 +169,4 @@ def _returning(module: Any, variables: list[Any]) -> Any:
     changed["main"] = relax.Function(
         main.params, body, type_of(values), main.is_pure, main.attrs
     )
-    return tvm.relax.transform.Normalize()(changed)
+    return relax.transform.Normalize()(changed)

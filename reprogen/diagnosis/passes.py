@@ -42,8 +42,9 @@ class PassSearch:
         """Those that don't run on the CPU."""
         self._tolerances: dict[Version, Tolerance] = {}
         kernels = self.evaluator.build.kernels.values()
-        self.types = " ".join(kernel.pair.kernel for kernel in kernels)
-        self.rtol = least_rtol([self.types])
+        self._kernel_texts = " ".join(kernel.pair.kernel for kernel in kernels)
+        """They name the float types in use."""
+        self.rtol = least_rtol([self._kernel_texts])
 
     def among_the_users(self) -> Departure | None:
         """The likeliest ones. It takes a right result before them to be sure."""
@@ -122,7 +123,7 @@ class PassSearch:
         if self.right is not None and self.rtol < 1e-3:
             if not difference(clean, self.right, self.rtol, 0):
                 return allowing_for(clean, self.right, self.rtol)
-        noisy = self.evaluator.with_noise(version, self.types)
+        noisy = self.evaluator.with_noise(version, self._kernel_texts)
         return allowing_for([] if isinstance(noisy, Cause) else noisy, clean, self.rtol)
 
     def _departure(

@@ -9,6 +9,9 @@ from ..model.captured import KernelCall
 from ..model.finding import Comparison, Kind
 from ..model.graph import GraphReproducer
 
+OUTPUTS, OPERATORS, PASSES, KERNELS = "outputs", "operators", "passes", "kernels"
+"""The steps of a search, as a Comparison names them."""
+
 
 class Symptom(Enum):
     DIFFERS = auto()
@@ -49,13 +52,13 @@ class Diagnosis:
     @property
     def has_a_lead(self) -> bool:
         weak = Symptom.NEEDS_ITS_SCRIPT, Symptom.DIFFERS
-        return any(getattr(each, "symptom", 0) not in weak for each in self.departures)
+        return any(
+            isinstance(each, Departure) or each.symptom not in weak
+            for each in self.departures
+        )
 
     def did(self, step: str, detail: str) -> None:
         self.compared.append(Comparison(step, True, detail))
 
     def could_not(self, step: str, reason: str) -> None:
         self.compared.append(Comparison(step, False, reason))
-
-
-OUTPUTS, OPERATORS, PASSES, KERNELS = "outputs", "operators", "passes", "kernels"

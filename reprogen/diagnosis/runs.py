@@ -42,7 +42,7 @@ class RunDiagnosis:
         """Whether the inputs that were held no longer give the outputs."""
         self.right, self.judge = facts.expected, "the expected values"
         self.operators: OperatorSearch | None = None
-        self.frameworks: list[Array] | None = None
+        self.framework_outputs: list[Array] | None = None
         self._ask_the_framework()
         self.evaluator = Evaluator(run)
         self.passes = PassSearch(
@@ -87,9 +87,9 @@ class RunDiagnosis:
         name, values = outcome
         keep = self.question.keep_values
         self.operators = OperatorSearch(imported, model, values, keep)
-        self.frameworks = _flat([values[each] for each in model.outputs])
+        self.framework_outputs = _flat([values[each] for each in model.outputs])
         if self.right is None:
-            self.right, self.judge = self.frameworks, name
+            self.right, self.judge = self.framework_outputs, name
 
     def _is_right(self) -> bool:
         got, rtol = self.run.outputs, self.passes.rtol
@@ -160,7 +160,8 @@ class RunDiagnosis:
             v.step.name for v in search.changes if v.step and v in search.unrunnable
         ]
         if unrunnable:
-            more = f" and {len(unrunnable) - 1} later ones" * (len(unrunnable) > 1)
+            later = len(unrunnable) - 1
+            more = f" and {later} later ones" if later else ""
             reason = f"it doesn't run on the CPU after {unrunnable[0]}{more}"
             self.diagnosis.could_not(PASSES, reason)
         return None
@@ -184,10 +185,8 @@ class RunDiagnosis:
         ):
             return
         if difference(run.outputs, want, self.passes.rtol, 0):
-            where, tolerance = (
-                f"{run.function}, against {judge}",
-                self._beyond_rounding(),
-            )
+            where = f"{run.function}, against {judge}"
+            tolerance = self._beyond_rounding()
             if found := difference(run.outputs, want, tolerance.rtol, tolerance.spare):
                 self.diagnosis.fault = f"{where}: {found}"
             else:
@@ -211,9 +210,8 @@ class RunDiagnosis:
             return None
         if self._is_disputed():
             return None
-        if (source := self.frameworks) and not difference(
-            plain, source, OPERATOR_RTOL, 0
-        ):
+        theirs = self.framework_outputs
+        if theirs and not difference(plain, theirs, OPERATOR_RTOL, 0):
             doubt = "its framework agrees with TVM, and not with the expected values"
             self.diagnosis.did(OPERATORS, doubt)
             return None

@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 
 from ..engine.graphs import parse_module
-from ..extract.adapter import graphs_of, tensor_of, type_of, with_constants
+from ..extract.adapter import (
+    as_tvmscript,
+    graphs_of,
+    tensor_of,
+    type_of,
+    with_constants,
+)
 from ..model.graph import Array, Graph, ones
 from .tensors import bytes_of
 
@@ -96,9 +102,7 @@ def _as_text(module: Any, stand_in: Replacer = lambda array: array) -> Graph:
             tensors.append(tensor)
         return markers[key]
 
-    text = with_constants(module, numbered).script(
-        show_meta=True, extra_config={"script.use_pep695": False}
-    )
+    text = as_tvmscript(with_constants(module, numbered))
     saved = re.search(r'(?ms)^metadata = (tvm\.ir\.load_json\(""".*?"""\))\n', text)
     if not saved:
         return Graph(text.strip() + "\n")

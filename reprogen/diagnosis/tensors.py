@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ..model.captured import Signature
+from ..model.captured import KernelCall, Signature
+from ..tir.syntax import read_kernel
 
 
 def is_tensor(value: Any) -> bool:
@@ -23,6 +24,13 @@ def signature_of(args: Any) -> Signature:
 
 def arrays_of(args: Any) -> list[Any]:
     return [arg.numpy() if is_tensor(arg) else None for arg in args]
+
+
+def inputs_by_name(kernel: str, call: KernelCall) -> dict[str, Any]:
+    """The arrays that were copied before the call, by the kernel's parameters."""
+    names = [param.name for param in read_kernel(kernel).params]
+    given = zip(names, call.before, strict=True)
+    return {name: array for name, array in given if array is not None}
 
 
 def bytes_of(tensor: Any) -> int:

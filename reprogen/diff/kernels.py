@@ -22,9 +22,8 @@ class _Scripts:
 
 def diff_scripts(old: Side, new: Side) -> Diff:
     same = {name for name, text in old.texts.items() if new.texts.get(name) == text}
-    before, after = _read(old, same, check_equal=True), _read(
-        new, same, check_equal=False
-    )
+    before = _read(old, same, check_equal=True)
+    after = _read(new, same, check_equal=False)
     unreadable = [
         Unreadable(name, error, changed=name not in same)
         for side in (before, after)

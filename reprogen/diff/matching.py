@@ -31,11 +31,8 @@ def identity_of(subject: Reproducer | Result | None, name: str) -> Identity:
         caller, kernel = subject.pair.relax_func, subject.pair.kernel
         content, signature = func_hash(kernel), str(sorted(calls_by_signature(subject)))
     elif isinstance(subject, Result):
-        caller, kernel, content = (
-            subject.relax_func,
-            subject.kernel or "",
-            subject.func_hash or name,
-        )
+        caller, kernel = subject.relax_func, subject.kernel or ""
+        content = subject.func_hash or name
         signature = (
             str(subject.measurements[0].shapes) if subject.measurements else name
         )

@@ -92,43 +92,29 @@ def _git(label: str, *arguments: str, feed: bytes = b"") -> bytes:
             f"{label}: no such file, and git is not installed. Check the path."
         ) from None
     except subprocess.CalledProcessError as error:
-        cause = (
-            error.stderr.decode(errors="replace")
-            .strip()
-            .split("\n")[0]
-            .removeprefix("fatal: ")
-        )
+        said = error.stderr.decode(errors="replace").strip()
+        cause = said.partition("\n")[0].removeprefix("fatal: ")
         raise ReprogenError(
             f"{label}: no such file, and git says: {cause.rstrip('.')}. Check the path and the revision."
         ) from None
 
 
 def _from_git(label: str) -> Side:
-    name = (
-        _git(label, "rev-parse", "--verify", "--end-of-options", label).decode().strip()
-    )
+    parsed = _git(label, "rev-parse", "--verify", "--end-of-options", label)
+    name = parsed.decode().strip()
     side = Side(label, _git(label, "cat-file", "-t", name).strip() == b"blob")
     blobs = {PurePosixPath(label.partition(":")[2]).name: name}
     if not side.single:
-        entries = (
-            e.split(None, 3)
-            for e in os.fsdecode(
-                _git(label, "ls-tree", "--full-tree", "-z", name)
-            ).split("\0")
-            if e
-        )
+        listing = os.fsdecode(_git(label, "ls-tree", "--full-tree", "-z", name))
+        entries = (entry.split(None, 3) for entry in listing.split("\0") if entry)
         files = {file: digest for _, kind, digest, file in entries if kind == "blob"}
         blobs = {file: files[file] for file in script_files(files)}
-    stream = io.BytesIO(
-        _git(
-            label,
-            "cat-file",
-            "--batch",
-            feed="".join(f"{b}\n" for b in blobs.values()).encode(),
-        )
-    )
+    wanted = "".join(f"{digest}\n" for digest in blobs.values()).encode()
+    stream = io.BytesIO(_git(label, "cat-file", "--batch", feed=wanted))
     for file in blobs:
-        data = stream.read(int(stream.readline().split()[2]) + 1)[:-1]
+        # Each comes as a line "DIGEST blob SIZE", its bytes, and a line break.
+        size = int(stream.readline().split()[2])
+        data = stream.read(size + 1)[:-1]
         try:
             side.texts[script_name(file)] = as_written(decode(data, f"{label}/{file}"))
         except ReprogenError as error:

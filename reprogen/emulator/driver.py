@@ -13,7 +13,7 @@ from typing import Any
 from ..errors import CantEmulateError
 from ..model.hazard import Hazard
 from .images import source_behind
-from .reports import NotModelledError, Report, hazard_of, lockstep_warning
+from .reports import Notice, NotModelledError, Report, hazard_of, lockstep_warning
 from .rewriting import host_source
 from .toolchain import kernel_library
 
@@ -144,18 +144,18 @@ class Driver:
     def _hear(self, kernel: int | None, pointer: Any) -> None:
         report: Report = pointer.contents
         name, source = self._kernels[kernel] if kernel else ("the program", [])
-        if report.kind == "unmodelled":
+        if report.kind is Notice.UNMODELLED:
             where = f" at line {report.line} of the CUDA" if kernel else ""
             what = report.subject.decode()
             self._refuse(
                 f"The emulator doesn't model {what}, which {name} uses{where}."
             )
-        elif report.kind == "timed":
+        elif report.kind is Notice.TIMED:
             self.heard.was_asked_for_a_time = True
             self.on_news()
-        elif report.kind == "trap":
+        elif report.kind is Notice.TRAP:
             self._explain(f"{name} traps at line {report.line} of the CUDA")
-        elif report.kind != "lockstep":
+        elif report.kind is not Notice.LOCKSTEP:
             self._note(hazard_of(report, name, source))
         elif name not in self.heard.warnings:
             self.heard.warnings[name] = lockstep_warning(report, name)

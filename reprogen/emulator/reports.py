@@ -4,12 +4,22 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from typing import Any
+from enum import Enum, auto
 
 from ..model.hazard import Access, Hazard, HazardKind, Memory, Party
 
+
+class Notice(Enum):
+    """What the driver reports besides hazards."""
+
+    LOCKSTEP = auto()
+    UNMODELLED = auto()
+    TRAP = auto()
+    TIMED = auto()
+
+
 # In the order of report.h's enums.
-_KINDS = [*HazardKind, "lockstep", "unmodelled", "trap", "timed"]
+_KINDS: list[HazardKind | Notice] = [*HazardKind, *Notice]
 _Index = ctypes.c_uint * 3
 
 
@@ -40,8 +50,8 @@ class Report(ctypes.Structure):
     )
 
     @property
-    def kind(self) -> Any:
-        return _KINDS[self.kind_number]
+    def kind(self) -> HazardKind | Notice:
+        return _KINDS[int(self.kind_number)]
 
     @property
     def line(self) -> int:
@@ -49,6 +59,7 @@ class Report(ctypes.Structure):
 
 
 def hazard_of(report: Report, kernel: str, source: Sequence[str]) -> Hazard:
+    assert isinstance(report.kind, HazardKind)
     threads = tuple(
         Party(
             tuple(each.block), tuple(each.thread), each.line, list(Access)[each.action]

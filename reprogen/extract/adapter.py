@@ -119,6 +119,12 @@ def with_constants(module: Any, change: Callable[[Any], Any]) -> Any:
     return changed
 
 
+def as_tvmscript(subject: Any) -> str:
+    """With its metadata, and without the syntax that needs Python 3.12."""
+    config = {"script.use_pep695": False}
+    return str(subject.script(show_meta=True, extra_config=config))
+
+
 def graphs_of(module: Any) -> list[tuple[Any, Any]]:
     """Its Relax functions, each after its global variable."""
     return [item for item in module.functions_items() if kind(item[1]) == "Function"]

@@ -7,7 +7,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..model.reproducer import Omission
-from .adapter import dims_of, kind, leaves, operator, output_type, type_of, walk
+from .adapter import (
+    dims_of,
+    kernels_of,
+    kind,
+    leaves,
+    operator,
+    output_type,
+    type_of,
+    walk,
+)
 from .sizes import Sizes
 
 # Calls with a tuple of inputs, whose outputs the caller allocates.
@@ -58,6 +67,10 @@ class CallSites:
     """The variable's name in the model, ``<=`` or ``>=``, and the bound."""
     calls: dict[str, list[list[Operand]]] = field(default_factory=dict)
     others: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """Calls of what is no PrimFunc, by its name and why it gets no script."""
+
+    def omit(self, name: str, reason: str) -> None:
+        self.others[name, reason] += 1
 
     def omissions(self) -> list[Omission]:
         return [
@@ -67,19 +80,12 @@ class CallSites:
 
 
 def find_calls(module: Any, name: str, function: Any) -> CallSites:
-    import tvm
-
     sites = CallSites(name)
     if "Codegen" in function.attrs:
-        sites.others[
-            str(function.attrs["Codegen"]), "offloaded to an external code generator"
-        ] += 1
+        generator = str(function.attrs["Codegen"])
+        sites.omit(generator, "offloaded to an external code generator")
         return sites
-    kernels = {
-        str(v.name_hint): f
-        for v, f in module.functions_items()
-        if isinstance(f, tvm.tirx.PrimFunc)
-    }
+    kernels = kernels_of(module)
     symbols = {
         str(f.attrs["global_symbol"]): n
         for n, f in kernels.items()
@@ -97,10 +103,8 @@ def find_calls(module: Any, name: str, function: Any) -> CallSites:
             op = (operator(node) or "").removeprefix("relax.")
             if op and op not in _ALLOCATING | _FORWARDING:
                 if operator(node) != op and not op.startswith(_BOOKKEEPING):
-                    sites.others[
-                        f"relax.{op}",
-                        "an operator that TVM did not turn into a PrimFunc",
-                    ] += 1
+                    reason = "an operator that TVM did not turn into a PrimFunc"
+                    sites.omit(f"relax.{op}", reason)
                 continue
             target = node.args[0] if op else node.op
             target = aliases.get(target.__chandle__(), target)
@@ -112,10 +116,8 @@ def find_calls(module: Any, name: str, function: Any) -> CallSites:
                 )
                 kernel = symbols.get(symbol, "")
                 if symbol and not kernel:
-                    sites.others[
-                        symbol,
-                        f"an external function ({op or 'call_packed'}): its code is not in the module",
-                    ] += 1
+                    what = f"an external function ({op or 'call_packed'})"
+                    sites.omit(symbol, f"{what}: its code is not in the module")
             if kernel in kernels:
                 sites.calls.setdefault(kernel, []).append(_operands(node, op))
     return sites
@@ -147,7 +149,9 @@ def _read_binding(binding: Any, sizes: Sizes) -> None:
 def _operands(call: Any, op: str) -> list[Operand]:
     """In the order of the kernel's parameters."""
     if op not in _ALLOCATING:
-        return [each for arg in list(call.args)[bool(op) :] for each in _flatten(arg)]
+        # An operator's first argument is the kernel itself.
+        args = list(call.args)[1:] if op else list(call.args)
+        return [each for arg in args for each in _flatten(arg)]
     outputs = leaves(output_type(call))
     if op == "call_tir_inplace":
         outputs = [
@@ -155,9 +159,8 @@ def _operands(call: Any, op: str) -> list[Operand]:
             for ty, i in zip(outputs, call.attrs.inplace_indices, strict=True)
             if int(i) < 0
         ]
-    trailing = [
-        each for arg in list(call.args)[2:] for each in _flatten(arg)
-    ]  # 0.25's tir_vars
+    # TVM 0.25's tir_vars.
+    trailing = [each for arg in list(call.args)[2:] for each in _flatten(arg)]
     return [
         *_flatten(call.args[1]),
         *(Operand(ty, output=True) for ty in outputs),

@@ -9,8 +9,9 @@ from typing import Any
 from ..model.reproducer import is_tirx
 from ..tir.portable import portable
 from ..tir.syntax import identifier
+from .adapter import as_tvmscript
 
-_MARK = 1 << 20
+_MARK = 1 << 20  # an alignment that no kernel has
 
 
 class Printer:
@@ -64,10 +65,9 @@ class Printer:
         members = {}
         for each in needed:
             var, func = self.functions[each]
-            if str(func.attrs.get("global_symbol", identifier(each))) != identifier(
-                each
-            ):
-                func = func.with_attr("global_symbol", identifier(each))
+            symbol = identifier(each)
+            if str(func.attrs.get("global_symbol", symbol)) != symbol:
+                func = func.with_attr("global_symbol", symbol)
             members[var] = func
         if len(members) == 1:
             return func
@@ -78,10 +78,9 @@ class Printer:
 
 
 def _print(subject: Any, entry: str) -> str:
-    settings = {"show_meta": True, "extra_config": {"script.use_pep695": False}}
-    text = subject.script(**settings)
+    text = as_tvmscript(subject)
     if is_tirx(text):
-        text = _with_marked_arrays(subject).script(**settings)
+        text = as_tvmscript(_with_marked_arrays(subject))
         text = text.replace(f", align={_MARK}", "")
     return portable(text, entry)
 

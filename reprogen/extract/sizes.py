@@ -85,9 +85,8 @@ class Sizes:
         return "({} if {} else {})".format(*map(self._formula, parts))
 
     def _variable(self, var: Any) -> str:
-        if (
-            value := getattr(type_of(var), "value", None)
-        ) is not None:  # R.Prim(value=n)
+        value = getattr(type_of(var), "value", None)  # of R.Prim(value=n)
+        if value is not None:
             return self._formula(value)
         if var.__chandle__() not in self._known:
             name = identifier(name_of(var))

@@ -104,9 +104,8 @@ def reduce_script(
 
         try:
             write(single)
-            finished = Search(single, holds, executor, workers, keep, values).run(
-                deadline
-            )
+            search = Search(single, holds, executor, workers, keep, values)
+            finished = search.run(deadline)
             result = probe(state.best)
             if user_test or failure_of(result) == start.expected_failure:
                 # The error to expect is the small kernel's own.

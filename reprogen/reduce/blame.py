@@ -161,6 +161,7 @@ def first_bad_step(
 
     if after(len(steps)) is not _Outcome.FAILS_THE_SAME:
         return None
+    # Only a step that changes the kernel can be to blame.
     counts = [0]
     counts += [
         n
@@ -179,19 +180,11 @@ def first_bad_step(
             good, left = left[middle], left[middle + 1 :]
         else:
             del left[middle]
-    return _naming_step(steps, bad, good, counts[counts.index(bad) - 1])
-
-
-def _naming_step(
-    steps: list[str], bad: int, good: int | None, previous: int | None
-) -> BadStep | None:
     if good is None:  # nothing before it can be built, so the step may be innocent
         return None
-    doubt = (
-        ""
-        if good == previous
-        else f" (from step {good + 1} to here, it can't be tested)"
-    )
+    doubt = ""
+    if good != counts[counts.index(bad) - 1]:
+        doubt = f" (from step {good + 1} to here, it can't be tested)"
     text = f"step {bad} of {len(steps)} of the schedule{doubt}: {steps[bad - 1]}"
     return BadStep(steps[:bad], text)
 

@@ -28,12 +28,12 @@ class Subject:
 def smaller_subjects(subject: Subject) -> Iterator[Subject]:
     """The boldest first."""
     count = len(_Draft(subject).bindings())
-    halves = dict.fromkeys([count // 8, count // 4, count // 2, count * 3 // 4])
-    for number in dict.fromkeys([*halves, *range(count - 2, -1, -1)]):
+    cuts = dict.fromkeys([count // 8, count // 4, count // 2, count * 3 // 4])
+    for number in dict.fromkeys([*cuts, *range(count - 2, -1, -1)]):
         draft = _Draft(subject)
         if number < count - 1 and draft.end_at(number):
             yield draft.finished()
-    for first in dict.fromkeys([count * 7 // 8, *reversed(halves)]):
+    for first in dict.fromkeys([count * 7 // 8, *reversed(cuts)]):
         if (draft := _Draft(subject)).make_inputs(range(first)):
             yield draft.finished()
     for number in reversed(range(count - 1)):
@@ -46,14 +46,15 @@ def smaller_subjects(subject: Subject) -> Iterator[Subject]:
 
 
 def binding_count(graph: Graph) -> int:
-    functions = [f for f in _functions(ast.parse(graph.text)) if _is_relax(f)]
-    nodes = (node for function in functions for node in ast.walk(function))
+    nodes = (
+        node for function in _relax_functions(graph) for node in ast.walk(function)
+    )
     return sum(isinstance(node, ast.AnnAssign | ast.Assign) for node in nodes)
 
 
 def main_function(graph: Graph) -> str:
     """For a module that is never run: main, or else its longest Relax function."""
-    functions = [f for f in _functions(ast.parse(graph.text)) if _is_relax(f)]
+    functions = _relax_functions(graph)
     best = max(
         functions, key=lambda f: (f.name == "main", len(ast.dump(f))), default=None
     )
@@ -134,9 +135,8 @@ class _Draft:
 
     def _is_unused(self, function: ast.FunctionDef) -> bool:
         """A public Relax function is used from outside."""
-        if _is_relax(function) and "private" not in ast.unparse(
-            function.decorator_list[0]
-        ):
+        decorator = ast.unparse(function.decorator_list[0])
+        if _is_relax(function) and "private" not in decorator:
             return False
         return function is not self.main and not any(
             getattr(node, "attr", getattr(node, "value", None)) == function.name
@@ -175,9 +175,8 @@ class _Draft:
 
 def _is_needed(statement: ast.stmt, used: set[str]) -> bool:
     if isinstance(statement, ast.AnnAssign):
-        return dotted(statement.target) in used or "match_cast" in ast.unparse(
-            statement
-        )
+        is_cast = "match_cast" in ast.unparse(statement)
+        return is_cast or dotted(statement.target) in used
     if not isinstance(statement, ast.Expr) or not isinstance(statement.value, ast.Call):
         return True
     name, arguments = dotted(statement.value.func), statement.value.args
@@ -213,6 +212,7 @@ def _with_smaller_tensors(subject: Subject) -> Iterator[Subject]:
                     array, [smaller if n == size else n for n in array.shape]
                 )
 
+            # Not as a part of a name or a float, nor as a constant's index.
             number = rf"(?<![\w.])(?<!\]\[){size}(?![\w.])"
             graph = Graph(
                 re.sub(number, str(smaller), text), tuple(map(crop, constants))
@@ -224,6 +224,10 @@ def _with_smaller_tensors(subject: Subject) -> Iterator[Subject]:
 def _functions(tree: ast.Module) -> list[ast.FunctionDef]:
     members = (n for c in tree.body if isinstance(c, ast.ClassDef) for n in c.body)
     return [each for each in members if isinstance(each, ast.FunctionDef)]
+
+
+def _relax_functions(graph: Graph) -> list[ast.FunctionDef]:
+    return [each for each in _functions(ast.parse(graph.text)) if _is_relax(each)]
 
 
 def _is_relax(function: ast.FunctionDef) -> bool:

@@ -106,8 +106,8 @@ def _smaller(case: GraphReproducer) -> Iterator[GraphReproducer]:
         function = call.function if call else main_function(case.graph)
         subject = Subject(case.graph, function, call.inputs if call else None)
         for each in smaller_subjects(subject) if function else ():
-            inputs = call and replace(call, inputs=each.inputs or ())
-            yield replace(case, graph=each.graph, call=inputs)
+            new_call = call and replace(call, inputs=each.inputs or ())
+            yield replace(case, graph=each.graph, call=new_call)
 
 
 def _smaller_nodes(case: GraphReproducer) -> Iterator[GraphReproducer]:

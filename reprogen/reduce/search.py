@@ -92,10 +92,10 @@ class Search:
         base = replace(old, pair=replace(old.pair, cases=(replace(case, outputs=()),)))
         arrays = self.values.of(old)
         for kernel in edit(old.pair.kernel):
+            if kernel == old.pair.kernel:
+                continue
             try:
-                if kernel != old.pair.kernel and self._allowed(
-                    new := refitted(base, kernel, arrays)
-                ):
+                if self._allowed(new := refitted(base, kernel, arrays)):
                     yield from self.values.fitted(new)
             except _MISFIT:  # the edit made no kernel
                 continue
@@ -106,9 +106,8 @@ class Search:
         [sample] = old.samples
         for name, now in sample.items():
             for size in smaller_sizes(now):
-                if self._allowed(
-                    candidate := replace(old, samples=(sample | {name: size},))
-                ):
+                candidate = replace(old, samples=(sample | {name: size},))
+                if self._allowed(candidate):
                     yield from self.values.fitted(candidate)
 
     def _fix_sizes(self, old: Reproducer) -> Iterator[Reproducer]:
@@ -141,9 +140,8 @@ def _drop_steps(old: Reproducer) -> Iterator[Reproducer]:
     for function in (node for node in tree.body if isinstance(node, ast.FunctionDef)):
         steps, count = function.body, len(function.body)
         starts = (count // 4, count // 2, count * 3 // 4) if count > 4 else ()
-        groups = [steps[start:] for start in starts] + [
-            [step] for step in reversed(steps)
-        ]
+        groups = [steps[start:] for start in starts]
+        groups += [[step] for step in reversed(steps)]
         for dropped in groups:
             if kept := without_steps(steps, dropped):
                 function.body = kept

@@ -17,12 +17,12 @@ from ..capturing.witness import Summons
 from ..engine import Pool
 from ..engine.pool import WorkerDiedError
 from ..errors import ReprogenError, headline
+from ..generation.settings import StrPath
 from ..model.finding import Question, Verification
 from ..model.graph import Array
 from ..script.supplied import load_arrays
 from .program import Program, UnverifiableError, run_watched
 
-StrPath = str | os.PathLike[str]
 Arrays = StrPath | Mapping[str, Any] | Sequence[Any]
 
 
@@ -95,16 +95,20 @@ def named_arrays(arrays: Arrays | None) -> dict[str, Array]:
 def _as_file(model: Any, folder: Path) -> str:
     if isinstance(model, str | os.PathLike):
         return os.fspath(model)
-    if (kind := type(model).__name__) == "ModelProto":
-        (path := folder / "model.onnx").write_bytes(model.SerializeToString())
+    kind = type(model).__name__
+    if kind == "ModelProto":
+        path = folder / "model.onnx"
+        path.write_bytes(model.SerializeToString())
     elif kind == "ExportedProgram":
         import torch
 
-        torch.export.save(model, path := folder / "model.pt2")
+        path = folder / "model.pt2"
+        torch.export.save(model, path)
     elif hasattr(model, "functions_items"):
         import tvm
 
-        (path := folder / "model.json").write_text(tvm.ir.save_json(model))
+        path = folder / "model.json"
+        path.write_text(tvm.ir.save_json(model))
     else:
         raise ReprogenError(
             f"The model is a {kind}. Give an IRModule, an ONNX model, an ExportedProgram or a file."
