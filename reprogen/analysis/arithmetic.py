@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..tir.syntax import SCALAR_TYPE
 from . import functions
-from .findings import FLIPS, IMPRECISE, INVALID, OVERFLOW, UNDERFLOW, Findings
+from .findings import Findings, StrainKind
 from .values import FLOAT_TYPES, INF, MASK, Value, join, times, type_range
 
 OPERATORS: dict[type, str] = {
@@ -95,18 +95,18 @@ class Operation:
         least, most = type_range(value.dtype)
         if value.dtype in FLOAT_TYPES:
             if value.size > most * 1.01 and value.depth:
-                self.found.strain(OVERFLOW, self.node, value)
+                self.found.strain(StrainKind.OVERFLOW, self.node, value)
             if 0 < value.size < FLOAT_TYPES[value.dtype].least_normal / 16:
-                self.found.strain(UNDERFLOW, self.node, value)
+                self.found.strain(StrainKind.UNDERFLOW, self.node, value)
         elif value.low < least or value.high > most:
-            self.found.strain(OVERFLOW, self.node, value)
+            self.found.strain(StrainKind.OVERFLOW, self.node, value)
             return value.spanning(least, most)
         return value
 
     def stored(self, value: Value, dtype: str) -> Value:
         if dtype in FLOAT_TYPES and FLOAT_TYPES[dtype].largest * 1.01 < value.size:
             if value.depth:  # else it is an infinite constant, or an input's own
-                self.found.hazard(OVERFLOW, self.node, value)
+                self.found.hazard(StrainKind.OVERFLOW, self.node, value)
         return self.fitted(value._replace(is_float="float" in dtype, dtype=dtype))
 
     def cast(self, dtype: str, value: Value) -> Value:
@@ -127,7 +127,7 @@ class Operation:
             return out.spanning(least, most)
         self._round(value)
         if dtype.startswith("uint") and value.low <= -1:  # undefined: targets disagree
-            self.found.hazard(INVALID, self.node, value)
+            self.found.hazard(StrainKind.INVALID, self.node, value)
         ends = (math.trunc(e) if math.isfinite(e) else e for e in (out.low, out.high))
         return self.fitted(out.spanning(*ends))
 
@@ -139,7 +139,12 @@ class Operation:
             self.found.step(value)
         ends = (-INF, INF) if is_float else type_range(dtype)
         return Value(
-            *ends, is_float, value.sources, is_float, not is_float, dtype=dtype
+            *ends,
+            is_float,
+            value.sources,
+            depth=int(is_float),
+            exact=not is_float,
+            dtype=dtype,
         )
 
     def _plain(self, name: str, a: Value, b: Value) -> Value:
@@ -185,7 +190,7 @@ class Operation:
         if not out.is_float:
             self.found.stepped |= out.sources
         if b.low <= 0 <= b.high:
-            self.found.hazard(INVALID, self.node, b)
+            self.found.hazard(StrainKind.INVALID, self.node, b)
             return out.spanning(-INF, INF)
         ends = [
             _quotient(name, x, y, out) for x in (a.low, a.high) for y in (b.low, b.high)
@@ -215,7 +220,7 @@ class Operation:
         if name.startswith("shift"):
             width = 64 if most == INF else int(most - least).bit_length()
             if not 0 <= b.low <= b.high < width:
-                self.found.hazard(INVALID, self.node, b)
+                self.found.hazard(StrainKind.INVALID, self.node, b)
                 return out.spanning(least, most)
             factors = [2 ** int(end) for end in (b.low, b.high)]
             if name == "shift_right":
@@ -267,14 +272,14 @@ class Operation:
     def _round(self, value: Value) -> None:
         self.found.step(value)
         if value.depth and times(value.size, value.error) > _MOST_ALLOWANCE / 4:
-            self.found.strain(FLIPS, self.node, value)
+            self.found.strain(StrainKind.FLIPS, self.node, value)
 
     def _through_a_curve(self, value: Value, error: float) -> None:
         """A sum's terms may cancel, so its error doesn't shrink with the sum itself."""
         if value.summed and math.isfinite(error):
             self.found.sum_allowance = max(self.found.sum_allowance, error)
             if error > _MOST_ALLOWANCE:
-                self.found.strain(IMPRECISE, self.node, value)
+                self.found.strain(StrainKind.IMPRECISE, self.node, value)
 
     def _library(self, name: str, values: list[Value]) -> Value:
         x, out = values[0] if values else Value(), _rounded(join(values))
@@ -306,7 +311,7 @@ class Operation:
         # Fast math's error is absolute, so it swamps the sine of a small angle too.
         near_pole = name == "tan" and angle.size > 1.5
         if error > _MOST_ALLOWANCE or angle.size < 1 / 16 or near_pole:
-            self.found.strain(IMPRECISE, self.node, angle)
+            self.found.strain(StrainKind.IMPRECISE, self.node, angle)
         top = 1 if name != "tan" else INF if near_pole else math.tan(angle.size)
         return out._replace(error=error).spanning(-top, top)
 
@@ -314,13 +319,14 @@ class Operation:
         function = functions.MONOTONE[name]
         ends = [function.at(x.low), function.at(x.high)]
         if x.low < function.least or x.high > function.most:
-            self.found.hazard(INVALID, self.node, x)
+            self.found.hazard(StrainKind.INVALID, self.node, x)
         if name in functions.LOGARITHMS and max(map(abs, ends)) < 1 / 16:
-            self.found.strain(IMPRECISE, self.node, x)  # its error near 1 is absolute
+            # Its error near 1 is absolute.
+            self.found.strain(StrainKind.IMPRECISE, self.node, x)
         if name in functions.BUILT_FROM_EXP_OR_LOG and 0 < x.size < 1:
             self._allow(error := 4 * out.roundoff / x.size)
             if error > _MOST_ALLOWANCE:
-                self.found.strain(IMPRECISE, self.node, x)
+                self.found.strain(StrainKind.IMPRECISE, self.node, x)
         if name == "rsqrt":
             out = out._replace(is_inverse_norm=x.summed)
         if name in functions.EXPONENTIALS:
@@ -333,7 +339,7 @@ class Operation:
         if exponent.low == exponent.high and exponent.low in range(1, 64):
             return _power(out, base, int(exponent.low))
         if base.low <= 0:
-            self.found.hazard(INVALID, self.node, base)
+            self.found.hazard(StrainKind.INVALID, self.node, base)
             return out.spanning(-INF, INF)
         logs = [
             times(math.log(b), e)
@@ -370,7 +376,7 @@ def _truth(name: str, operands: list[Value]) -> Value:
         combine = all if name == "And" else any
         ends = combine(surely), combine(maybe)
     return Value(
-        int(ends[0]), int(ends[1]), False, join(operands).sources, dtype="bool"
+        int(ends[0]), int(ends[1]), sources=join(operands).sources, dtype="bool"
     )
 
 

@@ -21,11 +21,9 @@ _ALLOWED_FOR = {"sin", "cos"}
 def is_sensitive(run: Run, fills: Fills, case: Case, samples: Sequence[Sizes]) -> bool:
     """Whether the kernel may magnify its rounding. Such a script measures by how much."""
     flow, found = run.flow, run.found
-    if flow.opaque or flow.unknown or flow.feeds_back:
+    if flow.opaque or flow.unknown or flow.feeds_back or not flow.effects:
         return True
-    if found.residuals:
-        return True
-    if found.steps or found.strains or found.unknown or not flow.effects:
+    if found.residuals or found.steps or found.strains or found.unknown:
         return True
     for arg, role in zip(case.args, fills.roles.values(), strict=True):
         for sizes in samples if role.is_written else ():
@@ -33,7 +31,7 @@ def is_sensitive(run: Run, fills: Fills, case: Case, samples: Sequence[Sizes]) -
             if count < _FEWEST_OUTPUTS:
                 return True
     for effect in flow.effects:
-        value = effect.reduction[1] if effect.reduction else effect.value
+        value = effect.reduction.term if effect.reduction else effect.value
         if any(_may_magnify(run, node) for node in ast.walk(value)):
             return True
     return False

@@ -22,7 +22,12 @@ _LIBM_CALL = 10  # in multiply-adds
 Product = tuple[int, tuple[str, ...]]
 
 
-def product(flow: Flow, extents: Iterable[ast.expr]) -> Product:
+def count_of(flow: Flow, extents: Iterable[ast.expr]) -> Dim:
+    """How many elements or iterations those extents span, as a number or a formula."""
+    return _total([(1, _product(flow, extents))])
+
+
+def _product(flow: Flow, extents: Iterable[ast.expr]) -> Product:
     """A constant and symbolic factors. An extent that depends on data counts as 1."""
     constant, factors = 1, []
     for extent in extents:
@@ -34,7 +39,7 @@ def product(flow: Flow, extents: Iterable[ast.expr]) -> Product:
     return constant, tuple(sorted(factors))
 
 
-def total(products: Iterable[tuple[int, Product]]) -> Dim:
+def _total(products: Iterable[tuple[int, Product]]) -> Dim:
     """The sum of weighted products."""
     sums: Counter[tuple[str, ...]] = Counter()
     for weight, (constant, factors) in products:
@@ -54,7 +59,8 @@ class Costs:
     bytes: Dim
 
 
-def costs(flow: Flow, run: Run) -> Costs:
+def costs(run: Run) -> Costs:
+    flow = run.flow
     work, flops = [], []
     for effect in flow.effects:
         cheap, calls = _operations(effect.value, run)
@@ -63,8 +69,8 @@ def costs(flow: Flow, run: Run) -> Costs:
             work.append((1 + _LIBM_CALL * calls, times))
         flops.append((cheap + calls, times))
     if flow.opaque:
-        work += [(1, product(flow, p.shape or [])) for p in flow.tensors.values()]
-    return Costs(total(work), 0 if flow.opaque else total(flops), _bytes(flow))
+        work += [(1, _product(flow, p.shape or [])) for p in flow.tensors.values()]
+    return Costs(_total(work), 0 if flow.opaque else _total(flops), _bytes(flow))
 
 
 def run_seconds(work: Formula, dtypes: Iterable[str]) -> Formula:
@@ -81,12 +87,14 @@ def check_seconds(work: Formula, size: Formula, numpy: Formula | None) -> Formul
 def _sum_of(parts: list[tuple[float, Formula]]) -> Formula:
     if not any(isinstance(amount, str) for _, amount in parts):
         return float(f"{sum(rate * float(amount) for rate, amount in parts):.2g}")
-    texts = [f"({amount})" + f" * {rate}" * (rate != 1) for rate, amount in parts]
+    texts = [
+        f"({amount})" if rate == 1 else f"({amount}) * {rate}" for rate, amount in parts
+    ]
     return ast.unparse(expression(" + ".join(texts)))
 
 
 def _iterations(flow: Flow, effect: Effect) -> Product:
-    return product(flow, (loop.extent for loop in effect.context.loops))
+    return _product(flow, (loop.extent for loop in effect.context.loops))
 
 
 def _operations(node: ast.AST, run: Run) -> tuple[int, int]:
@@ -112,7 +120,7 @@ def _bytes(flow: Flow) -> Dim:
                 )
     whole, partial = [], []
     for name, param in flow.tensors.items():
-        width, size = _width(param.dtype), product(flow, param.shape or [])
+        width, size = _width(param.dtype), _product(flow, param.shape or [])
         covered = any(
             times[0] >= size[0] and not Counter(size[1]) - Counter(times[1])
             for _, times in touched[name]
@@ -121,9 +129,9 @@ def _bytes(flow: Flow) -> Dim:
             whole.append((width, size))
         elif touched[name]:
             partial.append(
-                f"min({total([(1, size)])}, {total(touched[name])}) * {width}"
+                f"min({_total([(1, size)])}, {_total(touched[name])}) * {width}"
             )
-    return tidy(" + ".join([str(total(whole)), *partial]))
+    return tidy(" + ".join([str(_total(whole)), *partial]))
 
 
 def _width(dtype: str) -> int:

@@ -53,6 +53,11 @@ class Fills:
     no_inputs: str | None = None
     no_reference: str | None = None
 
+    @property
+    def distinct(self) -> list[str]:
+        """The inputs whose values must all differ."""
+        return [name for name, role in self.roles.items() if role is Role.DISTINCT]
+
     def run(
         self,
         flow: Flow,
@@ -120,7 +125,7 @@ def guess_fills(flow: Flow, case: Case, sizes: Mapping[str, int]) -> Fills:
         tops = [*highs[name], str(most)] if most < 2**31 - 1 else highs[name]
         ranges[name] = _pick("max", lows[name]), _pick("min", tops)
         fills.limits.append((str(ranges[name][0]), str(ranges[name][1])))
-    for name in (name for name, role in roles.items() if role is Role.DISTINCT):
+    for name in fills.distinct:
         fills.limits.append(_room(flow, fills, name))
     for name in sorted(run.found.packed - fills.indices):
         if "int" in flow.buffers[name].dtype:
@@ -135,14 +140,14 @@ def settle_fills(
     largest = largest_of(samples)
     run = fills.run(flow, largest)
     # Moving other ranges won't mend an index tensor, and then nothing runs anyway.
-    hopeless = unproved_inputs(flow, fills, [largest], run) & fills.indices - given
+    hopeless = unproved_inputs(flow, fills, [largest], run) & (fills.indices - given)
     if len(hopeless) == 1 and _move_to_safe_range(run, fills, samples, *hopeless):
         run, hopeless = fills.run(flow, largest), set()
     while run.found.hazards and not hopeless:
         if not (better := _safer(flow, fills, largest, run)):
             break
-        fills.ranges.update(better[0])
-        run = better[1]
+        change, run = better
+        fills.ranges.update(change)
     unproved = (hopeless or unproved_inputs(flow, fills, samples, run)) - given
     if len(unproved) == 1 and not hopeless:
         if _move_to_safe_range(run, fills, samples, *unproved):
@@ -154,7 +159,7 @@ def settle_fills(
         if names and not fills.no_inputs:
             listed = ", ".join(sorted(names))
             fills.no_inputs = f"random values of {listed} could {harm}"
-    for name in (name for name, role in fills.roles.items() if role is Role.DISTINCT):
+    for name in fills.distinct:
         if not all(has_room(flow, fills, name, sizes) for sizes in samples):
             fills.roles[name] = Role.IN
             if name not in given:
@@ -292,26 +297,24 @@ def _pick(function: str, formulas: list[str]) -> Dim:
 
 
 def _roles(flow: Flow, case: Case) -> dict[str, Role]:
-    first: dict[str, str] = {}
-    written = (
-        set() if case.outputs else set(flow.opaque)
-    )  # call_tir inputs are read-only
+    written_first: dict[str, bool] = {}
+    # The inputs of a call_tir are read-only.
+    written = set() if case.outputs else set(flow.opaque)
     for effect in flow.effects:
         for load in loads_in(effect.value):
-            first.setdefault(dotted(load.value), "read")
+            written_first.setdefault(dotted(load.value), False)
         if effect.buffer:
             # A store at a computed place leaves the rest of the buffer as it was.
             assert effect.target
-            first.setdefault(
-                effect.buffer, "read" if any(loads_in(effect.target.slice)) else "write"
-            )
+            scattered = any(loads_in(effect.target.slice))
+            written_first.setdefault(effect.buffer, not scattered)
             written.add(effect.buffer)
     roles = {}
     for index, param in enumerate(flow.params):
         if param.shape is None:
             roles[param.name] = Role.SCALAR
         elif index in case.outputs or (
-            not case.outputs and first.get(param.name) == "write"
+            not case.outputs and written_first.get(param.name)
         ):
             roles[param.name] = Role.OUT
         else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from .flow import Effect
 from .values import Value
@@ -20,11 +21,22 @@ class Sum:
     extents: tuple[ast.expr, ...]
 
 
+class StrainKind(Enum):
+    OVERFLOW = auto()
+    UNDERFLOW = auto()
+    INVALID = auto()
+    """An operand outside its operation's domain, or an assertion that may not hold."""
+    IMPRECISE = auto()
+    """A correct kernel's error may be too large to check against."""
+    FLIPS = auto()
+    """Rounding error may carry a value across a step, such as that of a floor."""
+
+
 @dataclass(frozen=True)
 class Strain:
     """Where values near an end of their type, or of what can be checked."""
 
-    kind: str
+    kind: StrainKind
     place: int
     """The identity of a node of the flow."""
 
@@ -40,6 +52,7 @@ class Findings:
     unknown: set[str] = field(default_factory=set)
     """Inputs that reach a construct that the analysis doesn't understand."""
     packed: set[str] = field(default_factory=set)
+    """Inputs that are shifted right or masked, as quantised weights are."""
     curved: set[str] = field(default_factory=set)
     """Inputs that reach a library function, a comparison, a clamp or a rounding."""
     stepped: set[str] = field(default_factory=set)
@@ -65,12 +78,12 @@ class Findings:
     function_allowance: float = 0.0
     """What a function's absolute error may cost, as in the sine of a large angle."""
 
-    def hazard(self, kind: str, node: ast.AST, value: Value) -> None:
+    def hazard(self, kind: StrainKind, node: ast.AST, value: Value) -> None:
         if value.sources:
             self.hazards.append(value.sources)
             self.strain(kind, node, value)
 
-    def strain(self, kind: str, node: ast.AST, value: Value) -> None:
+    def strain(self, kind: StrainKind, node: ast.AST, value: Value) -> None:
         if value.sources:
             self.strains[Strain(kind, id(node))] = value.sources
 
@@ -79,12 +92,3 @@ class Findings:
         self.stepped |= value.sources
         self.steps |= bool(value.depth)
         self.inexact_steps |= bool(value.depth) and not value.exact
-
-
-FLIPS = "flips"
-OVERFLOW, UNDERFLOW, INVALID, IMPRECISE = (
-    "overflow",
-    "underflow",
-    "invalid",
-    "imprecise",
-)

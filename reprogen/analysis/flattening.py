@@ -18,6 +18,7 @@ from ..tir.syntax import (
     ALLOCATORS,
     LOOPS,
     SCALAR_TYPE,
+    UNKNOWN,
     Function,
     Param,
     buffer_param,
@@ -37,7 +38,7 @@ _LARGEST_LET = 200  # nodes
 
 def flatten(function: Function, case: Case) -> Flow:
     # A size that no shape binds is an offset or a stride: unknown, and nobody's variable.
-    scope = {size: expression("T.unknown()") for size in function.sizes}
+    scope = {size: expression(UNKNOWN) for size in function.sizes}
     scope.update(bind_sizes(function, case))
     params = [
         p if a.shape is None else replace(p, shape=[expression(dim) for dim in a.shape])
@@ -245,7 +246,7 @@ class _Flattener:
         spans = [_span([arg]) for arg in args] if kind == "grid" else [_span(args)]
         if kind not in LOOPS:
             self.flow.unknown = True
-            spans = [(expression("T.unknown()"),) * 2] * len(elements(statement.target))
+            spans = [(expression(UNKNOWN),) * 2] * len(elements(statement.target))
         for arg in args:
             if any(loads_in(arg)):
                 self.flow.effects.append(Effect(None, arg, context))
@@ -276,11 +277,11 @@ class _Flattener:
             kind in ALLOCATORS or kind == "match_buffer"
         ):
             views = [k.value for k in value.keywords if k.arg == "data"]
-            views += value.args[:1] if kind == "match_buffer" else []
+            args = value.args
+            if kind == "match_buffer":  # its first argument is what it views
+                views, args = [*views, *args[:1]], args[1:]
             self.flow.opaque.update(set(names_in(*views)) & set(self.flow.buffers))
-            param = buffer_param(
-                name, value.args[kind == "match_buffer" :], value.keywords
-            )
+            param = buffer_param(name, args, value.keywords)
             shape = [self.resolve(dim, scope) for dim in param.shape or []]
             self.flow.buffers[name] = replace(param, shape=shape)
             scope.pop(name, None)
@@ -327,4 +328,4 @@ def _span(args: list[ast.expr]) -> tuple[ast.expr, ast.expr]:
     """Start and extent, from ``(stop,)`` or ``(start, stop)``."""
     if len(args) > 1:
         return args[0], ast.BinOp(args[1], ast.Sub(), args[0])
-    return ast.Constant(0), args[0] if args else expression("T.unknown()")
+    return ast.Constant(0), args[0] if args else expression(UNKNOWN)

@@ -6,6 +6,7 @@ import ast
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..tir.syntax import Param, callee, dotted, names_in
 
@@ -27,7 +28,16 @@ class Context:
     parallel: bool = False
     """In a block or a thread-bound loop, so the order of iterations is open."""
     predicated: bool = False
+    """Under a T.where, whose test isn't among the guards."""
     while_tests: tuple[ast.expr, ...] = ()
+
+
+class Reduction(NamedTuple):
+    """Of ``A[i] = A[i] + term``, or the same with max or min."""
+
+    kind: str
+    """+, max or min."""
+    term: ast.expr
 
 
 @dataclass(frozen=True)
@@ -44,8 +54,7 @@ class Effect:
         return dotted(self.target.value) if self.target else None
 
     @functools.cached_property
-    def reduction(self) -> tuple[str, ast.expr] | None:
-        """For ``A[i] = A[i] + x``, or the same with max or min: the operator and x."""
+    def reduction(self) -> Reduction | None:
         value = self.value
         if isinstance(value, ast.BinOp) and isinstance(value.op, ast.Add):
             kind, sides = "+", [value.left, value.right]
@@ -59,7 +68,7 @@ class Effect:
                 and isinstance(own, ast.Subscript)
                 and same(own, self.target)
             ):
-                return kind, other
+                return Reduction(kind, other)
         return None
 
     @functools.cached_property
@@ -113,7 +122,7 @@ class Flow:
         read: dict[str, set[str]] = {}
         for effect in self.effects:
             outer = {loop.name for loop in effect.context.loops[:1]}
-            nodes = [effect.reduction[1] if effect.reduction else effect.value]
+            nodes = [effect.reduction.term if effect.reduction else effect.value]
             for node in [*nodes, *([effect.target.slice] if effect.target else [])]:
                 for load in loads_in(node):
                     read.setdefault(dotted(load.value), set()).update(outer)

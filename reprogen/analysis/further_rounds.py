@@ -10,10 +10,10 @@ from ..model.analysis import SPECIAL, Role, Round
 from ..model.formulas import Dim, Sizes
 from ..tir.formulas import tidy
 from . import draws
-from .cost import product, total
+from .cost import count_of
 from .edges import edge_values
 from .fills import Range, is_safe_range
-from .findings import FLIPS
+from .findings import StrainKind
 from .magnitudes import Ends, Search
 from .outliers import outlier_rounds
 from .steering import free_inputs, is_safe_index
@@ -43,13 +43,18 @@ class FurtherRounds:
         self.flow, self.fills = search.flow, search.fills
         self.usual, self.found = search.usual, search.usual.found
         self.free = free_inputs(self.usual, self.fills, samples)
+        self.index_inputs = [
+            name
+            for name in sorted(self.fills.indices)
+            if self.fills.roles[name] is Role.IN
+        ]
 
     def __iter__(self) -> Iterator[Round]:
         search = self.search
         # A quotient would stay as it is if its divisor grew too.
         held = [
             n
-            for n in self.search.floats(self.free)
+            for n in search.floats(self.free)
             if n in self.found.divisors and search.ends(n)[0] > 0
         ]
         growing = [name for name in self.free if name not in held] or held
@@ -81,9 +86,7 @@ class FurtherRounds:
         above: dict[str, Range] = {}
         below: dict[str, Range] = {}
         is_safe = functools.partial(is_safe_range, self.usual, self.fills, self.samples)
-        for name in sorted(self.fills.indices):
-            if self.fills.roles[name] is not Role.IN:
-                continue
+        for name in self.index_inputs:
             low, high = self.fills.ranges[name]
             least, most = type_range(self.search.dtype(name))
             further = tidy(f"min(2 * ({high}) + 2, {min(most, 2**30)})")
@@ -98,9 +101,7 @@ class FurtherRounds:
     def index_edges(self, thresholds: list[Threshold]) -> Iterator[Round]:
         """A table's first and last row, and each index that the kernel looks for."""
         drawn: dict[str, int | str] = {}
-        for name in sorted(self.fills.indices):
-            if self.fills.roles[name] is not Role.IN:
-                continue
+        for name in self.index_inputs:
             sought = [
                 int(each.value)
                 for each in thresholds
@@ -140,9 +141,8 @@ class FurtherRounds:
         flipped = {n: (-search.ends(n)[1], -search.ends(n)[0]) for n in signed}
         if all(high < 0 for _, high in flipped.values()):
             yield from self.of_ranges("negative divisor", flipped)
-        if centred := self.search.signed_floats(
-            [n for n in self.free if n in self.found.centred]
-        ):
+        centred = search.signed_floats(n for n in self.free if n in self.found.centred)
+        if centred:
             yield from self.offset(largest_input(self.usual, centred))
 
     def offset(self, name: str) -> Iterator[Round]:
@@ -202,7 +202,8 @@ class FurtherRounds:
             run = self.search.run(hulls, listed=hulls)
             if ties and run.found.inexact_steps:
                 continue
-            if not self.search.strained(run, ignoring=FLIPS if ties else None):
+            allowed = StrainKind.FLIPS if ties else None
+            if not self.search.strained(run, ignoring=allowed):
                 drawn: dict[str, int | str] = {
                     n: draws.one_of(v) for n, v in values.items()
                 }
@@ -235,7 +236,7 @@ class FurtherRounds:
             key=lambda extents: math.prod(self.usual.value(e).high for e in extents),
             default=(),
         )
-        return total([(1, product(self.flow, longest))])
+        return count_of(self.flow, longest)
 
     def special(self) -> Iterator[Round]:
         """About one NaN, infinity or zero in each row."""
@@ -252,7 +253,7 @@ class FurtherRounds:
             yield Round(SPECIAL, self.tolerance.of_round(self.usual), drawn)
 
     def of_ranges(self, name: str, ranges: Mapping[str, Range]) -> Iterator[Round]:
-        """None if it would be the random round again, or strain the kernel."""
+        """No round if it would be the random round again, or strain the kernel."""
         search, usual = self.search, self.fills.ranges
         changed = {key: ends for key, ends in ranges.items() if ends != usual[key]}
         if changed and not search.strained(run := search.run(changed)):

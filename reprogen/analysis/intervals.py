@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from ..tir.syntax import callee, dotted, elements
 from .arithmetic import OPERATORS, Operation
-from .findings import INVALID, Findings, Sum
+from .findings import Findings, StrainKind, Sum
 from .flow import Effect, Flow, same
 from .values import INF, MASK, Value, constant, join, times, type_range
 
@@ -56,7 +56,7 @@ class Run:
                 continue
             before = self.held.get(name)
             reduction = effect.reduction if before else None
-            value = self.value(reduction[1] if reduction else effect.value)
+            value = self.value(reduction.term if reduction else effect.value)
             # How often a while loop runs is as good as a source of what it stores.
             tests = [self.value(test).sources for test in effect.context.while_tests]
             value = value._replace(sources=value.sources.union(*tests))
@@ -64,7 +64,7 @@ class Run:
             value = self._last[id(effect)] = _widened(last, value) if last else value
             grew |= not last or _reach(last) != _reach(value)
             if reduction and before:
-                value = self._reduce(effect, before, reduction[0], value)
+                value = self._reduce(effect, before, reduction.kind, value)
             elif before:
                 value = join([before, value])
             if buffer := self.flow.buffers.get(name):
@@ -76,7 +76,7 @@ class Run:
     def _evaluate(self, effect: Effect) -> None:
         value = self.value(effect.value)
         if effect.is_assertion and value.low <= 0:
-            self._found.hazard(INVALID, effect.value, value)
+            self._found.hazard(StrainKind.INVALID, effect.value, value)
             self._found.asserted |= value.sources
 
     def _reduce(self, effect: Effect, before: Value, kind: str, term: Value) -> Value:
@@ -90,9 +90,8 @@ class Run:
             if not (complete and before.low == before.high and before.size >= MASK):
                 return both
             if kind == "max":
-                self._maxima[dotted(effect.target.value)] = _row(
-                    *effect.reduction[1:], effect.target
-                )
+                row = _row(effect.reduction.term, effect.target)
+                self._maxima[dotted(effect.target.value)] = row
             return term
         extents = effect.reduced_extents
         count = math.prod(max(self.value(extent).high, 1) for extent in extents)

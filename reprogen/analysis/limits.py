@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ..model.reproducer import Case
 from ..tir.arguments import bind_sizes
 from ..tir.formulas import formula, tidy
-from ..tir.syntax import Function, expression, names_in, substitute
+from ..tir.syntax import UNKNOWN, Function, expression, names_in, substitute
 from .arithmetic import OPERATORS
 from .flow import Flow
 from .linear import Linear, extreme, index_and_extent, linear
@@ -52,10 +52,8 @@ def find_limits(function: Function, case: Case, flow: Flow) -> Limits:
         used = set(names_in(access.index, access.extent))
         if any(used & set(names_in(guard)) for guard in access.guards):
             continue
-        if (
-            not (forms := index_and_extent(access.index, access.extent))
-            or forms[0].loads
-        ):
+        forms = index_and_extent(access.index, access.extent)
+        if not forms or forms[0].loads:
             continue
         index, extent = forms
         low, high = extreme(index, flow, False), extreme(index, flow, True)
@@ -110,7 +108,7 @@ def _shape_limits(function: Function, case: Case, limits: Limits) -> None:
             given = linear(expression(passed))
             if given and not _always_positive(given):
                 limits.add(f"{passed} >= 1")
-            wanted = substitute(dim, lambda name: bound.get(name, "T.unknown()"))
+            wanted = substitute(dim, lambda name: bound.get(name, UNKNOWN))
             expected = linear(wanted) if formula(wanted) else None
             if given and expected and (given - expected) != Linear():
                 limits.add(f"{passed} == {expected}")

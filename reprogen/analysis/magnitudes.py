@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from . import draws
 from .fills import Fills, Range
-from .findings import OVERFLOW
+from .findings import StrainKind
 from .flow import Flow
 from .intervals import Run
 from .values import FLOAT_TYPES, type_range
@@ -35,7 +35,7 @@ class Search:
     def usual(self) -> Run:
         return self.run({})
 
-    def strained(self, run: Run, ignoring: str | None = None) -> set[str]:
+    def strained(self, run: Run, ignoring: StrainKind | None = None) -> set[str]:
         """The inputs behind each strain that the usual ranges don't cause."""
         new = run.found.strains.keys() - self.usual.found.strains.keys()
         return set().union(
@@ -84,7 +84,7 @@ class Search:
         overflowing = [
             sources
             for strain, sources in self.usual.found.strains.items()
-            if strain.kind == OVERFLOW
+            if strain.kind == StrainKind.OVERFLOW
         ]
         growing = [name for name in names if not any(name in s for s in overflowing)]
         powers, level = dict.fromkeys(names, 0), 0
@@ -99,7 +99,8 @@ class Search:
                 top = level + bisect.bisect_left(
                     range(level + 1, top), True, key=lambda at: bool(blamed(at))
                 )
-            powers.update(dict.fromkeys(growing, _POWERS[level := top]))
+            level = top
+            powers.update(dict.fromkeys(growing, _POWERS[level]))
             stopped = blamed(level + 1) if level + 1 < len(_POWERS) else set()
             growing = (
                 [n for n in growing if n not in stopped] if stopped & {*growing} else []

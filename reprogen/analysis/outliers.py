@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from ..model.analysis import Round
 from ..model.formulas import Dim
 from . import draws
-from .cost import product, total
+from .cost import count_of
 from .flow import Effect, Flow, same
 from .magnitudes import Search
 from .tolerance import Tolerance
@@ -31,7 +31,7 @@ def outlier_rounds(
         extents = effect.reduced_extents
         if math.prod(usual.value(each).high for each in extents) < _SHORTEST_ROW:
             continue
-        length = _size(flow, extents)
+        length = count_of(flow, extents)
         sources = sorted(usual.value(effect.value).sources & set(free))
         strides = {name: _stride(flow, name, length) for name in sources}
         if not (along := [name for name in sources if strides[name]]):
@@ -57,21 +57,17 @@ def outlier_rounds(
 
 def _choosing_reduction(effect: Effect) -> str | None:
     if effect.reduction:
-        return effect.reduction[0] if effect.reduction[0] != "+" else None
+        return effect.reduction.kind if effect.reduction.kind != "+" else None
     value, target = effect.value, effect.target
     if isinstance(value, ast.BoolOp) and target:
         return "logical" if any(same(each, target) for each in value.values) else None
     return None
 
 
-def _size(flow: Flow, dims: Sequence[ast.expr]) -> Dim:
-    return total([(1, product(flow, dims))])
-
-
 def _stride(flow: Flow, name: str, length: Dim) -> Dim:
     """Of the last axes that together have that length, or 0 if there are none."""
     shape = flow.buffers[name].shape or []
     for stop in range(len(shape), 0, -1):
-        if any(_size(flow, shape[start:stop]) == length for start in range(stop)):
-            return _size(flow, shape[stop:])
+        if any(count_of(flow, shape[start:stop]) == length for start in range(stop)):
+            return count_of(flow, shape[stop:])
     return 0

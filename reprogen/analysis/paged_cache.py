@@ -28,7 +28,7 @@ _RTOL_OF_WIDER_TYPES = 0.002  # the card's fast sine sets this
 
 
 class Kind(Enum):
-    """Each with the start of its name, and its parameters."""
+    """Each with a part of its kernel's name, and its parameters."""
 
     DECODE = "batch_decode_paged_kv", f"q {_PAGES} output lse {_SCALARS}"
     PREFILL = (
@@ -51,6 +51,10 @@ class Kind(Enum):
         "compact_kv_copy",
         "pages copy_length_indptr copy_src_dst_pos batch_size",
     )
+
+    @property
+    def name_part(self) -> str:
+        return self.value[0]
 
     @property
     def parameters(self) -> list[str]:
@@ -99,7 +103,7 @@ def cache_call(function: Function, case: Case) -> CacheCall | None:
     own = [param.name for param in function.params]
     names = [_SYNONYMS.get(name, name) for name in own]
     for kind in Kind:
-        if kind.value[0] in function.node.name and names == kind.parameters:
+        if kind.name_part in function.node.name and names == kind.parameters:
             args = dict(zip(names, case.args, strict=True))
             return CacheCall(kind, args, dict(zip(names, own, strict=True)))
     return None
@@ -132,9 +136,8 @@ def tables(function: Function, case: Case, supplied: Container[str]) -> dict[str
         made["page_indptr"] = split(call.dim("page_values"))
         made["page_values"] = f"RNG.permutation({call.dim('pages')})"
         made["length_info"] = f"RNG.integers(1, {page_size} + 1, COUNT)"
-        if (
-            call.slides
-        ):  # a full last page, where the window starts, and what stays in sight
+        if call.slides:
+            # A full last page, where the window starts, and what stays in sight.
             made["length_info"] = (
                 f"np.repeat([{page_size}, min(2, {page_size}), 1], {batch})"
             )
@@ -177,9 +180,8 @@ def _limits(call: CacheCall) -> list[str]:
         found.append(f"({call.dim('k')}) // {batch} > ({queries} - 1) // {batch}")
     else:
         pages = f"({call.dim('page_values')})"
-        found.append(
-            f"{call.dim('pages')} <= 2 * {pages}"
-        )  # the others would only take room
+        # Pages that no sequence uses would only take room.
+        found.append(f"{call.dim('pages')} <= 2 * {pages}")
         full = f"({pages} // {batch} - 1) * ({call.dim('pages', 3)})"
         found.append(f"{full} >= ({queries} - 1) // {batch}")
     return found

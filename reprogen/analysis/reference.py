@@ -11,7 +11,7 @@ from ..model.formulas import Formula, Sizes, evaluate
 from ..model.reproducer import Case
 from ..tir.arguments import bind_sizes
 from ..tir.formulas import formula, tidy
-from ..tir.syntax import Function, callee, expression, names_in, substitute
+from ..tir.syntax import UNKNOWN, Function, callee, expression, names_in, substitute
 from ..translation import Translation
 from .intervals import Run
 
@@ -47,7 +47,7 @@ def numpy_seconds(
             continue
         seconds, factors = cost.seconds, []
         for extent in cost.extents:
-            size = substitute(extent, lambda name: bound.get(name, "T.unknown()"))
+            size = substitute(extent, lambda name: bound.get(name, UNKNOWN))
             if isinstance(count := tidy(formula(size) or "1"), int):
                 seconds *= count
             else:

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from ..model.analysis import EXACT, RANDOM, Round, Thinning
 from ..model.formulas import Sizes
 from . import draws
-from .cost import product, total
+from .cost import count_of
 from .fills import Fills, largest_of
 from .flow import Flow, loads_in
 from .further_rounds import SUBNORMAL, FurtherRounds
 from .magnitudes import Search
 from .supplied import Supplied, extra_allowance
-from .tolerance import Sparse, Tolerance, length_of, sparse_input
+from .tolerance import Sparse, Tolerance, sparse_input
 
 _ENOUGH_VALUES, _MOST_REPEATS = 256, 16
 
@@ -69,7 +69,11 @@ def _exact_round(search: Search, tolerance: Tolerance, sparse: Sparse | None) ->
     for name in (each for each in floats if each not in usual.found.angles):
         thinning = None
         if sparse and sparse.argument == name and flow.buffers[name].shape:
-            thinning = sparse.filler, sparse.terms_kept, length_of(flow, sparse.of)
+            thinning = (
+                sparse.filler,
+                sparse.terms_kept,
+                count_of(flow, sparse.of.extents),
+            )
         drawn[name] = draws.exact(*search.ends(name), thinning)
     if len(drawn) < len(floats):
         return Round(EXACT, tolerance.of_round(usual), drawn)
@@ -78,8 +82,8 @@ def _exact_round(search: Search, tolerance: Tolerance, sparse: Sparse | None) ->
 
 def _thinning(search: Search, sparse: Sparse) -> Thinning | None:
     flow, name = search.flow, sparse.argument
-    sizes = [total([(1, product(flow, [d]))]) for d in flow.buffers[name].shape or []]
-    terms, high = length_of(flow, sparse.of), search.ends(name)[1]
+    sizes = [count_of(flow, [dim]) for dim in flow.buffers[name].shape or []]
+    terms, high = count_of(flow, sparse.of.extents), search.ends(name)[1]
     return draws.thinning(name, sizes, terms, high)
 
 

@@ -130,11 +130,11 @@ def _repair(
         values |= {mark + step for mark in marks for step in (-1, 0, 1)}
         values |= {abs(a - b) for a in marks for b in marks}
         values |= {
-            op
+            result
             for a in marks
             for b in marks
             if b > 0
-            for op in (a * b, a // b, a // b * b)
+            for result in (a * b, a // b, a // b * b)
         }
         options = [
             (
@@ -148,7 +148,10 @@ def _repair(
             for value in sorted(values)
             if 0 < value < 2**31
         ]
-        if not options or min(options)[0] >= faults:
+        if not options:
             break
-        sample[min(options)[2]] = min(options)[3]
+        remaining, _, name, value = min(options)
+        if remaining >= faults:
+            break
+        sample[name] = value
     return sample

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from ..model.analysis import Analysis, CaseAnalysis, Fill, Role
+from ..model.analysis import Analysis, CaseAnalysis, Fill
 from ..model.formulas import Sizes, broken_limits
 from ..model.reproducer import Case, Pair
 from ..tir.digest import checksum
@@ -139,12 +139,12 @@ def _translated(
     pair: Pair,
     function: Function,
     promote: str | None,
-    rounding: set[str],
+    kept_types: set[str],
     samples: Sequence[Sizes],
 ) -> tuple[Translation | None, str | None]:
     """The kernel in NumPy, or what it has that stands in the way."""
     try:
-        translation = translate(pair.kernel, promote or "float64", rounding)
+        translation = translate(pair.kernel, promote or "float64", kept_types)
     except UntranslatableError as error:
         return None, str(error)
     if reference.has_cpu_form(pair.kernel) and any(
@@ -160,8 +160,7 @@ def _extra_samples(
 ) -> list[Sizes]:
     def has_inputs(call: _Call, sizes: Sizes) -> bool:
         flow, fills = call.run.flow, call.fills
-        distinct = [name for name, role in fills.roles.items() if role is Role.DISTINCT]
-        roomy = all(has_room(flow, fills, name, sizes) for name in distinct)
+        roomy = all(has_room(flow, fills, name, sizes) for name in fills.distinct)
         return roomy and not unproved_inputs(flow, fills, [sizes], call.run)
 
     proposed = extra_sizes(samples, limits)
@@ -198,7 +197,7 @@ def _analyse_case(
         supplied=call.supplied,
     )
     flags = flag_rounds(function, case, fills, samples, like=planned.rounds[1])
-    cost = costs(run.flow, run)
+    cost = costs(run)
     numpy = (
         reference.numpy_seconds(translation, function, case) if translation else None
     )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .findings import OVERFLOW, Strain
+from .findings import Strain, StrainKind
 from .magnitudes import Search
 from .values import MASK
 
@@ -35,7 +35,8 @@ def extra_allowance(search: Search, supplied: Supplied) -> float:
     usual, real = search.usual.found, search.run(ranges).found
     new_strains = real.strains.keys() - usual.strains.keys()
     if any(
-        Strain(OVERFLOW, id(each.effect.value)) in new_strains for each in real.sums
+        Strain(StrainKind.OVERFLOW, id(each.effect.value)) in new_strains
+        for each in real.sums
     ):
         return math.inf  # whether a sum overflows on the way depends on its order
     sums = real.sum_allowance - usual.sum_allowance

@@ -12,6 +12,7 @@ from .arithmetic import ROUNDERS
 from .intervals import Run
 
 _TIES = (0.5, 1.5, -0.5, 1.0)
+_MOST_VISITS = 500
 
 
 @dataclass(frozen=True)
@@ -79,16 +80,15 @@ class _Tracer:
                 yield from self.back(arg, wanted)
 
     def through_buffer(self, name: str, wanted: Threshold) -> Iterator[Threshold]:
-        if (name, wanted) in self.visited or len(self.visited) > 500:
+        if (name, wanted) in self.visited or len(self.visited) > _MOST_VISITS:
             return
         self.visited.add((name, wanted))
-        if (
-            name
-            in self.run.value(ast.Subscript(ast.Name(name), ast.Constant(0))).sources
-        ):
+        element = ast.Subscript(ast.Name(name), ast.Constant(0))
+        if name in self.run.value(element).sources:
             yield replace(wanted, source=name)
         for effect in self.run.flow.effects:
-            if effect.buffer == name and (effect.reduction or ("",))[0] != "+":
+            is_sum = effect.reduction and effect.reduction.kind == "+"
+            if effect.buffer == name and not is_sum:
                 yield from self.back(effect.value, wanted)
 
     def through_operator(

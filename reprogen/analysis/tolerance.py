@@ -6,10 +6,11 @@ import ast
 import math
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..model.formulas import Dim, Formula
 from ..tir.syntax import callee
-from .cost import product, total
+from .cost import count_of
 from .findings import Sum
 from .flow import Flow
 from .intervals import Run
@@ -24,6 +25,7 @@ _FAST_MATH = {
     **dict.fromkeys(["sqrt", "rsqrt"], 2.0**-21),
 }
 _SOFTMAX_FILLER, _SOFTMAX_TERMS, _NORM_TERMS = -16, 16, 8
+_MOST_ROUNDINGS = 14  # that are counted behind one value
 _ONE_ROUNDING = re.compile(r"T\.Cast\(\'b?float16\', \w+\[[^\[\]]*\]\)")
 
 
@@ -35,6 +37,14 @@ class Sparse:
     filler: int
     terms_kept: int
     of: Sum
+
+
+class _SumError(NamedTuple):
+    """A relative error of ``factor * terms ** power``."""
+
+    factor: float
+    terms: Dim
+    power: float
 
 
 class Tolerance:
@@ -58,54 +68,48 @@ class Tolerance:
         return self._formula(run, sums, run.found.sum_allowance + allowance)
 
     def of_exact_round(self, run: Run, sparse: Sparse | None) -> Formula:
-        sums: list[tuple[float, Dim, float]] = []
+        sums: list[_SumError] = []
         for each in run.found.sums:
             if sparse and each is sparse.of and sparse.filler:
-                sums.append((4 * _roundoff(self.flow, each), _SOFTMAX_TERMS, 0.5))
+                sums.append(
+                    _SumError(4 * _roundoff(self.flow, each), _SOFTMAX_TERMS, 0.5)
+                )
             elif not each.term.exact:
                 sums += self._of_sum(each)
         return self._formula(run, sums, run.found.sum_allowance if sums else 0)
 
-    def _of_sum(self, each: Sum) -> list[tuple[float, Dim, float]]:
+    def _of_sum(self, each: Sum) -> list[_SumError]:
         """Errors grow with the root of its length, or like terms all round the same way."""
-        unit, terms = _roundoff(self.flow, each), length_of(self.flow, each)
+        unit, terms = _roundoff(self.flow, each), count_of(self.flow, each.extents)
         if each.term.low < 0 < each.term.high:
-            return [(4 * unit, terms, 0.5)]
-        return [(4 * unit, terms, 0.5), (unit, terms, 1)]
+            return [_SumError(4 * unit, terms, 0.5)]
+        return [_SumError(4 * unit, terms, 0.5), _SumError(unit, terms, 1)]
 
-    def _formula(
-        self, run: Run, sums: list[tuple[float, Dim, float]], allowance: float
-    ) -> Formula:
-        """Each of `sums` is a factor, a number of terms, and the power of that number."""
+    def _formula(self, run: Run, sums: list[_SumError], allowance: float) -> Formula:
         if self.only_narrows:  # IEEE 754 leaves one right answer
             return 0.0
         depth = max((value.depth for value in run.held.values()), default=0)
         if self.flow.opaque and self.unit:  # sums may hide there, as long as any axis
             shapes = [each.shape or [] for each in self.flow.tensors.values()]
             dims = {
-                str(total([(1, product(self.flow, [d]))])) for s in shapes for d in s
+                str(count_of(self.flow, [dim])) for shape in shapes for dim in shape
             }
-            depth = 14
-            sums = [
-                *sums,
-                (4 * self.unit, f"max(1, 1, {', '.join(sorted(dims))})", 0.5),
-            ]
-        base = (2 + min(depth, 14)) * self.unit if depth else 0.0
+            depth = _MOST_ROUNDINGS
+            longest = f"max(1, 1, {', '.join(sorted(dims))})"
+            sums = [*sums, _SumError(4 * self.unit, longest, 0.5)]
+        base = (2 + min(depth, _MOST_ROUNDINGS)) * self.unit if depth else 0.0
         base += self.fast_math + allowance + run.found.function_allowance
         parts = []
         for factor, terms, power in dict.fromkeys(sums):
             if isinstance(terms, int):
                 base += factor * terms**power
             else:
-                parts.append(f"{factor:.3g} * ({terms})" + " ** 0.5" * (power != 1))
+                raised = f"({terms})" if power == 1 else f"({terms}) ** {power}"
+                parts.append(f"{factor:.3g} * {raised}")
         rounded = float(f"{min(base, 1e9):.3g}")
         if not parts:
             return rounded
         return ast.unparse(ast.parse(" + ".join([repr(rounded), *parts])))
-
-
-def length_of(flow: Flow, each: Sum) -> Dim:
-    return total([(1, product(flow, each.extents))])
 
 
 def _roundoff(flow: Flow, each: Sum) -> float:

@@ -43,14 +43,14 @@ def normalised(kernel: str) -> str:
     tree = ast.parse(kernel)
     functions = {node.name: f"f{i}" for i, node in enumerate(functions_in(tree))}
     for function in functions_in(tree):  # TVM 0.25 puts scalars last, later ones don't
-        function.args.args.sort(
-            key=lambda arg: bool(
-                SCALAR_TYPE.fullmatch(dotted(arg.annotation or arg)[2:])
-            )
-        )
+        function.args.args.sort(key=_is_scalar)
     parts: list[str] = []
     _Normaliser(functions, parts).visit(tree)
     return " ".join(parts)
+
+
+def _is_scalar(arg: ast.arg) -> bool:
+    return bool(SCALAR_TYPE.fullmatch(dotted(arg.annotation or arg)[len("T.") :]))
 
 
 class _Normaliser:

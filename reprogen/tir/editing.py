@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Mapping
 
 from ..model.formulas import evaluate
@@ -12,6 +11,7 @@ from .arguments import bind_sizes
 from .formulas import formula, tidy
 from .portable import portable
 from .syntax import (
+    as_printed,
     callee,
     declared,
     entry_of,
@@ -24,8 +24,7 @@ from .syntax import (
 
 def kernel_text(tree: ast.Module) -> str:
     """The tree in the portable form, with the printer's double quotes."""
-    text = re.sub(r"'([\w.]*)'", r'"\1"', ast.unparse(ast.fix_missing_locations(tree)))
-    return portable(text, entry_of(tree).name)
+    return portable(as_printed(ast.fix_missing_locations(tree)), entry_of(tree).name)
 
 
 def specialised(

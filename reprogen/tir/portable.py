@@ -12,6 +12,7 @@ import re
 from .syntax import (
     Function,
     Param,
+    as_printed,
     callee,
     dotted,
     functions_in,
@@ -70,7 +71,7 @@ def _function(function: Function, name: str, lines: list[str]) -> str:
     signature, bindings = [], []
     for param in function.params:
         if param.shape is None:
-            signature.append(f"{param.name}: {_source(param.rest[0])}")
+            signature.append(f"{param.name}: {as_printed(param.rest[0])}")
         elif not set(names_in(*param.shape, *param.rest)) - {"T", "Axis"}:
             signature.append(f"{param.name}: T.Buffer({_buffer_arguments(param)})")
         else:
@@ -82,7 +83,7 @@ def _function(function: Function, name: str, lines: list[str]) -> str:
             bindings.append(
                 f"{param.name} = T.match_buffer({handle}, {_buffer_arguments(param)})"
             )
-    returns = f" -> {_source(node.returns)}" if node.returns else ""
+    returns = f" -> {as_printed(node.returns)}" if node.returns else ""
     head = lines[node.decorator_list[0].lineno - 1 : node.lineno - 1]
     head.append(f"{outer}def {name}({', '.join(signature)}){returns}:")
     if function.attrs:
@@ -122,9 +123,6 @@ def _early_allocations(function: ast.FunctionDef) -> dict[int, int]:
 
 def _buffer_arguments(param: Param) -> str:
     shape = ast.Tuple(param.shape or [], ast.Load())
-    return ", ".join([_source(shape), f'"{param.dtype}"', *map(_source, param.rest)])
-
-
-def _source(node: ast.AST) -> str:
-    """As `ast.unparse`, with the printer's double quotes."""
-    return re.sub(r"'([\w.]*)'", r'"\1"', ast.unparse(node))
+    return ", ".join(
+        [as_printed(shape), f'"{param.dtype}"', *map(as_printed, param.rest)]
+    )

@@ -19,6 +19,8 @@ LOOPS = {
     "thread_binding",
 }
 ALLOCATORS = {"sblock_alloc_buffer", "alloc_buffer", "decl_buffer", "Buffer"}
+UNKNOWN = "T.unknown()"
+"""Stands in for a value that can't be told. No formula can be made of it."""
 _USED_BY_KERNELS = ("min", "max", "range", "T", "I", "Module")
 
 
@@ -55,6 +57,11 @@ def names_in(*nodes: ast.AST) -> list[str]:
 
 def expression(formula: object) -> ast.expr:
     return ast.parse(str(formula), mode="eval").body
+
+
+def as_printed(node: ast.AST) -> str:
+    """As `ast.unparse`, with the printer's double quotes."""
+    return re.sub(r"'([\w.]*)'", r'"\1"', ast.unparse(node))
 
 
 def declared(statement: ast.stmt) -> dict[str, str]:

@@ -84,9 +84,8 @@ class Arrays:
 
     def _load(self, load: Expr) -> str:
         if not (sliced := self.sliced(load)):
-            indices = map(
-                self._index, load.args, load.value.shape, [load] * len(load.args)
-            )
+            pairs = zip(load.args, load.value.shape, strict=True)
+            indices = [self._index(index, size, load) for index, size in pairs]
             return f"{load.value.name}[{', '.join(indices)}]"
         text, order = sliced
         wanted = [name for name in self.axes if name in order]
@@ -128,20 +127,28 @@ class Arrays:
     def sliced(self, load: Expr) -> tuple[str, list[str]] | None:
         """The load as plain slices, and the axis that each slice runs along."""
         forms = [linear(index, frozenset(self.axes)) for index in load.args]
-        order = [name for form in forms if form for name in form[0]]
+        order = [name for form in forms if form for name in form.factors]
         for form, index, size in zip(forms, load.args, load.value.shape, strict=True):
-            if not form or len(form[0]) > 1 or min(form[0].values(), default=1) < 1:
+            if (
+                not form
+                or len(form.factors) > 1
+                or min(form.factors.values(), default=1) < 1
+            ):
                 return None
-            if form[0] and load in self.guarded and not self._is_inside(index, size):
+            if (
+                form.factors
+                and load in self.guarded
+                and not self._is_inside(index, size)
+            ):
                 return None
         if len(set(order)) < len(order):
             return None
         items = []
         for form, size in zip(filter(None, forms), load.value.shape, strict=True):
-            if not form[0]:
-                items.append(self._index(form[1], size, load))
+            if not form.factors:
+                items.append(self._index(form.rest, size, load))
                 continue
-            [(name, step)], start = form[0].items(), form[1]
+            [(name, step)], start = form.factors.items(), form.rest
             stop = binary("+", start, binary("*", self.axes[name], constant(step)))
             first = "" if start is ZERO else self.text(start)
             last = "" if stop is size else self.text(stop)

@@ -90,7 +90,8 @@ def plan(
 
 def _assignment(store: Store, axes: Axes, masks: tuple[Expr, ...]) -> Assignment:
     if reduction := _reduction(store):
-        return Assignment(store.target, reduction[1], axes, masks, reduction[0])
+        reducer, term = reduction
+        return Assignment(store.target, term, axes, masks, reducer)
     return Assignment(store.target, store.value, axes, masks)
 
 
@@ -103,11 +104,10 @@ def _with_initial_values(steps: list[Step]) -> list[Step]:
             isinstance(step, Assignment)
             and isinstance(last, Assignment)
             and step.reducer
-            and not (step.initial or last.reducer or last.masks)
+            and not (step.initial or step.masks or last.reducer or last.masks)
             and last.value.op == "const"
             and last.target is step.target
             and last.axes.items() <= step.axes.items()
-            and not step.masks
         ):
             merged[-1] = replace(step, initial=last.value)
         else:
@@ -122,7 +122,7 @@ def _reduction(store: Store) -> tuple[str, Expr] | None:
         return None
     if value.op in ("&", "|") and value.dtype != "bool":
         return None
-    term = value.args[value.args[0] is store.target]
+    term = value.args[1] if value.args[0] is store.target else value.args[0]
     return None if store.target.value in term.buffers else (value.op, term)
 
 
@@ -186,10 +186,10 @@ def _keeps_iterations_apart(name: str, accesses: list[Expr], extents: Axes) -> b
     """Whether all have an index in common that no two values of `name` can share."""
     for first, *others in zip(*(access.args for access in accesses), strict=True):
         form = linear(first, frozenset(extents))
-        if not form or name not in form[0] or any(i is not first for i in others):
+        if not form or name not in form.factors or any(i is not first for i in others):
             continue
         reach: float = 0
-        for each, factor in sorted(form[0].items(), key=lambda item: abs(item[1])):
+        for each, factor in sorted(form.factors.items(), key=lambda item: abs(item[1])):
             if abs(factor) <= reach:
                 break
             count = extents[each].value if extents[each].op == "const" else float("inf")
@@ -237,8 +237,8 @@ def _slides(index: Expr, loop: Loop, target: Expr, axes: Axes) -> bool:
     form = linear(index, frozenset(axes))
     if not form or loop.extent.op != "const":
         return True
-    window = abs(form[0][loop.name]) * loop.extent.value
-    return any(abs(form[0][name]) < window for name in moving)
+    window = abs(form.factors[loop.name]) * loop.extent.value
+    return any(abs(form.factors[name]) < window for name in moving)
 
 
 def _with_own_buffers(loop: Loop, outer: Axes) -> Sequence[Statement]:

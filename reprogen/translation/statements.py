@@ -36,6 +36,7 @@ from .tree import (
     Statement,
     Store,
     UntranslatableError,
+    all_of,
     binary,
     load,
     scalar,
@@ -44,6 +45,8 @@ from .tree import (
 )
 
 _NO_EFFECT = {"reads", "writes", "sblock_attr", "func_attr", "assume"}
+_VARIABLE = "variable "
+"""Before a name in a scope: that name can be assigned to."""
 
 
 def read_statements(text: str) -> Kernel:
@@ -157,7 +160,9 @@ class _Reader:
         self, name: str, bounds: list[Expr], scope: Scope, on_threads: bool
     ) -> tuple[list[Loop], Scope]:
         """`bounds` are those of a range. With one iteration, no loop is needed."""
-        start, stop, step = [ZERO, *bounds, ONE][len(bounds) > 1 :][:3]
+        if len(bounds) < 2:
+            bounds = [ZERO, *bounds]
+        start, stop, step = [*bounds, ONE][:3]
         extent = operation("ceildiv", [binary("-", stop, start), step])
         if extent is ONE and not start.buffers:
             inner = scope.inner()
@@ -242,8 +247,7 @@ class _Reader:
             kept = [loop for loop in loops if loop.name not in counting]
             return [*_nested(kept, at_start), *_nested(loops, update)]
         tests = [operation("==", [variable(name), ZERO]) for name in sorted(counting)]
-        first = functools.reduce(functools.partial(binary, "&"), tests)
-        return _nested(loops, (Branch(first, start), *update))
+        return _nested(loops, (Branch(all_of(tests), start), *update))
 
     # ---- Names
 
@@ -315,10 +319,6 @@ class _Reader:
         if value is None or any(self.statement(let, [], scope) for let in lets):
             raise UntranslatableError("a helper that both writes and returns")
         return scope.read(value)
-
-
-_VARIABLE = "variable "
-"""Before a name in a scope: that name can be assigned to."""
 
 
 def _nested(loops: list[Loop], body: Sequence[Statement]) -> Sequence[Statement]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 INDEX = "int64"
 
@@ -109,6 +110,10 @@ def binary(op: str, a: Expr, b: Expr) -> Expr:
     return make(op, common_type([a, b]), [a, b])
 
 
+def all_of(tests: Sequence[Expr]) -> Expr:
+    return functools.reduce(functools.partial(binary, "&"), tests)
+
+
 def parts_of(*roots: Expr) -> list[Expr]:
     """Each distinct part once, before the parts that use it."""
     found: dict[Expr, None] = {}
@@ -140,12 +145,19 @@ def rewritten(root: Expr, change: Callable[[Expr], Expr]) -> Expr:
     return new[root]
 
 
-def linear(index: Expr, names: frozenset[str]) -> tuple[dict[str, int], Expr] | None:
-    """The factor of each of `names` in `index`, and the rest, which has none of them."""
+class LinearForm(NamedTuple):
+    """A sum of multiples of some variables, plus a rest that has none of them."""
+
+    factors: dict[str, int]
+    rest: Expr
+
+
+def linear(index: Expr, names: frozenset[str]) -> LinearForm | None:
+    """`index` as a linear form in `names`, if it is one."""
     if not index.variables & names:
-        return {}, index
+        return LinearForm({}, index)
     if index.op == "var":
-        return {index.value: 1}, ZERO
+        return LinearForm({index.value: 1}, ZERO)
     if index.op not in ("+", "-", "*"):
         return None
     a, b = index.args
@@ -153,14 +165,14 @@ def linear(index: Expr, names: frozenset[str]) -> tuple[dict[str, int], Expr] | 
         factor, other = (a, b) if a.op == "const" else (b, a)
         if factor.op != "const" or not (form := linear(other, names)):
             return None
-        scaled = {name: each * factor.value for name, each in form[0].items()}
-        return scaled, binary("*", form[1], factor)
+        scaled = {name: each * factor.value for name, each in form.factors.items()}
+        return LinearForm(scaled, binary("*", form.rest, factor))
     left, right = linear(a, names), linear(b, names)
-    if not left or not right or left[0].keys() & right[0].keys():
+    if not left or not right or left.factors.keys() & right.factors.keys():
         return None
     sign = 1 if index.op == "+" else -1
-    factors = left[0] | {name: each * sign for name, each in right[0].items()}
-    return factors, binary(index.op, left[1], right[1])
+    factors = left.factors | {name: each * sign for name, each in right.factors.items()}
+    return LinearForm(factors, binary(index.op, left.rest, right.rest))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import re
 import string
@@ -12,7 +11,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from .arrays import Arrays, spread, tidy
 from .loops import REDUCERS, Assignment, Axes, Control, Step, factors_of, is_contraction
 from .spelling import OPERATIONS, exact_type, free_name, working_type
-from .tree import Allocation, Buffer, Expr, Kernel, binary, constant, make
+from .tree import Allocation, Buffer, Expr, Kernel, all_of, binary, constant, make
 
 
 def write_function(
@@ -135,13 +134,15 @@ class _Writer:
                 source = source.args[0]
             is_view = source.op == "load" and not step.reducer
             # A buffer that one step defines is never written again.
-            may_change = is_view and self.stores[source.value] > (
-                source.value in self.defined
+            may_change = (
+                is_view
+                and self.stores[source.value] > 0
+                and source.value not in self.defined
             )
             copy = tidy(f"({value}).copy()") if may_change else value
             self.lines.append(f"{step.target.value.name} = {copy}")
         elif masks:
-            self.masked_store(step.target, value, axes, _all_of(masks), sliced)
+            self.masked_store(step.target, value, axes, all_of(masks), bool(sliced))
         else:
             self.lines.append(f"{self.target(step.target, axes)} = {value}")
 
@@ -151,7 +152,7 @@ class _Writer:
         return self.written(axes, [target], False, lambda arrays: arrays.text(target))
 
     def masked_store(
-        self, target: Expr, value: str, axes: Axes, mask: Expr, sliced: object
+        self, target: Expr, value: str, axes: Axes, mask: Expr, sliced: bool
     ) -> None:
         if sliced:
             test = self.written(axes, [mask], True, lambda arrays: arrays.text(mask))
@@ -194,7 +195,7 @@ class _Writer:
         term, masked = step.value, bool(step.masks)
         if masks := [mask for mask in step.masks if mask.variables & reduced.keys()]:
             neutral = _neutral(reducer, term.dtype)
-            term = make("select", term.dtype, [_all_of(masks), term, neutral])
+            term = make("select", term.dtype, [all_of(masks), term, neutral])
         kept = [name for name in axes if name in term.variables]
         if reducer == "+" and is_contraction(term, step.axes, set(reduced)):
             text = self.contraction(term, step.axes, kept, masked)
@@ -247,10 +248,6 @@ def _fills_its_buffer(step: Assignment) -> bool:
         names or step.reducer
     )
     return has_all_axes and extents == list(buffer.shape)
-
-
-def _all_of(masks: list[Expr]) -> Expr:
-    return functools.reduce(functools.partial(binary, "&"), masks)
 
 
 def _neutral(reducer: str, dtype: str) -> Expr:
