@@ -88,6 +88,17 @@ def test_run_and_compare_on_an_exclusive_card(
     assert code == 0 and kernel["old_seconds"] > 0 and kernel["new_seconds"] > 0
 
 
+def test_verify_blames_no_model_for_a_busy_card(
+    cli, save, with_standin, monkeypatch, tmp_path
+):
+    model = save(kernels.chain(double="x[v] + x[v]"))
+    with open(tmp_path / "card", "w") as card:
+        fcntl.flock(card, fcntl.LOCK_EX)
+        monkeypatch.setenv("STANDIN_EXCLUSIVE", card.name)
+        code, _, err = cli("verify", model, "--target", "cuda")
+    assert code == 125 and "busy or unavailable" in err
+
+
 def test_cuda_is_what_it_is_to_tvm(simple, gpu):
     outcome = gpu(simple, "--target", "cuda", "--build-only", STANDIN_SM=90)
     assert outcome.result["environment"]["arch"] == "sm_90a"

@@ -48,6 +48,7 @@ def test_a_right_one_has_no_finding_and_no_failing_script(name, findings_of, cli
     code, out, _ = cli("run", "captured", *target, "--max-time", 0, "--json", "-")
     results = json.loads(out)["results"]
     assert code == 0 and "failed" not in {each["status"] for each in results}
+    assert "parse" not in {each["stage"] for each in results}
     called = [
         each for each in results if any(row["weight"] for row in each["measurements"])
     ]

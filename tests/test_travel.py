@@ -153,6 +153,17 @@ def test_no_verb_takes_a_script_for_a_model(name, cli, save, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_the_verbs_that_only_read_execute_no_formula(script, cli, tmp_path):
+    opener = "[c for c in ().__class__.__base__.__subclasses__() if c.__name__ == '_IOBase'][0].__subclasses__()"
+    canary = f"[f('ran', 'w') for r in {opener} for f in r.__subclasses__() if f.__name__ == 'FileIO']"
+    path = script(kernels.dynamic())
+    edit(path, "BOUNDS = []", f"BOUNDS = [{canary!r}]")
+    edit(path, "T.float32(2.0)", "T.float32(open('ran', 'w') and 3.0)")
+    for verb in ("list", "textconv", "upgrade"):
+        assert cli(verb, path)[0] in (0, 2)
+    assert cli("diff", path, path)[0] == 0 and not (tmp_path / "ran").exists()
+
+
 def test_a_damaged_script_is_no_failed_kernel(script, cli):
     path = script(kernels.elementwise("x[v]"), target="llvm")
     cut = path.with_name("cut.py")

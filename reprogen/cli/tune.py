@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add, count = parser.add_argument, at_least(1, int)
+    add, count = parser.add_argument, at_least(1, int, 1_000_000)
     add("places", nargs="+", type=Path, metavar="DIR|SCRIPT")
     add(
         "--database",

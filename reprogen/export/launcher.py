@@ -24,8 +24,6 @@ _OPERATORS: dict[type, str] = {
     ast.GtE: "({} >= {})",
     ast.Eq: "({} == {})",
     ast.NotEq: "({} != {})",
-    ast.And: "({} && {})",
-    ast.Or: "({} || {})",
 }
 _CALLS = {
     "min": "least({}, {})",
@@ -82,11 +80,8 @@ def c_expression(node: ast.expr) -> str:
             c_expression(node.left), c_expression(node.comparators[0])
         )
     if isinstance(node, ast.BoolOp):
-        return (
-            "("
-            + _OPERATORS[type(node.op)][3:-3].join(map(c_expression, node.values))
-            + ")"
-        )
+        operator = " && " if isinstance(node.op, ast.And) else " || "
+        return f"({operator.join(map(c_expression, node.values))})"
     if isinstance(node, ast.Call) and name in _CALLS:
         return _CALLS[name].format(*map(c_expression, node.args))
     if isinstance(node, ast.Call) and name == "Cast":

@@ -46,12 +46,8 @@ def _drop_benchmark_code(tree: ast.Module) -> None:
             else ""
         )
         if isinstance(node, ast.Assign) and dotted(node.targets[0]) in _PICKLES:
-            loads = isinstance(node.value, ast.Call) and node.value.args
-            node.value = (
-                node.value.args[0]
-                if isinstance(node.value, ast.Call) and loads
-                else node.value
-            )
+            if isinstance(node.value, ast.Call) and node.value.args:
+                node.value = node.value.args[0]  # the bytes, and not their loads()
         if not _BENCHMARK_TOOLS.search(source):
             kept.append(node)
     tree.body = kept
@@ -70,10 +66,8 @@ class _OldKernels(ast.NodeTransformer):
                 alias.name, alias.asname = "tirx", alias.asname or "tir"
                 self.aliases.add(alias.asname)
             elif alias.name in ("dlight", "meta_schedule") and node.module == "tvm":
-                alias.name, alias.asname = (
-                    "s_tir",
-                    "_s_tir",
-                )  # moved; no kernel needs them
+                # They have moved, and no kernel needs them.
+                alias.name, alias.asname = "s_tir", "_s_tir"
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
