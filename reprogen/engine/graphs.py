@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from ..harness.graph import (
+    TRIVIAL_MODULE,
     apply_pass,
     difference,
     lower_plainly,
@@ -34,7 +36,13 @@ __all__ = [
     "start_as_nan",
     "to_arrays",
     "to_tvm",
+    "trivial_module",
 ]
+
+
+def trivial_module() -> Any:
+    """Its `main` doubles two floats."""
+    return parse_module({"MODULE": TRIVIAL_MODULE}, {})
 
 
 def failure_of_graph(

@@ -19,6 +19,10 @@ from .onnx_data import load_external_data
 MAX_MODEL_BYTES = 64 << 30
 
 
+class OpenSizesError(ReprogenError):
+    """An ONNX model can't be imported, and not all sizes of its inputs are fixed."""
+
+
 def load_json(text: str, label: str) -> Any:
     import tvm
 
@@ -76,7 +80,7 @@ def load_onnx(path: Path, input_shapes: Mapping[str, Sequence[int]]) -> Any:
     if dynamic:
         flags = " ".join(f"--input-shape {spelled[name]}" for name in dynamic)
         advice = f"TVM may need fixed sizes: put numbers in {flags}"
-    with _importing(str(path), advice):
+    with _importing(str(path), advice, OpenSizesError if dynamic else ReprogenError):
         shapes = {name: list(shape) for name, shape in input_shapes.items()}
         return _for_inference(from_onnx(model, shape_dict=shapes))
 
@@ -114,7 +118,9 @@ def _extra(name: str, path: Path) -> Any:
 
 
 @contextlib.contextmanager
-def _importing(label: str, advice: str) -> Iterator[None]:
+def _importing(
+    label: str, advice: str, kind: type[ReprogenError] = ReprogenError
+) -> Iterator[None]:
     try:
         with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -122,6 +128,6 @@ def _importing(label: str, advice: str) -> Iterator[None]:
     except ReprogenError:
         raise
     except Exception as error:
-        raise ReprogenError(
+        raise kind(
             f"{label}: can't be imported: {describe(error).rstrip('.')}. {advice}"
         ) from None

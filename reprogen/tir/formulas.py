@@ -6,6 +6,7 @@ import ast
 import functools
 from collections.abc import Iterable
 
+from ..model.formulas import evaluate
 from ..model.reproducer import Case
 from .syntax import callee, expression, names_in
 
@@ -52,7 +53,7 @@ def tidy(text: str) -> int | str:
     tree = ast.parse(text, mode="eval")
     if all(n.id in ("min", "max") for n in ast.walk(tree) if isinstance(n, ast.Name)):
         try:
-            return int(eval(text, {"__builtins__": {"min": min, "max": max}}))
+            return int(evaluate(text, {}))
         except ZeroDivisionError:
             pass
     return ast.unparse(tree)

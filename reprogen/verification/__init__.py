@@ -21,7 +21,7 @@ from ..generation.settings import StrPath
 from ..model.finding import Question, Verification
 from ..model.graph import Array
 from ..script.supplied import load_arrays
-from .program import Program, UnverifiableError, run_watched
+from .program import Program, UnverifiableError, run_watched, trivial_failure
 
 Arrays = StrPath | Mapping[str, Any] | Sequence[Any]
 
@@ -74,12 +74,28 @@ def verify_program(
         collector.read(Path(notes))
     outcome = collector.finish(pool)
     found = outcome.verification
-    if not found.findings and not any(each.done for each in found.compared):
+    compared_nothing = not found.findings and not any(c.done for c in found.compared)
+    is_confirmed = any(each.confirmed for each in found.findings)
+    if compared_nothing or not (found.passed or is_confirmed):
+        _require_a_working_machine(program, pool)
+    if compared_nothing:
         reasons += [*outcome.notes, *(each.detail for each in found.compared)]
         raise UnverifiableError(
             f"{program.model}: nothing could be compared: {headline('; '.join(reasons))}."
         )
     return outcome
+
+
+def _require_a_working_machine(program: Program, pool: Pool) -> None:
+    try:
+        failure = pool.call(trivial_failure, program)
+    except WorkerDiedError as error:
+        failure = headline(str(error))
+    if failure:
+        raise UnverifiableError(
+            f"{program.model}: it can't be tested here, "
+            f"since a trivial model fails too: {failure}"
+        )
 
 
 def named_arrays(arrays: Arrays | None) -> dict[str, Array]:

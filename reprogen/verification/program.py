@@ -8,18 +8,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..capturing.spy import Spy
 from ..diagnosis.history import Facts
-from ..engine.graphs import to_tvm
+from ..engine.graphs import to_tvm, trivial_module
 from ..engine.rules import make_target
 from ..engine.worker import silence
-from ..errors import ReprogenError
+from ..errors import ReprogenError, describe
 from ..extract.adapter import graphs_of
 from ..extract.install import require_tvm
 from ..extract.targets import ForeignTargetError, target_name
 from ..model.graph import Array
 from ..model.target import DEFAULT_TARGET
 from ..sources import Model, load
+from ..sources.frontends import OpenSizesError
 from .inputs import in_order, inputs_for
 
 
@@ -44,13 +47,7 @@ def run_watched(program: Program, notes: Path) -> None:
     require_tvm()
     import tvm
 
-    try:
-        name = target_name(program.target)
-    except ForeignTargetError as error:
-        raise UnverifiableError(str(error)) from None
-    device = tvm.cpu() if name.is_cpu else tvm.cuda()
-    has_device = name.is_cpu or (tvm.runtime.enabled("cuda") and device.exist)
-    target = make_target(DEFAULT_TARGET if name == "cuda" and not has_device else name)
+    target, device = _target_and_device(program)
     spy = Spy(notes)
     spy.watcher.starts_as_nan = True
     with spy.installed():
@@ -65,7 +62,7 @@ def run_watched(program: Program, notes: Path) -> None:
             built = tvm.compile(module, target)
         except Exception:
             return
-        if not has_device:
+        if device is None:
             raise UnverifiableError(
                 f"{program.model}: it compiles, but no CUDA GPU was found. "
                 "For the CPU, leave out --target."
@@ -75,13 +72,44 @@ def run_watched(program: Program, notes: Path) -> None:
             machine[function](*(to_tvm(each, device) for each in inputs))
 
 
+def trivial_failure(program: Program) -> str | None:
+    """How a model that adds two numbers fails in that program's place, if it does."""
+    silence()
+    import tvm
+
+    target, device = _target_and_device(program)
+    try:
+        built = tvm.compile(trivial_module(), target)
+        if device is not None:
+            ones = to_tvm(np.ones(2, "float32"), device)
+            tvm.relax.VirtualMachine(built, device)["main"](ones).numpy()
+    except Exception as error:
+        return describe(error)
+    return None
+
+
+def _target_and_device(program: Program) -> tuple[Any, Any]:
+    """The device is None if this machine has none."""
+    import tvm
+
+    try:
+        name = target_name(program.target)
+    except ForeignTargetError as error:
+        raise UnverifiableError(str(error)) from None
+    if name.is_cpu:
+        return make_target(name), tvm.cpu()
+    if tvm.runtime.enabled("cuda") and tvm.cuda().exist:
+        return make_target(name), tvm.cuda()
+    return make_target(DEFAULT_TARGET if name == "cuda" else name), None
+
+
 def _load(program: Program) -> Model:
     """An ONNX model whose sizes TVM needs fixed gets those of its inputs."""
     try:
         model = load(program.model, program.input_shapes)
-    except ReprogenError as error:
+    except OpenSizesError:
         shapes = {name: array.shape for name, array in program.inputs.items()}
-        if "--input-shape" not in str(error) or program.input_shapes or not shapes:
+        if program.input_shapes or not shapes:
             raise
         model = load(program.model, shapes)
     graphs = [module for module in model.modules if graphs_of(module)]
