@@ -16,6 +16,7 @@ from reprogen.script.read import read_file
 
 from . import standin
 from .support import Machine, replacing_schedule
+from .warm_servers import WarmServers
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None
@@ -26,6 +27,17 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def warm_servers():
+    with contextlib.closing(WarmServers()) as servers:
+        yield servers
+
+
+@pytest.fixture(autouse=True)
+def quick_pools(warm_servers, monkeypatch):
+    monkeypatch.setattr("reprogen.engine.pool.start_server", warm_servers.start)
 
 
 @pytest.fixture(scope="session")

@@ -46,6 +46,26 @@ def importable_copy(folder: Path) -> str:
     return str(folder / "path")
 
 
+def start_server(
+    python: str, scratch: Path, intrinsics: bool
+) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """The server, and the socket over which it is handed each call's connection."""
+    control, theirs = socket.socketpair()
+    # Not ``-m``, which would let a copy.py in the working folder hide a library.
+    home = importable_copy(scratch)
+    code = f"import sys; sys.path[0] = {home!r}; from {__name__} import serve; serve({theirs.fileno()}, {intrinsics})"
+    with theirs:
+        server = subprocess.Popen(
+            [python, "-c", code],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+            env=os.environ | {"TMPDIR": str(scratch)},
+        )
+    return server, control
+
+
 class Pool:
     def __init__(self, intrinsics: bool = False, python: str | None = None) -> None:
         """With `intrinsics`, TVM's tensor-core intrinsics are imported once for all.
@@ -56,20 +76,10 @@ class Pool:
         self.python = python or sys.executable
         self._folder = tempfile.TemporaryDirectory(prefix="reprogen-")
         self.scratch = Path(self._folder.name)
-        self._control, theirs = socket.socketpair()
         self._lock = threading.Lock()
-        # Not ``-m``, which would let a copy.py in the working folder hide a library.
-        home = importable_copy(self.scratch)
-        code = f"import sys; sys.path[0] = {home!r}; from {__name__} import serve; serve({theirs.fileno()}, {intrinsics})"
-        self._server = subprocess.Popen(
-            [self.python, "-c", code],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
-            start_new_session=True,
-            env=os.environ | {"TMPDIR": str(self.scratch)},
+        self._server, self._control = start_server(
+            self.python, self.scratch, intrinsics
         )
-        theirs.close()
 
     def call(self, function: Callable[..., _T], *args: Any) -> _T:
         """Blocks until the answer comes. Call from several threads to work in parallel."""
