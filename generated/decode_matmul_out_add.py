@@ -11,8 +11,7 @@
     uv run THIS_FILE                  on the GPU here, installing what is needed
     python THIS_FILE --target native  on the CPU; --help lists the other options
 
-Exit code: 0 passed, 1 the kernel failed, 2 bad usage, 125 can't be tested here.
-"""
+Exit code: 0 passed, 1 the kernel failed, 2 bad usage, 125 can't be tested here."""
 
 from __future__ import annotations
 
@@ -104,7 +103,6 @@ import ctypes
 import dataclasses
 import functools
 import getpass
-import importlib
 import itertools
 import json
 import mmap
@@ -325,7 +323,7 @@ def errors_of(trial: Trial, got: Any, want: Any, scale: float) -> Any:
     """Each element's relative error: infinite for a wrong integer, NaN or infinity."""
     if "float" not in str(got.dtype):
         return np.where(got == want, 0.0, np.inf)
-    limits = importlib.import_module("ml_dtypes").finfo(got.dtype)  # comes with TVM
+    limits = __import__("ml_dtypes").finfo(got.dtype)  # comes with TVM
     if (atol := trial.options.atol) is None:  # subnormals: a GPU flushes float32's
         atol = max(2 * float(limits.smallest_subnormal), 0 if trial.on_cpu else 1.2e-38)
     wide = np.promote_types(want.dtype, "float32" if scale < 1e30 else "float64")
@@ -796,15 +794,17 @@ def other_culprit(job: Any, trial: Trial, result: Record) -> str | None:
     facts: Record = {"variables": [], "rounds": dict.fromkeys(USUAL, (0, {}))}
     costs = ("work", "flops", "bytes", "run", "check")
     facts.update(fill={"one": ["out"]}, cost=dict.fromkeys(costs, 0))
-    own = ("REFERENCE", "INPUTS", "SCHEDULES", "TIR_PIPELINE")
+    own = ("REFERENCE", "INPUTS", "TUNED_AT", "TIR_PIPELINE")
     script = {name: value for name, value in trial.script.items() if name not in own}
     script.update(KERNEL=TRIVIAL_KERNEL, NUMPY_KERNEL="def reference(y): y[()] = 1")
     script["INPUT_ARGS"] = [{"calls": 1, "args": [pickle.dumps(([], "float16"))]}]
     script["ANALYSIS"] = {"entry": "trivial", "promote": None, "cases": [facts]}
-    quick = {"build_only": not has_run, "max_time": 0, "dump_ir": "", "in_process": 0}
+    quick: Record = {"build_only": not has_run, "dump_ir": "", "in_process": False}
+    quick.update(variables=[], check_only=not result["while"].startswith("timing"))
     options = type(options)(**vars(options) | quick)
-    trivial = supervise(job, Trial(script | {"DOUBTED": result}, options, "dlight"))
-    if trivial["ending"] == "signal" and not trivial["stage"]:
+    schedule = trial.build["schedule"] if result["stage"] == "schedule" else "dlight"
+    trivial = supervise(job, Trial(script | {"DOUBTED": result}, options, schedule))
+    if trivial.get("signal") not in (None, "SIGKILL") and not trivial["stage"]:
         good = "0.1.12" if "0.25." in result["environment"]["tvm"] else "0.1.14.post1"
         return f"TVM crashes whatever the kernel. {PIP} apache-tvm-ffi=={good}"
     reached = {(r["stage"], "cuda_source" in r["builds"][0]) for r in (result, trivial)}
@@ -822,7 +822,7 @@ def attempt(job: Any, trial: Trial, scratch: str) -> Record:
         for function in [*BEFORE_JOB.values(), job]:
             function(trial)
         trial.result.update(ending="finished", stage=None)
-    except (UsageError, UntestableError) as cause:
+    except (UsageError, UntestableError, BrokenPipeError) as cause:
         ending = "usage" if isinstance(cause, UsageError) else "untestable"
         trial.result.update(ending=ending, status="skipped", error=str(cause))
     except Exception as error:
@@ -925,9 +925,9 @@ def main(script: Record) -> int:
     if "--max-slowdown" in str(sys.argv) and not options.baseline:
         say("warning: --max-slowdown does nothing without --baseline", sys.stderr)
     try:
-        place = Path(os.devnull if options.json in (None, "-") else options.json)
-        if not os.access(place if place.exists() else place.parent, os.W_OK):
-            raise UsageError(f"--json: {place} can't be written. Choose another place.")
+        out = Path(os.devnull if options.json in (None, "-") else options.json)
+        if out.is_dir() or not os.access(out if out.exists() else out.parent, os.W_OK):
+            raise UsageError(f"--json: {out} can't be written. Choose another place.")
         runner = run_against_baseline if options.baseline else run_schedules
         if (result := runner(script, options))["ending"] == "usage":
             raise UsageError(result["error"])
@@ -1128,8 +1128,8 @@ def conclusion(result: Record) -> str:
 
 
 def bug_report(script: Record, result: Record) -> str:
-    words = ["python", Path(script["__file__"]).name, *sys.argv[1:]]
-    command = anonymous(shlex.join(word for word in words if word != "--report"))
+    typed = shlex.join(["python", Path(script["__file__"]).name, *sys.argv[1:]])
+    command = anonymous(re.sub(r" --report\b| --dump-ir[= ]('[^']*'|\S+)+", "", typed))
     about = [f"- {key}: {value}" for key, value in result["environment"].items()]
     parts = [
         "### Expected behavior\n\nThe kernel builds, runs and matches its reference.",
@@ -1152,8 +1152,8 @@ def anonymous(text: str) -> str:
     """Without folders, the user's name or the machine's."""
     folder = r"""[^\s/\\"':](?:(?:[^\n/\\"':]|\b'\b)*[^\s/\\"':])?[/\\]+"""
     text = re.sub(rf"(?<![\w/.>)\]])(?:[A-Z]:|~)?[/\\]+(?:{folder})+", ".../", text)
-    before_a_file = rf"""(?:(?<=['"])(?:{folder})+|[^\s='"]+/)(?=[\w -]+\.[a-z])"""
-    text, names = re.sub(before_a_file, ".../", text), {platform.node(): "<host>"}
+    before_file = rf"""(?:(?<=['"])(?:{folder})+|[^\s='"]+/)(?=\w[\w -]*\.[a-z])"""
+    text, names = re.sub(before_file, ".../", text), {platform.node(): "<host>"}
     with contextlib.suppress(KeyError, OSError, ImportError):  # a user with no name
         names[getpass.getuser()] = "<user>"
     for name in filter(None, names):  # "root" is also the outermost block
@@ -1176,4 +1176,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: df7613a87914d1de
+# While this digest fits the file, reprogen may replace or remove it: 1ee68f88c34bda5c

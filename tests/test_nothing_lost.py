@@ -58,13 +58,13 @@ def test_a_damaged_kernel_of_the_emulator_is_made_again(standin_env):
     assert toolchain.kernel_library("int answer() { return 42; }").read_bytes() == whole
 
 
-@pytest.mark.parametrize("bad", ["file/r.json", "folder", "/proc/r.json"])
+@pytest.mark.parametrize("bad", ["file/r.json", "folder", "/proc/no/r.json"])
 def test_outputs_are_checked_before_the_run(bad, cli, cpu, simple, tmp_path):
     (tmp_path / "file").touch()
     (tmp_path / "folder").mkdir()
     code, _, err = cli("run", simple, "--json", bad, "--csv", "ok.csv")
     assert code == 2 and f"{bad}: can't be written" in err and "[1/1]" not in err
-    outcome = cpu(simple, "--json", tmp_path / "missing/r.json")
+    outcome = cpu(simple, "--json", tmp_path / bad.replace("file", "missing"))
     assert (
         outcome.code == 2 and "--json" in outcome.text and "PASSED" not in outcome.text
     )
@@ -83,6 +83,15 @@ def test_a_closed_pipe_costs_no_file(simple, tmp_path):
     assert into_a_closed_pipe(*REPROGEN, "run", simple, *QUICK, "--json", whole) == 141
     assert json.loads(own.read_text())["status"] == "passed"
     assert json.loads(whole.read_text())["summary"]["passed"] == 1
+
+
+def talks(sch):
+    print("scheduling", flush=True)
+
+
+def test_a_print_into_a_closed_pipe_is_no_failed_kernel(script):
+    path = script(kernels.dynamic(), target="llvm", schedules={"s": talks})
+    assert into_a_closed_pipe(sys.executable, path, "--schedule", "s") == 125
 
 
 @pytest.mark.parametrize(
@@ -190,6 +199,24 @@ def test_a_signal_leaves_no_temporary_file(verb, number, script, tmp_path):
         assert child.wait(60) == 130
     assert not any(scratch.iterdir())
     assert (tmp_path / "r.json").exists() == (verb == "run")
+
+
+def test_sigterm_leaves_no_half_written_script(cli, save, tmp_path, monkeypatch):
+    model = save(kernels.dynamic())
+    monkeypatch.setattr(os, "replace", lambda *_: signal.raise_signal(signal.SIGTERM))
+    assert cli("generate", model, "-o", "out")[0] == 130
+    assert not any((tmp_path / "out").iterdir())
+
+
+def test_a_killed_command_takes_its_own_scratch_folder_and_no_other(tmp_path, save):
+    theirs, ours = save("", "theirs/work").parent, tmp_path / "ours"
+    python = save(f'#!/bin/sh\nTMPDIR="{theirs}" exec "{sys.executable}" "$@"\n', "py")
+    python.chmod(0o755)
+    ours.mkdir()
+    code = f"from reprogen.engine import Pool; import os; p = Pool(python='{python}'); p.call(int); os._exit(0)"
+    subprocess.run([sys.executable, "-c", code], env=os.environ | {"TMPDIR": str(ours)})
+    wait_until(lambda: not any(ours.iterdir()))
+    assert (theirs / "work").exists()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

@@ -82,6 +82,34 @@ def test_a_stage_that_fails_for_any_kernel_is_125(stage, script, no_gpu):
     assert "A trivial kernel fails here too" in outcome.text and not outcome.rows
 
 
+def test_broken_timing_does_not_excuse_a_kernel_that_fails_before_it(script, cpu):
+    path = script(kernels.elementwise("x[v]"))
+    edit(path, "y[v] = x[v]", "y[v + 1] = x[v]")
+    edit(path, "T.writes(y[v])", "")
+    add_to_harness(path, f"import tvm\n{BREAKAGES['run']}")
+    assert cpu(path).code == 1
+
+
+def splits(sch):
+    sch.split(
+        sch.get_loops(sch.get_child_blocks(sch.get_sblock("root"))[0])[0], [None, 2]
+    )
+
+
+@pytest.mark.parametrize("method", ["work_on", "split"])
+def test_a_stored_schedule_that_needs_a_method_that_is_gone(method, script, cpu):
+    path = script(kernels.dynamic(), schedules={"s": splits}, schedule="s")
+    add_to_harness(path, f"import tvm.s_tir\ndel tvm.s_tir.Schedule.{method}")
+    outcome = cpu(path)
+    assert outcome.verdict == (125, "skipped", "schedule") and method in outcome.text
+
+
+def test_a_built_in_schedule_that_fails_for_any_kernel(script, no_gpu):
+    gone = "import tvm.s_tir\ndel tvm.s_tir.transform.DefaultGPUSchedule"
+    path = add_to_harness(script(kernels.dynamic()), gone)
+    assert no_gpu(path, "--schedule", "default-gpu").code == 125
+
+
 def test_a_missing_compiler_does_not_excuse_a_failure_before_it(script, no_gpu):
     no_compiler = "import tvm.support.nvcc\ntvm.support.nvcc.compile_cuda = lambda *_, **__: 1 / 0"
     path = add_to_harness(script(kernels.dynamic()), no_compiler)
@@ -151,8 +179,17 @@ def test_run_with_another_python(script, cli, their_python):
     assert (code, versions) == (0, ["0.29.dev7"] * 2)
 
 
-@pytest.mark.parametrize("python", ["nowhere/python", "true"])
-def test_what_is_no_python(python, cli):
+def test_resume_takes_no_result_of_another_tvm(script, cli, their_python):
+    def runs_it(*options):
+        return "[1/1]" in cli("run", path, *QUICK, "--resume", *options)[2]
+
+    path = script(kernels.elementwise("x[v]"), target="llvm")
+    assert runs_it() and not runs_it() and runs_it("--python", their_python)
+
+
+@pytest.mark.parametrize("python", ["nowhere/python", "true", "./moved"])
+def test_what_is_no_python(python, cli, save):
+    save("#!/nowhere/python\n", "moved").chmod(0o755)
     code, _, err = cli("run", "generated", "--python", python)
     assert code == 2 and f"--python: {python}: " in err
 

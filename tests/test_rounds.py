@@ -9,7 +9,7 @@ from reprogen.script.read import read_file
 
 from . import kernels
 from .kernels import elementwise
-from .support import reproducer_of
+from .support import edit, reproducer_of
 
 
 def of_rows(function, dtype="float32", rows=16, columns=64):
@@ -326,6 +326,9 @@ def test_a_variable_may_be_zero_where_the_kernel_allows(script, cpu, cli):
     offset = script(with_scalar('x[v] + T.Cast("float32", m)'))
     assert cpu(offset, "--var", "m=0").checks == {"matched"}
     assert cli("run", offset, "--target", "llvm", "--var", "m=0")[0] == 0
+    wrong = "def reference(x, m, y): y[:] = x + 1"
+    edit(offset, '"""\n\n# Worked out', f'{wrong}\n"""\n\n# Worked out')
+    assert cpu(offset, "--var", "m=0").verdict == (1, "failed", "check")
     for kernel in (with_scalar("x[v + m - T.int64(1)]"), with_scalar("x[v // m]")):
         assert not reproducer_of(kernel).analysis.may_be_zero
     outcome = cpu(script(kernels.dynamic()), "--var", "n=0")

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
+import reprogen
 from reprogen.harness.summary import anonymous
 from reprogen.model.changes import Diff, KernelChange
 from reprogen.report.diff_text import diff_markdown
@@ -49,7 +50,7 @@ WRAPPINGS = {
     "tabs": tabs(4),
     "wide tabs": tabs(8),
     "licence": lambda text: LICENCE + text,
-    "fence": lambda text: f"Try:\n```sh\nrun\n```\n\n```python\n{text}\n```\nThanks\n",
+    "fence": lambda text: f"```python\n{text}\n```\n",
     "quoted": lambda text: "".join(f"> {line}\n" for line in text.split("\n")),
 }
 FORMATTERS = {
@@ -60,6 +61,10 @@ FORMATTERS = {
     ),
 }
 JOURNEYS = WRAPPINGS | FORMATTERS
+
+
+def in_a_message(text):
+    return f"Try:\n```sh\nrun\n```\n\n````python\n{text}\n````\nThanks\n```\nlog\n```\n"
 
 
 @given(st.sets(st.sampled_from(sorted(set(WRAPPINGS) - {"wide tabs"}))))
@@ -128,15 +133,55 @@ def test_it_is_the_clean_script_to_each_verb(journey, cli, save, tmp_path):
 def test_tune_and_run_take_it(script, cli):
     path = script(kernels.matmul(4, 16, 16, "float32"), target="llvm")
     sent = path.with_name("sent.py.txt")
-    sent.write_text(WRAPPINGS["fence"](ruff_format(LICENCE + path.read_text())))
+    sent.write_text(message := in_a_message(ruff_format(LICENCE + path.read_text())))
     path.write_text(WRAPPINGS["fence"](path.read_text() + "# edited\n"))
     assert (
         cli("tune", sent, "--database", "db", "--few-shot", 1, "--max-time", 0)[0] == 0
     )
     assert sent.read_text().startswith(LICENCE) and is_unedited(sent.read_text())
     assert "def apply_stored_schedule" in sent.read_text()
+    assert sent.with_name("sent.py.txt.orig").read_text() == message
     code, out, _ = cli("run", path.parent, *QUICK)
     assert code == 0 and "2 passed" in out
+
+
+def test_export_and_compare_take_it(script, cli, tmp_path):
+    path = script(kernels.elementwise("x[v]"), target="llvm")
+    (tmp_path / "sent").mkdir()
+    sent = tmp_path / "sent/kernel.py.txt"
+    sent.write_text(in_a_message(ruff_format(path.read_text())))
+    ours, theirs = (cli("export", each, "--format", "minimal") for each in (path, sent))
+    assert theirs[:2] == (0, ours[1])
+    _, out, _ = cli("compare", path.parent, "sent", *QUICK, "--json", "-")
+    [kernel] = json.loads(out)["kernels"]
+    assert kernel["old_seconds"] > 0 and kernel["new_seconds"] > 0
+
+
+def test_the_message_around_a_script_is_never_lost(cli, save, tmp_path):
+    model, path = save(kernels.dynamic()), tmp_path / "sent/kernel.py"
+    cli("generate", model, "-o", "sent")
+    clean = path.read_text()
+    path.write_text(message := in_a_message(clean))
+    assert cli("generate", model, "-o", "sent", "--check")[0] == 0
+    code, _, err = cli("generate", model, "-o", "sent", "--var", "n=7")
+    assert code == 2 and "other text around" in err and path.read_text() == message
+    assert cli("upgrade", path)[0] == 0 and path.read_text() == clean
+    assert path.with_name("kernel.py.orig").read_text() == message
+
+
+@pytest.mark.parametrize("wrap", [str, in_a_message])
+def test_a_fence_of_the_scripts_own_stays(wrap):
+    notes = 'NOTES = """\n```sh\nrun\n```\n~~~\n"""\n'
+    text = CURRENT.replace("FORMAT = ", f"{notes}FORMAT = ", 1) + notes
+    assert as_written(wrap(text)) == text
+
+
+def test_generate_keeps_an_attachment(save, tmp_path):
+    model = save(kernels.dynamic())
+    [path] = reprogen.generate(model, tmp_path / "out")
+    (copy := path.with_name("bug-123.py.txt")).write_text(path.read_text())
+    renamed = path.rename(path.with_name("kernel.py.txt"))
+    assert reprogen.generate(model, path.parent) == [renamed] and copy.exists()
 
 
 @pytest.mark.parametrize("name", ["a.py.txt", "a.txt", "a"])
@@ -186,6 +231,7 @@ def test_a_damaged_script_is_no_failed_kernel(script, cli):
         ("--json=../secret/r.json --cold", "--json=.../r.json --cold"),
         ("/usr/bin/nvcc failed on /tmp/a b/k.cu", ".../nvcc failed on .../k.cu"),
         ("GB/s for nvidia/nvidia-a100: x / y // 2.5", None),
+        ("v // T.int64(4) + x[i] / T.float32(2)", None),
     ],
 )
 def test_a_report_names_no_folder(text, expected):
@@ -196,10 +242,11 @@ def says_too_much(sch):
     raise RuntimeError("first words\n" + "a line of CUDA\n" * 20_000 + "last words")
 
 
-def test_a_report_fits_a_comment(script, cpu):
+def test_a_report_fits_a_comment(script, cpu, tmp_path):
     path = script(kernels.dynamic(), schedules={"s": says_too_much}, schedule="s")
     edit(path, 'KERNEL = r"""\n@T', 'KERNEL = r"""\n' + "# a remark\n" * 9000 + "@T")
-    text = cpu(path, "--report").text
+    text = cpu(path, "--report", "--dump-ir", tmp_path / "secret project").text
+    assert "secret" not in text
     assert len(text) < GITHUB_LIMIT and text.count("```") == 6
     assert "first words" in text and "last words" in text
 

@@ -42,7 +42,7 @@ def _fork_a_server(address, scratch, folder, intrinsics):
         control.connect(address)
         [errors] = socket.recv_fds(control, 1, 1)[1]
         os.dup2(errors, 2)
-        pool.serve(control.detach(), intrinsics)
+        pool.serve(control.detach(), scratch, intrinsics)
     finally:
         os._exit(1)
 

@@ -85,7 +85,12 @@ def python(text: str) -> str:
             f"{text}: no such program. Give the path of an environment's python."
         )
     probe = "import sys, numpy; print(sys.version_info >= (3, 10))"
-    answer = subprocess.run([path, "-c", probe], capture_output=True, input=b"")
+    try:
+        answer = subprocess.run([path, "-c", probe], capture_output=True, input=b"")
+    except OSError as error:
+        raise argparse.ArgumentTypeError(
+            f"{text}: it can't be started ({error.strerror}). Give a Python that works."
+        ) from None
     if not answer.stdout.rstrip().endswith(b"True"):
         raise argparse.ArgumentTypeError(
             f"{text}: this is no Python 3.10 or later with NumPy. Give the one that has your TVM."

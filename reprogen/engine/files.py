@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import runpy
+import signal
 import sys
 import tempfile
 import time
@@ -72,7 +73,9 @@ def run_script_file(
     if output:
         error += f": {_cause_in(output)}"
     # A kernel's failure always has a result. So this is the file's own.
-    ending = {2: Ending.USAGE, 125: Ending.UNTESTABLE}.get(code, Ending.BROKEN_SCRIPT)
+    ending = Ending.USAGE if code == 2 else Ending.BROKEN_SCRIPT
+    if code in (125, -signal.SIGKILL):  # the second is from outside
+        ending = Ending.UNTESTABLE
     return result_without_run(reproducer, options, ending, error)
 
 

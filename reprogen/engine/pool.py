@@ -53,7 +53,7 @@ def start_server(
     control, theirs = socket.socketpair()
     # Not ``-m``, which would let a copy.py in the working folder hide a library.
     home = importable_copy(scratch)
-    code = f"import sys; sys.path[0] = {home!r}; from {__name__} import serve; serve({theirs.fileno()}, {intrinsics})"
+    code = f"import sys; sys.path[0] = {home!r}; from {__name__} import serve; serve({theirs.fileno()}, {str(scratch)!r}, {intrinsics})"
     with theirs:
         server = subprocess.Popen(
             [python, "-c", code],
@@ -119,7 +119,7 @@ class Pool:
         self.close()
 
 
-def serve(descriptor: int, intrinsics: bool) -> None:
+def serve(descriptor: int, scratch: str, intrinsics: bool) -> None:
     from .worker import warm_up
 
     try:
@@ -134,7 +134,7 @@ def serve(descriptor: int, intrinsics: bool) -> None:
                 control.close()
                 _answer(socket.socket(fileno=received[0]))
             os.close(received[0])
-    shutil.rmtree(os.environ["TMPDIR"], ignore_errors=True)  # the client was killed
+    shutil.rmtree(scratch, ignore_errors=True)  # the client was killed
     os.killpg(0, signal.SIGKILL)
 
 

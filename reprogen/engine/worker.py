@@ -6,6 +6,7 @@ import contextlib
 import functools
 import importlib
 import os
+import secrets
 import sys
 import tempfile
 import types
@@ -29,7 +30,7 @@ from ..harness import job as harness_job
 from ..harness.command import run_schedules
 from ..harness.job import build, check_and_time, compile_kernel, time_kernel
 from ..harness.lazy import tvm
-from ..harness.machine import find_device, load_tvm, make_target
+from ..harness.machine import choose_compiler, find_device, load_tvm, make_target
 from ..harness.process import pass_watcher
 from ..harness.trial import Record, Trial, UntestableError, UsageError
 from ..model.options import RunOptions
@@ -73,10 +74,12 @@ def visible_gpus() -> dict[str, str]:
 
 def machine_digest() -> str:
     """Changes with the TVM, the CPU, the cards or the way that CUDA is compiled."""
-    if not has_tvm():
-        return ""
-    cpu = make_target("native").mcpu
-    return cache.digest(cache.toolchain(), cache.variables(), cpu, visible_gpus())
+    if not has_tvm() or not cache.toolchain():  # so nothing tells that it is the same
+        return secrets.token_hex()
+    compiler: Record = {}
+    choose_compiler(compiler, newest=99)
+    machine = make_target("native").mcpu, visible_gpus(), compiler
+    return cache.digest(cache.toolchain(), cache.variables(), machine)
 
 
 def harness_options(options: RunOptions) -> Any:

@@ -14,6 +14,7 @@ from ..script import rewrite
 from ..script.finding import holds_script, script_name
 from ..script.layout import shares_harness
 from ..script.read import read
+from ..script.replacing import replace_script
 from ..script.travel import read_script_text
 from .assemble import assemble
 from .settings import Settings
@@ -44,9 +45,8 @@ def amend(path: Path, folder: Path | None, settings: Settings, force: bool) -> P
     for name, content in beside.items():
         write_atomically(destination.with_name(name), content)
     is_shared = shares_harness(text) and destination.parent == path.parent
-    if destination.exists() and rewrite.harness_may_hold_own_text(text) and not force:
-        write_atomically(path.with_name(f"{path.name}.orig"), text)
-    write_atomically(destination, rewrite.with_harness(upper, new, is_shared))
+    back_up = rewrite.harness_may_hold_own_text(text) and not force
+    replace_script(destination, rewrite.with_harness(upper, new, is_shared), back_up)
     return destination
 
 

@@ -73,8 +73,9 @@ def plan_scripts(
         has_failed = (old.pair.relax_func, old.pair.prim_func) in failed
         return _matches(script_name(path.name), only) and not has_failed
 
-    paths = [folder / name for name in pairs if name in files]
-    return paths, plan_update(folder, files, inventory.models, may_remove)
+    plan = plan_update(folder, files, inventory.models, may_remove)
+    names = [plan.renamed.get(name, name) for name in pairs if name in files]
+    return [folder / name for name in names], plan
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:

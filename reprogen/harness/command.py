@@ -26,9 +26,9 @@ def main(script: Record) -> int:
     if "--max-slowdown" in str(sys.argv) and not options.baseline:
         say("warning: --max-slowdown does nothing without --baseline", sys.stderr)
     try:
-        place = Path(os.devnull if options.json in (None, "-") else options.json)
-        if not os.access(place if place.exists() else place.parent, os.W_OK):
-            raise UsageError(f"--json: {place} can't be written. Choose another place.")
+        out = Path(os.devnull if options.json in (None, "-") else options.json)
+        if out.is_dir() or not os.access(out if out.exists() else out.parent, os.W_OK):
+            raise UsageError(f"--json: {out} can't be written. Choose another place.")
         runner = run_against_baseline if options.baseline else run_schedules
         if (result := runner(script, options))["ending"] == "usage":
             raise UsageError(result["error"])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 import os
 import re
 import time
@@ -235,7 +234,7 @@ def errors_of(trial: Trial, got: Any, want: Any, scale: float) -> Any:
     """Each element's relative error: infinite for a wrong integer, NaN or infinity."""
     if "float" not in str(got.dtype):
         return np.where(got == want, 0.0, np.inf)
-    limits = importlib.import_module("ml_dtypes").finfo(got.dtype)  # comes with TVM
+    limits = __import__("ml_dtypes").finfo(got.dtype)  # comes with TVM
     if (atol := trial.options.atol) is None:  # subnormals: a GPU flushes float32's
         atol = max(2 * float(limits.smallest_subnormal), 0 if trial.on_cpu else 1.2e-38)
     wide = np.promote_types(want.dtype, "float32" if scale < 1e30 else "float64")

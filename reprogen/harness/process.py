@@ -69,15 +69,17 @@ def other_culprit(job: Any, trial: Trial, result: Record) -> str | None:
     facts: Record = {"variables": [], "rounds": dict.fromkeys(USUAL, (0, {}))}
     costs = ("work", "flops", "bytes", "run", "check")
     facts.update(fill={"one": ["out"]}, cost=dict.fromkeys(costs, 0))
-    own = ("REFERENCE", "INPUTS", "SCHEDULES", "TIR_PIPELINE")
+    own = ("REFERENCE", "INPUTS", "TUNED_AT", "TIR_PIPELINE")
     script = {name: value for name, value in trial.script.items() if name not in own}
     script.update(KERNEL=TRIVIAL_KERNEL, NUMPY_KERNEL="def reference(y): y[()] = 1")
     script["INPUT_ARGS"] = [{"calls": 1, "args": [pickle.dumps(([], "float16"))]}]
     script["ANALYSIS"] = {"entry": "trivial", "promote": None, "cases": [facts]}
-    quick = {"build_only": not has_run, "max_time": 0, "dump_ir": "", "in_process": 0}
+    quick: Record = {"build_only": not has_run, "dump_ir": "", "in_process": False}
+    quick.update(variables=[], check_only=not result["while"].startswith("timing"))
     options = type(options)(**vars(options) | quick)
-    trivial = supervise(job, Trial(script | {"DOUBTED": result}, options, "dlight"))
-    if trivial["ending"] == "signal" and not trivial["stage"]:
+    schedule = trial.build["schedule"] if result["stage"] == "schedule" else "dlight"
+    trivial = supervise(job, Trial(script | {"DOUBTED": result}, options, schedule))
+    if trivial.get("signal") not in (None, "SIGKILL") and not trivial["stage"]:
         good = "0.1.12" if "0.25." in result["environment"]["tvm"] else "0.1.14.post1"
         return f"TVM crashes whatever the kernel. {PIP} apache-tvm-ffi=={good}"
     reached = {(r["stage"], "cuda_source" in r["builds"][0]) for r in (result, trivial)}
@@ -95,7 +97,7 @@ def attempt(job: Any, trial: Trial, scratch: str) -> Record:
         for function in [*BEFORE_JOB.values(), job]:
             function(trial)
         trial.result.update(ending="finished", stage=None)
-    except (UsageError, UntestableError) as cause:
+    except (UsageError, UntestableError, BrokenPipeError) as cause:
         ending = "usage" if isinstance(cause, UsageError) else "untestable"
         trial.result.update(ending=ending, status="skipped", error=str(cause))
     except Exception as error:

@@ -93,8 +93,8 @@ def conclusion(result: Record) -> str:
 
 
 def bug_report(script: Record, result: Record) -> str:
-    words = ["python", Path(script["__file__"]).name, *sys.argv[1:]]
-    command = anonymous(shlex.join(word for word in words if word != "--report"))
+    typed = shlex.join(["python", Path(script["__file__"]).name, *sys.argv[1:]])
+    command = anonymous(re.sub(r" --report\b| --dump-ir[= ]('[^']*'|\S+)+", "", typed))
     about = [f"- {key}: {value}" for key, value in result["environment"].items()]
     parts = [
         "### Expected behavior\n\nThe kernel builds, runs and matches its reference.",
@@ -117,8 +117,8 @@ def anonymous(text: str) -> str:
     """Without folders, the user's name or the machine's."""
     folder = r"""[^\s/\\"':](?:(?:[^\n/\\"':]|\b'\b)*[^\s/\\"':])?[/\\]+"""
     text = re.sub(rf"(?<![\w/.>)\]])(?:[A-Z]:|~)?[/\\]+(?:{folder})+", ".../", text)
-    before_a_file = rf"""(?:(?<=['"])(?:{folder})+|[^\s='"]+/)(?=[\w -]+\.[a-z])"""
-    text, names = re.sub(before_a_file, ".../", text), {platform.node(): "<host>"}
+    before_file = rf"""(?:(?<=['"])(?:{folder})+|[^\s='"]+/)(?=\w[\w -]*\.[a-z])"""
+    text, names = re.sub(before_file, ".../", text), {platform.node(): "<host>"}
     with contextlib.suppress(KeyError, OSError, ImportError):  # a user with no name
         names[getpass.getuser()] = "<user>"
     for name in filter(None, names):  # "root" is also the outermost block

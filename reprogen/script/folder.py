@@ -14,6 +14,7 @@ from .finding import script_name, scripts_in, sibling, text_if_readable
 from .layout import SHARED_HARNESS, shares_harness
 from .read import read
 from .seal import is_same_script, is_unedited, with_licence_of
+from .travel import has_text_around
 
 Files = Mapping[str, str | bytes]
 
@@ -26,6 +27,8 @@ class Plan:
     """Files among `write` that aren't reprogen's to replace, with the reason."""
     reformatted: dict[Path, str] = field(default_factory=dict)
     """Scripts that are up to date but for their layout. Only `force` rewrites them."""
+    renamed: dict[str, str] = field(default_factory=dict)
+    """The file that has each script now, which may be NAME.py.txt."""
 
     def apply(self, force: bool) -> None:
         if self.blocked and not force:
@@ -64,8 +67,8 @@ def plan_update(
     ours: set[Path] = set()
     not_ours: dict[Path, str] = {}
     texts = {path: text_if_readable(path) for path in scripts_in(folder)}
-    renamed = {script_name(path.name): path.name for path in texts}
-    files = {renamed.get(name, name): content for name, content in files.items()}
+    plan.renamed = {script_name(path.name): path.name for path in texts}
+    files = {plan.renamed.get(name, name): content for name, content in files.items()}
     for path, text in texts.items():
         try:
             old = read(text, path.name)
@@ -75,12 +78,15 @@ def plan_update(
             not_ours[path] = "somebody has edited this script"
             if old.inputs_file:  # a reduced script shares its original's values
                 not_ours[folder / old.inputs_file] = f"{path.name} needs these values"
+        elif has_text_around(path):
+            not_ours[path] = "there is other text around this script"
         elif old.pair.model_name not in models:
             not_ours[path] = f"this script is from the model {old.pair.model_name!r}"
         else:
             own = [path, *_data_file(path, old)]
             ours.update(own)
-            if path.name in files or may_remove(path, old):
+            is_attachment = script_name(path.name) != path.name  # somebody's own copy
+            if path.name in files or (may_remove(path, old) and not is_attachment):
                 plan.remove += [each for each in own if each.name not in files]
     harness = folder / SHARED_HARNESS
     if is_unedited(text_if_readable(harness)):

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from ..files import read_text
 from .layout import GRAPH_MARKER, HARNESS_END, MARKER
@@ -14,6 +16,7 @@ _LANDMARK = re.compile(
     rf"(?m)^([> \t\xa0]*)(?:{MARKER}|{GRAPH_MARKER}|{HARNESS_END})[ \t]*$"
 )
 _FENCE = re.compile(r"(`{3,}|~{3,}) *[\w+-]*")
+_MOST_FENCES = 4  # that are tried on each side
 _INDENT = re.compile(r"(?m)^[ \t\xa0]+")
 
 
@@ -26,15 +29,42 @@ def as_written(text: str) -> str:
 
     Text that is no script stays as it is.
     """
+    return _unwrapped(text).script
+
+
+def has_text_around(path: Path) -> bool:
+    """Whether the file is a message with a script in it, and so holds more than that."""
+    return bool(_unwrapped(read_text(path)).around)
+
+
+class _Unwrapped(NamedTuple):
+    script: str
+    around: list[str]
+
+
+def _unwrapped(text: str) -> _Unwrapped:
     if not (landmark := _LANDMARK.search(text)):
-        return text
+        return _Unwrapped(text, [])
     margin, middle = landmark[1], text.count("\n", 0, landmark.start())
     lines = [_without_margin(line.rstrip(), margin) for line in text.split("\n")]
     first = next((n for n, s in enumerate(lines) if s.startswith("FORMAT = ")), middle)
     fences = [n for n, line in enumerate(lines) if _FENCE.fullmatch(line)]
-    start = max((n + 1 for n in fences if n < first), default=0)
-    end = min((n for n in fences if n > middle), default=len(lines))
-    code = "\n".join(lines[start:end]).strip("\n") + "\n"
+    if not fences:
+        return _Unwrapped(_code_of(lines), [])
+    above = [n + 1 for n in reversed(fences) if n < first]
+    below = [n for n in fences if n > middle]
+    starts, ends = [*above[:_MOST_FENCES], 0], [*below[:_MOST_FENCES], len(lines)]
+    # A fence may be in one of the script's own strings.
+    spans = [(0, len(lines)), *itertools.product(starts, ends)]
+    whole = ((a, b) for a, b in spans if _is_python(_code_of(lines[a:b])))
+    start, end = next(whole, spans[1])
+    outside = [*lines[:start], *lines[end:]]
+    around = [line for line in outside if line and not _FENCE.fullmatch(line)]
+    return _Unwrapped(_code_of(lines[start:end]), around)
+
+
+def _code_of(lines: list[str]) -> str:
+    code = "\n".join(lines).strip("\n") + "\n"
     if "\t" not in code and "\xa0" not in code:
         return code
     usual, wide = _with_spaces(code, 4), _with_spaces(code, 8)

@@ -19,6 +19,7 @@ from ..script.finding import find_scripts, sibling
 from ..script.layout import HARNESS_END, shares_harness
 from ..script.read import read
 from ..script.render import Renderer
+from ..script.replacing import replace_script
 from ..script.rewrite import with_constants, with_harness
 from ..script.seal import is_unedited, unsealed
 from ..script.travel import read_script_text
@@ -100,7 +101,7 @@ def _store_winner(task: Task) -> None:
         text = with_constants(text, task.reproducer, task.tuned)
         if HARNESS_END in text:  # format 1's harness applies stored schedules as it is
             text = with_harness(text, task.tuned, shares_harness(text))
-        write_atomically(task.path, text)
+        replace_script(task.path, text)
     else:
         task.tuned = None
         task.note = "it changed during the run; its records are in the database"

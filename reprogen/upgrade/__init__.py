@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,13 +9,14 @@ from pathlib import Path
 from ..analysis import summary
 from ..analysis.refit import arguments_fit, reanalysed, refitted
 from ..errors import ReprogenError, describe
-from ..files import read_text, write_atomically
+from ..files import read_text
 from ..model.reproducer import Reproducer
 from ..script import rewrite
 from ..script.finding import shared_harness_of, text_if_readable
 from ..script.layout import shares_harness
 from ..script.read import read
 from ..script.render import Renderer
+from ..script.replacing import replace_script
 from ..script.seal import is_same_script, is_unedited, with_licence_of
 from ..script.supplied import supplied_arrays
 from ..tir.digest import checksum
@@ -93,12 +93,5 @@ def _store(path: Path, new: str, back_up: bool) -> Upgrade:
     old = text_if_readable(path)
     if new == old == read_text(path):
         return Upgrade(path, changed=False)
-    backup = None
-    if back_up and new != old:
-        names = (
-            path.with_name(f"{path.name}.orig{n or ''}") for n in itertools.count()
-        )
-        backup = next(name for name in names if not name.exists())
-        write_atomically(backup, path.read_bytes())
-    write_atomically(path, new)
+    backup = replace_script(path, new, back_up and new != old)
     return Upgrade(path, changed=True, backup=backup)
