@@ -534,7 +534,7 @@ TVM_PACKAGES = ["apache-tvm==0.27.0.post1", "apache-tvm-ffi==0.1.14.post1", "num
 CUDA_PACKAGES = ["cuda-bindings==13.*", "cuda-toolkit[cccl,crt,cudart,nvrtc]==13.*"]
 PIP = f"Run this file with `uv run`, or first run:\n  {sys.executable} -m pip install"
 GET_CUDA = f"{PIP} {shlex.join(CUDA_PACKAGES)}"
-WITHOUT_A_GPU = "Add --target native, or run: reprogen emulate -- python THIS_FILE"
+WITHOUT_A_GPU = "Add --target native, or check with: reprogen emulate -- python FILE"
 PEAKS = {  # MiB of L2, GB/s, TFLOP/s in float32, and of float16 summed in 32 or 16 bits
     "Tesla T4": (4, 320, 8.1, 65, 65),
     "NVIDIA L4": (48, 300, 30.3, 121, 121),
@@ -1171,4 +1171,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 70e010dd486c14bb
+# While this digest fits the file, reprogen may replace or remove it: c34999d27b7a520e

@@ -344,7 +344,7 @@ def test_special_values_are_asked_for_and_worded_as_undefined(miscompiled):
     )
     assert miscompiled(*fault).code == 0
     outcome = miscompiled(*fault, "--special-values")
-    assert outcome.code == 1 and "TIR leaves much undefined" in outcome.text
+    assert outcome.code == 1 and "it may be no bug" in outcome.text
 
 
 def test_special_values_go_with_a_tolerance_of_the_users(miscompiled):
@@ -357,7 +357,7 @@ def test_a_zero_divisor_is_a_special_value(script, cpu):
     path = script(elementwise("x[v] // z[v]", out="int32", x="int32", z="int32"))
     assert cpu(path).code == 0
     outcome = cpu(path, "--special-values")
-    assert outcome.code == 1 and "TIR leaves much undefined" in outcome.text
+    assert outcome.code == 1 and "it may be no bug" in outcome.text
 
 
 def test_a_branch_that_was_never_taken_is_named(script, cpu):

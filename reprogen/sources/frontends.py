@@ -113,7 +113,8 @@ def _extra(name: str, path: Path) -> Any:
         return importlib.import_module(name)
     except ImportError:
         raise ReprogenError(
-            f"{path}: reading it needs reprogen's extra {name!r}. Run: pip install {name}"
+            f"{path}: reading it needs {name}, as in reprogen's extra {name!r}. "
+            f"Run: {sys.executable} -m pip install {name}"
         ) from None
 
 
