@@ -19,7 +19,18 @@ _HARNESS = re.compile(
     rf"(?ms)^{HARNESS_START}.*^(?:{HARNESS_END}|"
     r'    return EXIT_CODES\[result\["status"\]\]\n+(?=\n[^\n]))'  # format 1's end
 )
-_CUDA_PARTS_OF_FORMAT_1 = re.compile(r'(?:#     "nvidia-cuda-\w+==13\.\*(.*\n)){4}')
+# What has changed around the constants since format 1.
+_CHANGES_SINCE_FORMAT_1 = {
+    r'(requires-python = ">=3\.10)"': r'\1,<3.15"',
+    r'("apache-tvm==.*)\n# +("apache-tvm-ffi==.*)\n# +("numpy")': r"\1 \2 \3",
+    r'(?:#     "nvidia-cuda-\w+==13\.\*(.*\n)){4}': rf'#     "{CUDA_PACKAGES[1]}\1',
+    r"(==13\.\*; sys_platform) != 'darwin'": r"\1 == 'linux'",
+    r"FILE --target llvm    on": "FILE --target native  on",
+    r'(125 can\'t be tested here\.)\n"""': r'\1"""',
+    r"# fmt: off\n(INPUT_ARGS = \[\n(?: .*\n)*\])": r"\1  # fmt: skip",
+    r"(?s)(\nSCHEDULES = \{\n.*?\n\})(?=\n+(REFERENCE = |# fmt: on))": r"\1  # fmt: skip",
+    r"# fmt: on\n(?=\n# Worked out|\n# The same kernel)": "",
+}
 # Its harness as released, without and with the section for supplied values.
 _DIGESTS_OF_FORMAT_1 = {"09c317ea4355d04e", "fb7dfda71d1e5c86"}
 
@@ -36,9 +47,10 @@ def with_current_format(text: str, reproducer: Reproducer) -> str:
         return text
 
     def change(body: str) -> str:
-        body = body.replace("FILE --target llvm    on", "FILE --target native  on", 1)
-        body = _CUDA_PARTS_OF_FORMAT_1.sub(rf'#     "{CUDA_PACKAGES[1]}\1', body)
-        return _reassigned(body, reproducer, {"FORMAT"})
+        upper, lower = split_at_marker(body)
+        for old, new in _CHANGES_SINCE_FORMAT_1.items():
+            upper = re.sub(old, new, upper)
+        return _reassigned(upper + lower, reproducer, {"FORMAT"})
 
     return _keeping_seal(text, change)
 
@@ -71,7 +83,7 @@ def _keeping_seal(text: str, change: Callable[[str], str]) -> str:
     body = unsealed(text)
     if (changed := change(body)) == body:
         return text
-    return sealed(changed) if is_unedited(text) else changed
+    return sealed(changed) if is_unedited(text) else changed.rstrip() + "\n"
 
 
 def _reassigned(text: str, new: Reproducer, names: set[str]) -> str:

@@ -68,14 +68,14 @@ def _fits_format_1(body: str, digest: str) -> bool:
         return hashlib.sha256(text.encode()).hexdigest()[:16] == digest.strip()
 
     bare = _without_licence(body).rstrip() + "\n"  # a formatter adds a line here
-    if fits(body) or fits(bare):
+    if fits(body) or fits(f"{bare}\n"):
         return True
     if "\nFORMAT = 1\n" not in bare:
         return False
     import black
 
     try:
-        return fits(black.format_str(bare, mode=black.Mode()))
+        return fits(black.format_str(bare, mode=black.Mode()) + "\n")
     except ValueError:  # it is no Python
         return False
 
