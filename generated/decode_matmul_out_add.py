@@ -1150,7 +1150,7 @@ def fenced(text: str, language: str = "") -> str:
 
 def anonymous(text: str) -> str:
     """Without folders, the user's name or the machine's."""
-    folder = r"""[^\s/\\"':](?:(?:[^\n/\\"':]|\b'\b)*[^\s/\\"':])?[/\\]+"""
+    folder = r"""(?! )(?:(?!\.(?:py|c[cu]|so|json) )[^\n/\\"':]|\b'\b)+(?<! )[/\\]+"""
     text = re.sub(rf"(?<![\w/.>)\]])(?:[A-Z]:|~)?[/\\]+(?:{folder})+", ".../", text)
     before_file = rf"""(?:(?<=['"])(?:{folder})+|[^\s='"]+/)(?=\w[\w -]*\.[a-z])"""
     text, names = re.sub(before_file, ".../", text), {platform.node(): "<host>"}
@@ -1176,4 +1176,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 15cadd185f1c3ed9
+# While this digest fits the file, reprogen may replace or remove it: 933d2e4b5e24a67b

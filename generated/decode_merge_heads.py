@@ -1140,7 +1140,7 @@ def fenced(text: str, language: str = "") -> str:
 
 def anonymous(text: str) -> str:
     """Without folders, the user's name or the machine's."""
-    folder = r"""[^\s/\\"':](?:(?:[^\n/\\"':]|\b'\b)*[^\s/\\"':])?[/\\]+"""
+    folder = r"""(?! )(?:(?!\.(?:py|c[cu]|so|json) )[^\n/\\"':]|\b'\b)+(?<! )[/\\]+"""
     text = re.sub(rf"(?<![\w/.>)\]])(?:[A-Z]:|~)?[/\\]+(?:{folder})+", ".../", text)
     before_file = rf"""(?:(?<=['"])(?:{folder})+|[^\s='"]+/)(?=\w[\w -]*\.[a-z])"""
     text, names = re.sub(before_file, ".../", text), {platform.node(): "<host>"}
@@ -1166,4 +1166,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 7461e2fd3ce66b1f
+# While this digest fits the file, reprogen may replace or remove it: 96093103d8ef15bb

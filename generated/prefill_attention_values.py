@@ -1146,7 +1146,7 @@ def fenced(text: str, language: str = "") -> str:
 
 def anonymous(text: str) -> str:
     """Without folders, the user's name or the machine's."""
-    folder = r"""[^\s/\\"':](?:(?:[^\n/\\"':]|\b'\b)*[^\s/\\"':])?[/\\]+"""
+    folder = r"""(?! )(?:(?!\.(?:py|c[cu]|so|json) )[^\n/\\"':]|\b'\b)+(?<! )[/\\]+"""
     text = re.sub(rf"(?<![\w/.>)\]])(?:[A-Z]:|~)?[/\\]+(?:{folder})+", ".../", text)
     before_file = rf"""(?:(?<=['"])(?:{folder})+|[^\s='"]+/)(?=\w[\w -]*\.[a-z])"""
     text, names = re.sub(before_file, ".../", text), {platform.node(): "<host>"}
@@ -1172,4 +1172,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: a6696559ae3248e0
+# While this digest fits the file, reprogen may replace or remove it: b7980c38f3ac5502

@@ -1171,7 +1171,7 @@ def fenced(text: str, language: str = "") -> str:
 
 def anonymous(text: str) -> str:
     """Without folders, the user's name or the machine's."""
-    folder = r"""[^\s/\\"':](?:(?:[^\n/\\"':]|\b'\b)*[^\s/\\"':])?[/\\]+"""
+    folder = r"""(?! )(?:(?!\.(?:py|c[cu]|so|json) )[^\n/\\"':]|\b'\b)+(?<! )[/\\]+"""
     text = re.sub(rf"(?<![\w/.>)\]])(?:[A-Z]:|~)?[/\\]+(?:{folder})+", ".../", text)
     before_file = rf"""(?:(?<=['"])(?:{folder})+|[^\s='"]+/)(?=\w[\w -]*\.[a-z])"""
     text, names = re.sub(before_file, ".../", text), {platform.node(): "<host>"}
@@ -1197,4 +1197,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: aa48000758765a0b
+# While this digest fits the file, reprogen may replace or remove it: aa1146b034ec75b0

@@ -115,7 +115,7 @@ def fenced(text: str, language: str = "") -> str:
 
 def anonymous(text: str) -> str:
     """Without folders, the user's name or the machine's."""
-    folder = r"""[^\s/\\"':](?:(?:[^\n/\\"':]|\b'\b)*[^\s/\\"':])?[/\\]+"""
+    folder = r"""(?! )(?:(?!\.(?:py|c[cu]|so|json) )[^\n/\\"':]|\b'\b)+(?<! )[/\\]+"""
     text = re.sub(rf"(?<![\w/.>)\]])(?:[A-Z]:|~)?[/\\]+(?:{folder})+", ".../", text)
     before_file = rf"""(?:(?<=['"])(?:{folder})+|[^\s='"]+/)(?=\w[\w -]*\.[a-z])"""
     text, names = re.sub(before_file, ".../", text), {platform.node(): "<host>"}
