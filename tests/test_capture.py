@@ -86,6 +86,7 @@ def test_a_rule_that_raises_inside_the_context_manager(tmp_path, capfd, no_gpu):
     assert no_gpu(tmp_path / "main_running.py").verdict == (1, "failed", "schedule")
 
 
+@pytest.mark.slow
 def test_a_compile_error_is_pinned_on_its_kernel(cli, save, with_standin, toolkit):
     half = kernels.elementwise(
         'T.Cast("float32", T.nearbyint(T.Cast("float16", x[v])))', "rounds"

@@ -124,6 +124,7 @@ def test_upstream_timing_functions():
 
 
 @pytest.mark.parametrize("target", ["llvm", "nvidia/geforce-rtx-3070"])
+@pytest.mark.slow
 def test_the_example_program_on_a_narrower_model(
     target, with_standin, monkeypatch, capsys
 ):

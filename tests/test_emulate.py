@@ -57,6 +57,7 @@ def test_a_bare_script_is_checked_and_not_timed(script, cli, no_gpu):
     assert {(row["check"], len(row["times"])) for row in rows} == {("matched", 0)}
 
 
+@pytest.mark.slow
 def test_a_hazard_fails_the_script_and_survives_reducing_and_exporting(script, cli):
     path = script(RACY, only="mirror")
     code, out, _ = cli("run", path, "--emulate", "--json", "-")

@@ -37,6 +37,7 @@ def long_kernel(middle):
     return te.create_prim_func([x, w, topi.negative(fault)])
 
 
+@pytest.mark.slow
 def test_compile_error(script, cli, no_gpu):
     path = script(
         kernels.dynamic(
@@ -97,6 +98,7 @@ def binds_twice(sch):
     sch.bind(columns, "threadIdx.x")
 
 
+@pytest.mark.slow
 def test_wrong_result_is_blamed_on_its_step(script, cli, with_standin, toolkit):
     x = te.placeholder((2, 4), "float32", "x")
     kernel = te.create_prim_func([x, te.compute((2, 4), lambda i, j: x[i, j], "y")])

@@ -107,6 +107,7 @@ def options(tracker):
     ]
 
 
+@pytest.mark.slow
 def test_a_server_killed_midway_costs_a_retry(farm, save, tmp_path, cli):
     tracker, servers = farm
     config = RPCConfig(tracker.host, tracker.port, tracker.key)
@@ -142,6 +143,7 @@ def test_a_server_killed_midway_costs_a_retry(farm, save, tmp_path, cli):
     )
 
 
+@pytest.mark.slow
 def test_a_kernel_that_crashes_servers_costs_only_itself(farm, save, tmp_path, cli):
     text = kernels.CRASHING.replace("def kernel", "def a") + "".join(
         kernels.elementwise("x[v]", f"k{i}") for i in range(4)

@@ -153,6 +153,7 @@ def test_bad_usage(options, folder, cli):
     assert cli("run", *options, folder)[0] == 2
 
 
+@pytest.mark.slow
 def test_every_gpu_is_used_by_one_kernel_at_a_time(
     tmp_path, save, cli, with_standin, monkeypatch
 ):

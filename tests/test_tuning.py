@@ -41,6 +41,7 @@ def test_tuning_a_dynamic_kernel_resumes_and_travels(script, cli, cpu, tmp_path)
     assert cpu(again).result["builds"][0]["applied"] == "stored in the script"
 
 
+@pytest.mark.slow
 def test_fp16_matmul_on_cuda(script, cli, gpu, with_standin):
     path = script(kernels.matmul(32, 32, 32))
     assert (

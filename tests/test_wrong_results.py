@@ -286,6 +286,7 @@ run(module, np.arange(40), np.arange(39, -1, -1))
     assert code == 0 and "int64[1], int64[1]" in out, out
 
 
+@pytest.mark.slow
 def test_a_fault_of_the_cuda_code_is_not_blamed_on_bind(capture, with_standin, toolkit):
     body = """
 data = values()
