@@ -98,6 +98,7 @@ import ctypes
 import dataclasses
 import functools
 import getpass
+import inspect
 import itertools
 import json
 import mmap
@@ -107,7 +108,6 @@ import platform
 import re
 import shlex
 import signal
-import subprocess
 import tempfile
 import time
 import traceback
@@ -567,6 +567,8 @@ def load_tvm(scratch: str, about: Record, recorded: Record) -> None:
             Path(scratch, "targets").mkdir()
             Path(scratch, f"targets/{platform.machine()}-linux").symlink_to(root)
             os.environ["CUDA_PATH"] = scratch
+    for name in ("importlib._bootstrap", "importlib._bootstrap_external"):
+        inspect.modulesbyfile[f"<frozen {name}>"] = name  # spares TVM a slow search
     try:
         import numpy as np
         import tvm.s_tir.dlight
@@ -652,7 +654,7 @@ def choose_compiler(about: Record, newest: int) -> None:
         versions["nvrtc"] = "{1}.{2}".format(*nvrtc.nvrtcVersion())
     except Exception as error:
         about["nvrtc_error"] = f"{type(error).__name__}: {error}"
-    if release := re.search(r"release (\d+\.\d+)", subprocess.getoutput("nvcc -V")):
+    if release := re.search(r"release (\d+\.\d+)", os.popen("nvcc -V 2>&1").read()):
         versions["nvcc"] = release[1]
     if modes := sorted(versions, key=lambda mode: float(versions[mode]) >= newest + 1):
         mode = os.environ.setdefault("TVM_CUDA_COMPILE_MODE", modes[0])
@@ -1126,14 +1128,12 @@ def bug_report(script: Record, result: Record) -> str:
     typed = shlex.join(["python", Path(script["__file__"]).name, *sys.argv[1:]])
     command = anonymous(re.sub(r" --report\b| --dump-ir[= ]('[^']*'|\S+)+", "", typed))
     about = [f"- {key}: {value}" for key, value in result["environment"].items()]
-    parts = [
-        "### Expected behavior\n\nThe kernel builds, runs and matches its reference.",
-        f"### Actual behavior\n\n{fenced(anonymous(summarise(result)))}",
-        "### Environment\n\n" + anonymous("\n".join(about)),
-        "### Steps to reproduce\n\nRun the attached script. It needs TVM and NumPy.",
-        f"{fenced(command, 'sh')}\n\n{fenced(script['KERNEL'], 'python')}",
-    ]
-    return "\n\n".join([*parts, "### Triage\n\n- needs-triage"])
+    parts = ["### Expected behavior", "The kernel builds, runs and gives right values."]
+    parts += ["### Actual behavior", fenced(anonymous(summarise(result)))]
+    parts += ["### Environment", anonymous("\n".join(about))]
+    parts += ["### Steps to reproduce", "Run the attached script, with TVM and NumPy."]
+    parts += [fenced(command, "sh"), fenced(script["KERNEL"], "python")]
+    return "\n\n".join([*parts, "### Triage", "- needs-triage"])
 
 
 def fenced(text: str, language: str = "") -> str:
@@ -1171,4 +1171,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 0bf9633055857fa9
+# While this digest fits the file, reprogen may replace or remove it: 12d3acb647d3fad1

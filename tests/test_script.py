@@ -172,3 +172,28 @@ def test_a_target_for_another_cpu_is_built_but_not_run(script, no_gpu):
         and "another CPU" in outcome.text
         and outcome.result["builds"][0]["compiled"]
     )
+
+
+LOADS_TVM = """
+from reprogen.harness.machine import load_tvm
+
+load_tvm(".", {}, {})
+import reads_its_stack
+"""
+READS_ITS_STACK = """
+import inspect
+from unittest import mock
+
+inspect.stack()  # the first time, each frame's module has to be found
+with mock.patch("inspect.ismodule", wraps=inspect.ismodule) as looked_at:
+    inspect.stack()
+print(looked_at.call_count)
+"""
+
+
+def test_reading_the_stack_in_an_import_searches_no_modules(save, tmp_path):
+    """TVM does that for each of its hundreds of tensor-core intrinsics."""
+    save(READS_ITS_STACK, "reads_its_stack.py")
+    command = [sys.executable, save(LOADS_TVM, "program.py")]
+    looked_at = int(subprocess.check_output(command, cwd=tmp_path))
+    assert looked_at < 200  # one search looks at over a thousand

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import inspect
 import itertools
 import json
 import os
 import platform
 import re
 import shlex
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
@@ -66,6 +66,8 @@ def load_tvm(scratch: str, about: Record, recorded: Record) -> None:
             Path(scratch, "targets").mkdir()
             Path(scratch, f"targets/{platform.machine()}-linux").symlink_to(root)
             os.environ["CUDA_PATH"] = scratch
+    for name in ("importlib._bootstrap", "importlib._bootstrap_external"):
+        inspect.modulesbyfile[f"<frozen {name}>"] = name  # spares TVM a slow search
     try:
         import numpy as np
         import tvm.s_tir.dlight
@@ -151,7 +153,7 @@ def choose_compiler(about: Record, newest: int) -> None:
         versions["nvrtc"] = "{1}.{2}".format(*nvrtc.nvrtcVersion())
     except Exception as error:
         about["nvrtc_error"] = f"{type(error).__name__}: {error}"
-    if release := re.search(r"release (\d+\.\d+)", subprocess.getoutput("nvcc -V")):
+    if release := re.search(r"release (\d+\.\d+)", os.popen("nvcc -V 2>&1").read()):
         versions["nvcc"] = release[1]
     if modes := sorted(versions, key=lambda mode: float(versions[mode]) >= newest + 1):
         mode = os.environ.setdefault("TVM_CUDA_COMPILE_MODE", modes[0])

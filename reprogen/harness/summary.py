@@ -96,14 +96,12 @@ def bug_report(script: Record, result: Record) -> str:
     typed = shlex.join(["python", Path(script["__file__"]).name, *sys.argv[1:]])
     command = anonymous(re.sub(r" --report\b| --dump-ir[= ]('[^']*'|\S+)+", "", typed))
     about = [f"- {key}: {value}" for key, value in result["environment"].items()]
-    parts = [
-        "### Expected behavior\n\nThe kernel builds, runs and matches its reference.",
-        f"### Actual behavior\n\n{fenced(anonymous(summarise(result)))}",
-        "### Environment\n\n" + anonymous("\n".join(about)),
-        "### Steps to reproduce\n\nRun the attached script. It needs TVM and NumPy.",
-        f"{fenced(command, 'sh')}\n\n{fenced(script['KERNEL'], 'python')}",
-    ]
-    return "\n\n".join([*parts, "### Triage\n\n- needs-triage"])
+    parts = ["### Expected behavior", "The kernel builds, runs and gives right values."]
+    parts += ["### Actual behavior", fenced(anonymous(summarise(result)))]
+    parts += ["### Environment", anonymous("\n".join(about))]
+    parts += ["### Steps to reproduce", "Run the attached script, with TVM and NumPy."]
+    parts += [fenced(command, "sh"), fenced(script["KERNEL"], "python")]
+    return "\n\n".join([*parts, "### Triage", "- needs-triage"])
 
 
 def fenced(text: str, language: str = "") -> str:
