@@ -142,9 +142,10 @@ def test_their_tvm_is_used_with_nothing_installed_there(tvm, tool, tmp_path):
     assert read_file(tmp_path / wrong).recorded_tvm.tvm == tvm
     reprogen("reduce", wrong, "-o", "small.py", "--time-limit", 10)
     assert read_file(tmp_path / "small.py").recorded_tvm.tvm == tvm
-    export = "export", wrong, "--schedule", "dlight", "--format"
-    assert "confirmed" in reprogen(*export, "minimal")
-    assert "__global__" in reprogen(*export, "cuda", "--target", "nvidia/nvidia-a100")
+    unscheduled = "--format", "minimal", "--schedule", "none"  # it has no guard bands
+    assert "confirmed" in reprogen("export", wrong, *unscheduled)
+    for_a_card = "--format", "cuda", "--target", "cuda", "--schedule", "dlight"
+    assert "__global__" in reprogen("export", "captured/main_sum.py", *for_a_card)
     right = "--schedule", "none", "--max-time", 0
     assert f'"tvm": "{tvm}"' in reprogen("run", wrong, *right, "--json", "-")
     reprogen("compare", wrong, wrong, *right, "--threshold", "1000%")

@@ -123,6 +123,8 @@ def _block(
             and isinstance(statement.targets[0], ast.Name)
         ):
             lines.append(_buffer(statement.targets[0].id, value, workspaces))
+        elif isinstance(statement, ast.Assign) and (whole := _viewed(statement.value)):
+            lines.append(f"void* v_{dotted(statement.targets[0])} = v_{whole};")
         elif isinstance(statement, ast.If):
             inner = [
                 [f"  {line}" for line in _block(body, log, workspaces)]
@@ -154,6 +156,19 @@ def _block(
         ) not in ("attr", "evaluate"):
             raise UnsupportedError(ast.unparse(statement).partition("\n")[0])
     return lines
+
+
+def _viewed(node: ast.expr) -> str | None:
+    """The buffer of `x[0:8]`, as TVM 0.25 prints a view that starts where `x` does."""
+    if not isinstance(node, ast.Subscript):
+        return None
+    axes = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+    for axis in axes:
+        if not isinstance(axis, ast.Slice):
+            return None
+        if axis.lower and c_expression(axis.lower) != "0LL":
+            return None
+    return dotted(node.value)
 
 
 def _buffer(name: str, call: ast.Call, workspaces: list[str]) -> str:
