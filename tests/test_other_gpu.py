@@ -233,3 +233,13 @@ def test_the_cu_file_is_for_the_card_that_is_there(simple, cli, standin_env, tmp
         env = standin_env | {"STANDIN_EXCLUSIVE": card.name}
         done = standin.run_program(source, tmp_path, env)
     assert done.returncode == 125 and "busy or unavailable" in done.stdout
+
+
+@pytest.mark.parametrize(("error", "code"), [(221, 125), (222, 125), (700, 1)])
+def test_the_cu_file_blames_the_kernel_only_for_its_own_errors(
+    error, code, simple, cli, standin_env, tmp_path
+):
+    source = cli("export", simple, "--format", "cuda", "--var", "n=5")[1]
+    failing = f"int main() {{ harness::must((cudaError_t){error});"
+    source = source.replace("int main() {", failing)
+    assert standin.run_program(source, tmp_path, standin_env).returncode == code

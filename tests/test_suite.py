@@ -94,6 +94,12 @@ def test_a_crash_a_hang_and_a_wrong_kernel_are_three_rows(folder, cli, save, tmp
     )
     cases = ElementTree.parse(tmp_path / "r.xml").findall(".//testcase[failure]")
     assert {case.get("name"): case[0].get("type") for case in cases} == failed
+    [totals] = ElementTree.parse(tmp_path / "r.xml").iter("testsuite")
+    assert [totals.get(key) for key in ("tests", "failures", "errors")] == [
+        "5",
+        "3",
+        "0",
+    ]
 
 
 def test_an_edited_script_runs_as_it_is(folder, cli):
