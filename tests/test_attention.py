@@ -5,6 +5,7 @@ import tvm
 from tvm.relax.frontend.nn.llm import kv_cache
 
 import reprogen
+from reprogen.analysis import fills, summary
 from reprogen.engine import run
 from reprogen.model.options import RunOptions
 from reprogen.script.read import read_file
@@ -61,6 +62,16 @@ def test_the_cu_export_holds_the_tables(generated, cli, tmp_path, standin_env):
     code, source, _ = cli("export", generated(KERNELS["decode"]()), "--format", "cuda")
     done = standin.run_program(source, tmp_path, standin_env)
     assert (code, done.returncode, done.stdout.count("matched")) == (0, 0, 2)
+
+
+def test_a_search_for_safer_ranges_would_change_nothing(generated, monkeypatch):
+    def searching(flow, guess, samples, given, ignore_hazards):
+        assert ignore_hazards
+        return fills.settle_fills(flow, guess, samples, given, False)
+
+    unsearched = generated(KERNELS["decode"]()).read_text()
+    monkeypatch.setattr(summary, "settle_fills", searching)
+    assert generated(KERNELS["decode"]()).read_text() == unsearched
 
 
 def test_another_kind_of_rotation_is_not_judged(generated):

@@ -134,7 +134,11 @@ def guess_fills(flow: Flow, case: Case, sizes: Mapping[str, int]) -> Fills:
 
 
 def settle_fills(
-    flow: Flow, fills: Fills, samples: Sequence[Mapping[str, int]], given: set[str]
+    flow: Flow,
+    fills: Fills,
+    samples: Sequence[Mapping[str, int]],
+    given: set[str],
+    ignore_hazards: bool,
 ) -> Run:
     """Move ranges out of harm's way, and prove every index. `given` have real values."""
     largest = largest_of(samples)
@@ -143,7 +147,7 @@ def settle_fills(
     hopeless = unproved_inputs(flow, fills, [largest], run) & (fills.indices - given)
     if len(hopeless) == 1 and _move_to_safe_range(run, fills, samples, *hopeless):
         run, hopeless = fills.run(flow, largest), set()
-    while run.found.hazards and not hopeless:
+    while run.found.hazards and not hopeless and not ignore_hazards:
         if not (better := _safer(flow, fills, largest, run)):
             break
         change, run = better
@@ -241,6 +245,7 @@ def _safer(
     flow: Flow, fills: Fills, sizes: Mapping[str, int], run: Run
 ) -> tuple[dict[str, Range], Run] | None:
     """The first change of ranges that leaves fewer hazards: one input, else all of them."""
+    tried: list[dict[str, Range]] = []
     for sources in dict.fromkeys(run.found.hazards):
         free = [
             n
@@ -256,6 +261,9 @@ def _safer(
         if len(floats) > 1:
             changes += [dict.fromkeys(floats, ends) for ends in _FLOAT_RANGES]
         for change in changes:
+            if change in tried:
+                continue
+            tried.append(change)
             trial = fills.run(flow, sizes, change)
             if len(trial.found.hazards) < len(run.found.hazards):
                 return change, trial

@@ -68,7 +68,9 @@ def analyse(
     calls = []
     for case, flow, fills in zip(pair.cases, flows, guesses, strict=True):
         tables = paged_cache.tables(function, case, supplied)
-        run = settle_fills(flow, fills, samples, {*supplied, *tables})
+        # On intervals, attention's running softmax looks unsafe at every range.
+        given, ignore_hazards = {*supplied, *tables}, bool(tables)
+        run = settle_fills(flow, fills, samples, given, ignore_hazards)
         calls.append(_Call(case, fills, run, supplied, tables))
     for call in calls:
         no_reference = no_reference or call.fills.no_reference
