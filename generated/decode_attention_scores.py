@@ -70,7 +70,7 @@ def reference(gv3, k_cache, scores, *, float16=np.float32, float32=np.float32):
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 3143119225, "entry": "attention_scores", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
+    "version": 4, "checksum": 3143119225, "entry": "attention_scores", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
     "cases": [{
         "variables": ["n"], "thinned": ("k_cache", 2, 1),
         "fill": {"gv3": ("in", -1, 1), "k_cache": ("in", -1, 1), "scores": ("out",)},
@@ -1179,4 +1179,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 57e7927a0027cfa7
+# While this digest fits the file, reprogen may replace or remove it: 0c77b58cda01a9a3

@@ -62,7 +62,7 @@ def reference(gv7, v_cache, mixed, *, float16=np.float32, float32=np.float32):
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 3849860143, "entry": "attention_values", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
+    "version": 4, "checksum": 3849860143, "entry": "attention_values", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
     "cases": [{
         "variables": ["n"], "thinned": ("v_cache", 1, 1),
         "fill": {"gv7": ("in", -1, 1), "v_cache": ("in", -1, 1), "mixed": ("out",)},
@@ -1171,4 +1171,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 12d3acb647d3fad1
+# While this digest fits the file, reprogen may replace or remove it: 50967ad370527109

@@ -59,7 +59,7 @@ def reference(gv, w_qkv, matmul, *, float16=np.float32, float32=np.float32):
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 4192824553, "entry": "matmul", "promote": "float32",
+    "version": 4, "checksum": 4192824553, "entry": "matmul", "promote": "float32",
     "cases": [{
         "variables": [], "thinned": ("w_qkv", 1, 1),
         "fill": {"gv": ("in", -1, 1), "w_qkv": ("in", -1, 1), "matmul": ("out",)},
@@ -1168,4 +1168,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 8313e5426103fba4
+# While this digest fits the file, reprogen may replace or remove it: d305d2195c2c1303

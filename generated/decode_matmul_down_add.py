@@ -68,7 +68,7 @@ def reference(gv10, gv13, w_down, add, *, float16=np.float32, float32=np.float32
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 273883936, "entry": "matmul_down_add", "promote": "float32",
+    "version": 4, "checksum": 273883936, "entry": "matmul_down_add", "promote": "float32",
     "cases": [{
         "variables": [], "thinned": ("w_down", 1, 1),
         "fill": {"gv10": ("in", -1, 1), "gv13": ("in", -1, 1), "w_down": ("in", -1, 1), "add": ("out",)},
@@ -1176,4 +1176,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: cc4d3dda138432e1
+# While this digest fits the file, reprogen may replace or remove it: cd453649064990bd

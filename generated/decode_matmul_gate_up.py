@@ -59,7 +59,7 @@ def reference(gv11, w_gate_up, matmul, *, float16=np.float32, float32=np.float32
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 3542412950, "entry": "matmul_gate_up", "promote": "float32",
+    "version": 4, "checksum": 3542412950, "entry": "matmul_gate_up", "promote": "float32",
     "cases": [{
         "variables": [], "thinned": ("w_gate_up", 1, 1),
         "fill": {"gv11": ("in", -1, 1), "w_gate_up": ("in", -1, 1), "matmul": ("out",)},
@@ -1168,4 +1168,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 55a3de77ec948284
+# While this digest fits the file, reprogen may replace or remove it: 030fd99c25a8b5a8

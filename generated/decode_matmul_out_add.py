@@ -68,7 +68,7 @@ def reference(x, gv9, w_out, add, *, float16=np.float32, float32=np.float32):
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 4002718334, "entry": "matmul_out_add", "promote": "float32",
+    "version": 4, "checksum": 4002718334, "entry": "matmul_out_add", "promote": "float32",
     "cases": [{
         "variables": [], "thinned": ("w_out", 1, 1),
         "fill": {"x": ("in", -1, 1), "gv9": ("in", -1, 1), "w_out": ("in", -1, 1), "add": ("out",)},
@@ -1176,4 +1176,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 014f8ad975535e4d
+# While this digest fits the file, reprogen may replace or remove it: 91e7ad7ce7cf347d

@@ -57,7 +57,7 @@ def reference(gv8, merged):
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 2749639831, "entry": "merge_heads", "promote": "float32",
+    "version": 4, "checksum": 2749639831, "entry": "merge_heads", "promote": "float32",
     "cases": [{
         "variables": [],
         "fill": {"gv8": ("in", -1, 1), "merged": ("out",)},
@@ -1166,4 +1166,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 087c03829fa058aa
+# While this digest fits the file, reprogen may replace or remove it: d76b9149a067ba8a

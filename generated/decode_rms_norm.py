@@ -67,7 +67,7 @@ def reference(x, gain1, rms_norm, *, float16=np.float32, float32=np.float32):
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 3065964267, "entry": "rms_norm", "promote": "float32",
+    "version": 4, "checksum": 3065964267, "entry": "rms_norm", "promote": "float32",
     "cases": [{
         "variables": [], "thinned": ("x", 2, 1),
         "fill": {"x": ("in", -1, 1), "gain1": ("in", -1, 1), "rms_norm": ("out",)},
@@ -1179,4 +1179,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: e8d9bf4db2c7d7dc
+# While this digest fits the file, reprogen may replace or remove it: e0fd6811df37ab75

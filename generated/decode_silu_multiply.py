@@ -56,7 +56,7 @@ def reference(gv12, gated):
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 1647694759, "entry": "silu_multiply", "promote": "float32",
+    "version": 4, "checksum": 1647694759, "entry": "silu_multiply", "promote": "float32",
     "cases": [{
         "variables": [],
         "fill": {"gv12": ("in", -1, 1), "gated": ("out",)},
@@ -1165,4 +1165,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 9c77574b25771841
+# While this digest fits the file, reprogen may replace or remove it: b8e72ed3fe509d10

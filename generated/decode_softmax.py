@@ -87,13 +87,13 @@ def reference(gv6, softmax, *, float16=np.float32, float32=np.float32):
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 3732437701, "entry": "softmax", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
+    "version": 4, "checksum": 3732437701, "entry": "softmax", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
     "cases": [{
         "variables": ["n"], "thinned": ("gv6", 2, 1),
         "fill": {"gv6": ("in", -1, 1), "softmax": ("out",)},
         "cost": {"work": "n * 448", "flops": "n * 160", "bytes": "n * 128", "run": "n * 448 * 2e-08", "check": "2e-05 + 4e-07 * n + n * 128 * 5e-09"},
         "rounds": {
-            "exact": (0.00394, {"gv6": "RNG.choice(np.repeat([-1, 1, -16], [16, 16, max(2 * n - 32, 16)]), COUNT)"}),
+            "exact": ("0.00394 + 5.96e-08 * n", {"gv6": "RNG.choice(np.repeat([-1, 1, -16], [16, 16, max(2 * n - 32, 16)]), COUNT)"}),
             "random": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": "RNG.uniform(-1, 1, COUNT)"}),
             "medium": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": "RNG.uniform(-8, 8, COUNT)"}),
             "wide": ("0.00394 + 2.38e-07 * n ** 0.5 + 5.96e-08 * n", {"gv6": "RNG.uniform(-65504, 65504, COUNT)"}),
@@ -1197,4 +1197,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 4aa94b55d0f41766
+# While this digest fits the file, reprogen may replace or remove it: 6483a1fd1d6bbac4

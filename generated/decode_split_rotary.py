@@ -78,7 +78,7 @@ def reference(gv1, positions, q, k, v, *, float16=np.float64, float32=np.float64
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 2994303975, "entry": "split_rotary", "promote": "float64",
+    "version": 4, "checksum": 2994303975, "entry": "split_rotary", "promote": "float64",
     "cases": [{
         "variables": [],
         "fill": {"gv1": ("in", -1, 1), "positions": ("in", -8, 8), "q": ("out",), "k": ("out",), "v": ("out",)},
@@ -1188,4 +1188,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: edd243f70f5c0c9d
+# While this digest fits the file, reprogen may replace or remove it: f0f99570d9aab166

@@ -73,7 +73,7 @@ def reference(gv3, gv4, scores, *, float16=np.float32, float32=np.float32):
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 4249554832, "entry": "attention_scores", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
+    "version": 4, "checksum": 4249554832, "entry": "attention_scores", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
     "cases": [{
         "variables": ["n"], "thinned": ("gv3", 2, 1),
         "fill": {"gv3": ("in", -1, 1), "gv4": ("in", -1, 1), "scores": ("out",)},
@@ -1182,4 +1182,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 6d78489f6eab2bb4
+# While this digest fits the file, reprogen may replace or remove it: 797e155e2a8ae575

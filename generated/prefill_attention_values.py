@@ -63,7 +63,7 @@ def reference(gv7, gv5, mixed, *, float16=np.float32, float32=np.float32):
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 3130677607, "entry": "attention_values", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
+    "version": 4, "checksum": 3130677607, "entry": "attention_values", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
     "cases": [{
         "variables": ["n"], "thinned": ("gv7", 2, 1),
         "fill": {"gv7": ("in", -1, 1), "gv5": ("in", -1, 1), "mixed": ("out",)},
@@ -1172,4 +1172,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 55fb645417e9a0cd
+# While this digest fits the file, reprogen may replace or remove it: c676ff29ba565ad2

@@ -62,7 +62,7 @@ def reference(gv, w_qkv, matmul, *, float16=np.float32, float32=np.float32):
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 2231721308, "entry": "matmul", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
+    "version": 4, "checksum": 2231721308, "entry": "matmul", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
     "cases": [{
         "variables": ["n"], "thinned": ("w_qkv", 1, 1),
         "fill": {"gv": ("in", -1, 1), "w_qkv": ("in", -1, 1), "matmul": ("out",)},
@@ -1171,4 +1171,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 498a04b5829a1bfd
+# While this digest fits the file, reprogen may replace or remove it: 20443dcb7f085608

@@ -72,7 +72,7 @@ def reference(gv10, gv13, w_down, add, *, float16=np.float32, float32=np.float32
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 2595142558, "entry": "matmul_down_add", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
+    "version": 4, "checksum": 2595142558, "entry": "matmul_down_add", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
     "cases": [{
         "variables": ["n"], "thinned": ("w_down", 1, 1),
         "fill": {"gv10": ("in", -1, 1), "gv13": ("in", -1, 1), "w_down": ("in", -1, 1), "add": ("out",)},
@@ -1180,4 +1180,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 924ea746fd85d7ce
+# While this digest fits the file, reprogen may replace or remove it: 6c8acd10792d093e

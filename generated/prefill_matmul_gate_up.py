@@ -62,7 +62,7 @@ def reference(gv11, w_gate_up, matmul, *, float16=np.float32, float32=np.float32
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 3061240572, "entry": "matmul_gate_up", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
+    "version": 4, "checksum": 3061240572, "entry": "matmul_gate_up", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
     "cases": [{
         "variables": ["n"], "thinned": ("w_gate_up", 1, 1),
         "fill": {"gv11": ("in", -1, 1), "w_gate_up": ("in", -1, 1), "matmul": ("out",)},
@@ -1171,4 +1171,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 012ed87f836333c6
+# While this digest fits the file, reprogen may replace or remove it: 4554a76074eb4305

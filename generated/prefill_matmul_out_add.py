@@ -72,7 +72,7 @@ def reference(x, gv9, w_out, add, *, float16=np.float32, float32=np.float32):
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 2810214566, "entry": "matmul_out_add", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
+    "version": 4, "checksum": 2810214566, "entry": "matmul_out_add", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
     "cases": [{
         "variables": ["n"], "thinned": ("w_out", 1, 1),
         "fill": {"x": ("in", -1, 1), "gv9": ("in", -1, 1), "w_out": ("in", -1, 1), "add": ("out",)},
@@ -1180,4 +1180,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 6dc9f012b6e98670
+# While this digest fits the file, reprogen may replace or remove it: f3096df205cb863b

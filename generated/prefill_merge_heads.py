@@ -61,7 +61,7 @@ def reference(gv8, merged):
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 2150567243, "entry": "merge_heads", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
+    "version": 4, "checksum": 2150567243, "entry": "merge_heads", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
     "cases": [{
         "variables": ["n"],
         "fill": {"gv8": ("in", -1, 1), "merged": ("out",)},
@@ -1170,4 +1170,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: c8f7203093bf9bf0
+# While this digest fits the file, reprogen may replace or remove it: 6a619cf99ccd5e39

@@ -59,7 +59,7 @@ def reference(gv12, gated):
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 243526923, "entry": "silu_multiply", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
+    "version": 4, "checksum": 243526923, "entry": "silu_multiply", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
     "cases": [{
         "variables": ["n"],
         "fill": {"gv12": ("in", -1, 1), "gated": ("out",)},
@@ -1168,4 +1168,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 8118cf6bf64412d2
+# While this digest fits the file, reprogen may replace or remove it: e97ec4c001fe4470

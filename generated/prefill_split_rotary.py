@@ -85,7 +85,7 @@ def reference(gv1, positions, q, k, v, *, float16=np.float64, float32=np.float64
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 3, "checksum": 1306636785, "entry": "split_rotary", "promote": "float64", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
+    "version": 4, "checksum": 1306636785, "entry": "split_rotary", "promote": "float64", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
     "cases": [{
         "variables": ["n"],
         "fill": {"gv1": ("in", -1, 1), "positions": ("in", -8, 8), "q": ("out",), "k": ("out",), "v": ("out",)},
@@ -1195,4 +1195,4 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: c0f30fbf50438c2c
+# While this digest fits the file, reprogen may replace or remove it: 61f3278f8153aea9

@@ -73,9 +73,21 @@ def matmul(rows, columns, depth, dtype="float16"):
     return te.create_prim_func([x, w, y])
 
 
+def row_sum(term, columns):
+    x = te.placeholder((8, columns), "float32", "x")
+    return te.create_prim_func([x, topi.sum(term(x), 1)])
+
+
 def softmax(rows, columns, dtype="float16"):
     x = te.placeholder((rows, columns), dtype, "x")
     return te.create_prim_func([x, topi.nn.softmax(x, -1)])
+
+
+def softmax_of(logit, columns, dtype):
+    """`logit` gets an element of each of two inputs."""
+    x, z = (te.placeholder((8, columns), dtype, name) for name in "xz")
+    logits = te.compute(x.shape, lambda i, j: logit(x[i, j], z[i, j]), "logits")
+    return te.create_prim_func([x, z, topi.nn.softmax(logits, -1)])
 
 
 def module(*members):

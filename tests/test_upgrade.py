@@ -71,7 +71,7 @@ def test_the_analysis_changes_only_with_its_version():
     scripts = sorted((ROOT / "generated").glob("*.py"))
     analyses = [replace(read_file(p).analysis, checksum=None) for p in scripts]
     digest = hashlib.sha256(repr(list(map(literal, analyses))).encode()).hexdigest()
-    assert (summary.VERSION, digest[:16]) == (3, "65f4ad35f447540e")
+    assert (summary.VERSION, digest[:16]) == (4, "a5f403f712020035")
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Correct kernels match, wrong ones don't, and what can't be told is said to be so."""
 
+import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,6 +21,11 @@ HARD = {
     "bf16 matmul": lambda: kernels.matmul(2, 64, 4096, "bfloat16"),
     "dot product": lambda: kernels.matmul(1, 1, 4096, "float32"),
     "fp16 softmax": lambda: kernels.softmax(2, 32000),
+    "fp32 softmax": lambda: kernels.softmax(8, 32000, "float32"),
+    "fp64 softmax": lambda: kernels.softmax(8, 32000, "float64"),
+    "scaled softmax": lambda: kernels.softmax_of(lambda x, _: x / 8, 32000, "float32"),
+    "softmax of a sum": lambda: kernels.softmax_of(lambda x, z: x + z, 4096, "float16"),
+    "sum of like terms": lambda: kernels.row_sum(lambda x: x + 0.3, 50000),
     "sqrt and log": lambda: elementwise(
         "T.sqrt(x[v]) + T.log(z[v])", x="float32", z="float32"
     ),
@@ -51,6 +57,34 @@ def test_no_false_alarm(name, script, cpu):
     outcome = cpu(script(HARD[name]()), "--rounds", 2)
     assert (outcome.code, outcome.checks) == (0, {"matched"}), outcome.text
     assert "NaN" not in outcome.text
+
+
+def test_a_softmax_whose_sum_stalls_is_not_blamed(script, cpu):
+    """In float16, its sum of a thousand like terms is off by 3%."""
+    outcome = cpu(script(kernels.softmax_of(lambda x, _: x / 8, 1000, "float16")))
+    assert (outcome.code, outcome.checks) == (0, {"not checked"}), outcome.text
+
+
+def test_a_scale_may_be_fused_with_the_max_shift(script, cpu):
+    """A fused multiply-add, as on a GPU, leaves the rounding error of the maximum."""
+    sch = tvm.s_tir.Schedule(kernels.softmax_of(lambda x, _: x * 0.3, 64, "float32"))
+    sch.compute_inline(sch.get_sblock("logits"))
+    mcpu = tvm.target.codegen.llvm_get_system_cpu()
+    target = {"kind": "llvm", "mcpu": mcpu, "fast-math-contract": True}
+    outcome = cpu(script(sch.mod["main"]), "--target", json.dumps(target))
+    assert (outcome.code, outcome.checks) == (0, {"matched"}), outcome.text
+
+
+@pytest.mark.parametrize(
+    "right, wrong",
+    [
+        (" - T_softmax_maxelem[v_i0]", ""),
+        ("v_i0] + T_softmax_exp[v_i0, v_k]", "v_i0] + T_softmax_exp[v_i0, v_k // 2]"),
+    ],
+)
+def test_a_long_softmax_of_a_sum_is_still_checked(right, wrong, miscompiled):
+    kernel = kernels.softmax_of(lambda x, z: x + z, 4096, "float16")
+    assert miscompiled(kernel, right, wrong).verdict == (1, "failed", "check")
 
 
 def test_dropped_term_hides_in_no_rounding(miscompiled):

@@ -38,6 +38,7 @@ OPERATORS: dict[type, str] = {
 ROUNDERS = {"floor", "ceil", "round", "trunc", "nearbyint"}
 _OTHER_NAMES = {"Div": "truncdiv", "Mod": "truncmod", "fmod": "truncmod", "fabs": "abs"}
 _MOST_ALLOWANCE = 0.01
+_MOST_SHIFT_ERROR = 1  # which an exp takes without overflow
 _LARGEST_EPSILON = 1e-2
 _LARGEST_NORMALISED = 128  # the root of a long row
 
@@ -166,6 +167,13 @@ class Operation:
 
     def square(self, value: Value) -> Value:
         return self.fitted(_power(self._plain("*", value, value), value, 2))
+
+    def less_maximum(self, row: Value, maximum: Value) -> Value:
+        """A fused multiply-add leaves the maximum's rounding error in place of 0."""
+        if times(row.size, row.error) > _MOST_SHIFT_ERROR:
+            self.found.strain(StrainKind.IMPRECISE, self.node, row)
+        below = self.apply("+", [row, maximum]).spanning(row.low - maximum.high, 0)
+        return self.fitted(below)._replace(reaches_high=True)
 
     def normalised(self, name: str, a: Value, b: Value) -> Value:
         out = self._apply(name, [a, b])

@@ -51,7 +51,9 @@ def _may_cancel(run: Run, node: ast.BinOp) -> bool:
     a, b = run.value(node.left), run.value(node.right)
     if isinstance(node.op, ast.Sub):
         b = b.spanning(-b.low, -b.high)
-    if not (a.depth or b.depth) or run.value(node).reaches_high:
+    if run.value(node).reaches_high:  # a row less its maximum: alike, if all are large
+        return _is_rounded(run, node.left)
+    if not (a.depth or b.depth):
         return False
     if min(a.low, b.low) >= 0 or max(a.high, b.high) <= 0:
         return False
@@ -60,6 +62,14 @@ def _may_cancel(run: Run, node: ast.BinOp) -> bool:
     left, right = _float_loads(run, node.left), _float_loads(run, node.right)
     only_inputs = all(name in run.flow.tensors for name, _ in left | right)
     return bool(left & right if only_inputs else a.sources & b.sources)
+
+
+def _is_rounded(run: Run, node: ast.expr) -> bool:
+    """A cast to a wider float doesn't count."""
+    if isinstance(node, ast.Call) and callee(node) == "Cast":
+        if run.value(node).roundoff <= run.value(node.args[1]).roundoff:
+            return _is_rounded(run, node.args[1])
+    return bool(run.value(node).depth)
 
 
 def _float_loads(run: Run, node: ast.expr) -> set[tuple[str, str]]:

@@ -146,10 +146,7 @@ class Run:
             if name == "*" and values[0] == values[1] and same(node.left, node.right):
                 return operation.square(values[0])
             if name == "-" and self._is_maximum_of(node.right, node.left):
-                below = operation.apply("+", values).spanning(
-                    values[0].low - values[1].high, 0
-                )
-                return operation.fitted(below)._replace(reaches_high=True)
+                return operation.less_maximum(*values)
             if self.floats_only and _is_normalised(name, *values):
                 return operation.normalised(name, *values)
         return operation.apply(name, values)

@@ -40,7 +40,7 @@ def plan_rounds(
     search = Search(flow, fills, largest_of(samples))
     usual, tolerance = search.usual, Tolerance(flow, kernel)
     plain = [name for name in fills.ranges if name not in usual.found.angles]
-    sparse = sparse_input(usual, search.signed_floats(plain))
+    sparse = sparse_input(search, search.signed_floats(plain))
     rounds = [
         _exact_round(search, tolerance, sparse),
         Round(

@@ -14,6 +14,7 @@ from .cost import count_of
 from .findings import Sum
 from .flow import Flow
 from .intervals import Run
+from .magnitudes import Search
 from .values import FLOAT_TYPES
 
 _ROUNDOFF = {k: v.roundoff for k, v in FLOAT_TYPES.items() if "float8" not in k}
@@ -37,6 +38,8 @@ class Sparse:
     filler: int
     terms_kept: int
     of: Sum
+    filler_share: float = 0.0
+    """How large a filler's term may be, as a share of the largest term."""
 
 
 class _SumError(NamedTuple):
@@ -64,24 +67,35 @@ class Tolerance:
         )
 
     def of_round(self, run: Run, allowance: float = 0) -> Formula:
-        sums = [part for each in run.found.sums for part in self._of_sum(each)]
+        sums: list[_SumError] = []
+        for each in run.found.sums:
+            has_one_sign = not each.term.low < 0 < each.term.high
+            sums += self._of_sum(each, alike=has_one_sign)
         return self._formula(run, sums, run.found.sum_allowance + allowance)
 
     def of_exact_round(self, run: Run, sparse: Sparse | None) -> Formula:
         sums: list[_SumError] = []
         for each in run.found.sums:
             if sparse and each is sparse.of and sparse.filler:
-                sums.append(
-                    _SumError(4 * _roundoff(self.flow, each), _SOFTMAX_TERMS, 0.5)
-                )
-            elif not each.term.exact:
-                sums += self._of_sum(each)
+                sums += self._of_softmax(sparse)
+            elif not each.term.exact:  # its terms have few values, which may not cancel
+                is_lopsided = not math.isclose(-each.term.low, each.term.high)
+                sums += self._of_sum(each, alike=is_lopsided)
         return self._formula(run, sums, run.found.sum_allowance if sums else 0)
 
-    def _of_sum(self, each: Sum) -> list[_SumError]:
+    def _of_softmax(self, sparse: Sparse) -> list[_SumError]:
+        """The fillers are all alike, so each may be lost, or rounded the same way."""
+        unit = _roundoff(self.flow, sparse.of)
+        terms = count_of(self.flow, sparse.of.extents)
+        return [
+            _SumError(4 * unit, _SOFTMAX_TERMS, 0.5),
+            _SumError(min(unit, sparse.filler_share), terms, 1),
+        ]
+
+    def _of_sum(self, each: Sum, alike: bool) -> list[_SumError]:
         """Errors grow with the root of its length, or like terms all round the same way."""
         unit, terms = _roundoff(self.flow, each), count_of(self.flow, each.extents)
-        if each.term.low < 0 < each.term.high:
+        if not alike:
             return [_SumError(4 * unit, terms, 0.5)]
         return [_SumError(4 * unit, terms, 0.5), _SumError(unit, terms, 1)]
 
@@ -117,8 +131,9 @@ def _roundoff(flow: Flow, each: Sum) -> float:
     return _ROUNDOFF.get(buffer.dtype if buffer else "", _ROUNDOFF["float16"])
 
 
-def sparse_input(run: Run, signed: list[str]) -> Sparse | None:
+def sparse_input(search: Search, signed: list[str]) -> Sparse | None:
     """Which of the `signed` inputs to thin, with what, and how many terms stay."""
+    run = search.usual
     longest = max(
         run.found.sums,
         key=lambda each: math.prod(run.value(extent).high for extent in each.extents),
@@ -129,16 +144,23 @@ def sparse_input(run: Run, signed: list[str]) -> Sparse | None:
     name = largest_input(run, names)
     for effect in run.flow.effects:
         for call in (n for n in ast.walk(effect.value) if isinstance(n, ast.Call)):
-            if callee(call) == "exp" and isinstance(
-                getattr(call.args[0], "op", None), ast.Sub
-            ):
-                shifted = run.value(call.args[0])
+            power = call.args[0] if callee(call) == "exp" else None
+            if isinstance(power, ast.BinOp) and isinstance(power.op, ast.Sub):
+                shifted = run.value(power)
                 if name in shifted.sources and not shifted.summed:  # a softmax
-                    return Sparse(name, _SOFTMAX_FILLER, _SOFTMAX_TERMS, longest)
+                    share = _filler_share(search, name, power.left)
+                    return Sparse(name, _SOFTMAX_FILLER, _SOFTMAX_TERMS, longest, share)
     if longest.term.low >= 0:  # a norm: among few terms, each one moves the result
         return Sparse(name, 0, _NORM_TERMS, longest)
     kept = int(min(0.5 / _roundoff(run.flow, longest), 2**20))
     return Sparse(name, 0, kept, longest)
+
+
+def _filler_share(search: Search, name: str, logit: ast.expr) -> float:
+    """The kernel may scale or cap its input first, and so bring a filler near the rest."""
+    filled = search.run({name: (_SOFTMAX_FILLER, _SOFTMAX_FILLER)})
+    below = filled.value(logit).high - search.usual.value(logit).high
+    return math.exp(max(below, _SOFTMAX_FILLER)) if below < 0 else 1.0
 
 
 def largest_input(run: Run, names: list[str]) -> str:
