@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import gc
 import sys
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..errors import CantEmulateError, ReprogenError
@@ -50,7 +52,7 @@ _VERBS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     warnings.formatwarning = lambda message, *_, **__: f"reprogen: warning: {message}\n"
-    with forgiving_streams() as lost, on_termination(interrupt):
+    with forgiving_streams() as lost, on_termination(interrupt), _rare_collections():
         code = _exit_code_of(_parser().parse_args(argv))
         sys.stdout.flush()
         if lost and isinstance(lost[0], BrokenPipeError):  # as under `| head`
@@ -58,6 +60,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         if lost:
             return _complain(f"standard output can't be written ({lost[0].strerror}).")
     return code
+
+
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Syntax trees are many objects, which Python's collector would search again and again."""
+    usual = gc.get_threshold()
+    gc.set_threshold(50_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _parser() -> argparse.ArgumentParser:

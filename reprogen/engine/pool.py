@@ -7,6 +7,7 @@ pool leaves nothing behind. Unlike multiprocessing's, it doesn't import the user
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib.util
 import os
 import pickle
@@ -126,6 +127,7 @@ def serve(descriptor: int, scratch: str, intrinsics: bool) -> None:
         warm_up(intrinsics)
     except Exception:  # it only saves time, and a worker that needs it will fail itself
         traceback.print_exc()
+    gc.freeze()  # else each worker's collector copies every page that it shares
     control = socket.socket(fileno=descriptor)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with contextlib.suppress(OSError):

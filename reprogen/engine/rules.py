@@ -33,7 +33,7 @@ def dlight_rule(name: str) -> Any:
 def speed_up_parsing() -> None:
     """Spares TVMScript's inspect.stack() a search of all modules for each frame."""
     inspect.modulesbyfile.update({f"<frozen {name}>": name for name in _FROZEN})
-    inspect.modulesbyfile["<string>"] = "__main__"
+    inspect.modulesbyfile.update({"<string>": "__main__", "<ast>": "__main__"})
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import inspect
 import os
 import secrets
 import sys
@@ -52,6 +53,7 @@ def warm_up(intrinsics: bool) -> None:
         return
     cache.toolchain()
     speed_up_parsing()
+    inspect.stack()  # which the parser calls: the first time, it indexes every module
     with contextlib.suppress(Exception):  # a worker that needs it says what is wrong
         importlib.import_module("cuda.bindings.nvrtc").nvrtcVersion()
     if intrinsics:
