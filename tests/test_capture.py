@@ -4,14 +4,17 @@ import contextlib
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import tvm
 
 import reprogen
+from reprogen.capturing.scripts import KernelScripts
 from reprogen.script.read import read_file
 
 from . import kernels
+from .support import reproducer_of
 
 COLUMN_SUM = kernels.prim_func(
     'x: T.Buffer((64,), "float32"), y: T.Buffer((64,), "float32")',
@@ -54,6 +57,15 @@ print("built")
         "config": {"tirx.disable_vectorize": True},
     }
     assert cpu(tmp_path / "out/main_first.py").checks == {"matched"}
+
+
+def test_a_script_that_was_rendered_ahead_has_the_last_builds_settings(tmp_path):
+    scripts, first = KernelScripts("m", []), reproducer_of(COLUMN_SUM)
+    scripts.keep(first)
+    scripts.render_one_ahead()
+    scripts.keep(replace(first, pass_context={"opt_level": 1}))
+    [path] = scripts.write(tmp_path).values()
+    assert read_file(path).pass_context == {"opt_level": 1}
 
 
 def test_a_rule_that_raises_inside_the_context_manager(tmp_path, capfd, no_gpu):

@@ -55,8 +55,12 @@ def capture_command(
 
             return Collector(folder, name, keep_values)
 
+        def meanwhile() -> None:
+            collector().read(notes)
+            collector().scripts.render_one_ahead()
+
         variables = {"PYTHONPATH": path, FOLDER_VARIABLE: str(notes)}
-        code = run_in_foreground(command, variables, lambda: collector().read(notes))
+        code = run_in_foreground(command, variables, meanwhile)
         has_failed = code not in (0, *_INTERRUPTED)
         return code, _conclude(collector(), summons, check, has_failed).verification
 

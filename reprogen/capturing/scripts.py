@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections import defaultdict
 from dataclasses import replace
@@ -34,9 +35,13 @@ class KernelScripts:
         self.usage: dict[str, Usage] = defaultdict(Usage)
         """By variant, for the kernels of each module that has run."""
         self._assembled: dict[str, Reproducer | None] = {}
+        self._rendered: dict[str, tuple[Reproducer, str]] = {}
+        self._to_render: set[str] = set()
 
     def keep(self, reproducer: Reproducer) -> None:
-        self.kernels[variant_of(reproducer)] = reproducer
+        variant = variant_of(reproducer)
+        self.kernels[variant] = reproducer
+        self._to_render.add(variant)
 
     def reproducer(self, kernel: Kernel) -> Reproducer | None:
         if repr(kernel) not in self._assembled:
@@ -64,6 +69,15 @@ class KernelScripts:
                 if call.signature in usage.counts:
                     usage.tables.append(call)
 
+    def render_one_ahead(self) -> None:
+        """Spares `write` the work, unless that kernel is yet to be run or built again."""
+        import black  # noqa: F401  slow, so before the first kernel comes
+
+        if self._to_render:
+            variant = self._to_render.pop()
+            with contextlib.suppress(Exception):  # the program must go on
+                self._text(variant, self.kernels[variant])
+
     def write(self, folder: Path) -> dict[str, Path]:
         """By variant. The build is over, so a file in the way must not stop this."""
         pairs = [replace(r.pair, kernel=variant) for variant, r in self.kernels.items()]
@@ -71,7 +85,7 @@ class KernelScripts:
         files: dict[str, str | bytes] = {}
         for variant, name in names.items():
             reproducer, beside = self._as_it_ran(variant, name)
-            files |= {**beside, name: self.renderer.render(reproducer)}
+            files |= {**beside, name: self._text(variant, reproducer)}
         plan = plan_update(folder, files, {self.model_name}, lambda *_: False)
         paths = {name: folder / name for name in files}
         for path, reason in plan.blocked.items():
@@ -82,6 +96,11 @@ class KernelScripts:
             self.notes.append(f"{path}: {reason}, so the new script is {spare}")
         plan.apply(force=True)
         return {variant: paths[name] for variant, name in names.items()}
+
+    def _text(self, variant: str, reproducer: Reproducer) -> str:
+        if variant not in self._rendered or self._rendered[variant][0] != reproducer:
+            self._rendered[variant] = reproducer, self.renderer.render(reproducer)
+        return self._rendered[variant][1]
 
     def _as_it_ran(
         self, variant: str, name: str
