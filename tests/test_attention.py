@@ -50,6 +50,7 @@ def test_tvms_kernel_matches_plain_attention(name, generated, emulator):
     assert [row.check for row in result.measurements] == ["matched"] * 2
 
 
+@pytest.mark.slow
 def test_a_wrong_mask_is_caught_and_the_kernel_is_timed(generated, gpu):
     path = generated(KERNELS["ragged"]())
     outcome = gpu(path)
@@ -58,6 +59,7 @@ def test_a_wrong_mask_is_caught_and_the_kernel_is_timed(generated, gpu):
     assert gpu(path).verdict == (1, "failed", "check")
 
 
+@pytest.mark.slow
 def test_the_cu_export_holds_the_tables(generated, cli, tmp_path, standin_env):
     code, source, _ = cli("export", generated(KERNELS["decode"]()), "--format", "cuda")
     done = standin.run_program(source, tmp_path, standin_env)

@@ -187,6 +187,7 @@ def test_cold_timing_flushes_before_each_run(simple, gpu, tmp_path):
     ) >= len(row["times"])
 
 
+@pytest.mark.slow
 def test_three_schedules_example(tmp_path, gpu, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["example", str(tmp_path)])
     runpy.run_path(str(ROOT / "docs/examples/three_schedules.py"), run_name="__main__")

@@ -79,6 +79,7 @@ def test_a_program_exits_as_it_does_alone(save, cli):
     assert code == 7 and "not a GPU's times" in err
 
 
+@pytest.mark.slow
 def test_capture_names_the_kernel_with_the_hazard(save, cli):
     program = save(RACY + PROGRAM)
     code, out, err = cli(
@@ -183,6 +184,7 @@ def test_a_launch_that_a_later_one_reads_from_runs_whole(script, check):
     assert (row.check, row.blocks, row.blocks_run) == ("matched", 18, 11), row.reason
 
 
+@pytest.mark.slow
 def test_verify(save, cli):
     model = """
 from tvm.script import ir as I, relax as R

@@ -66,6 +66,7 @@ def test_export_checks_its_numbers(name, script, cli, tmp_path, standin_env):
 
 
 @pytest.mark.parametrize("name", ["decode_matmul", "prefill_split_rotary"])
+@pytest.mark.slow
 def test_the_built_in_model(name, cli, tmp_path, standin_env):
     options = ["--var", "n=3"] * name.startswith("prefill")
     assert (

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 import tvm
 
 from . import kernels
@@ -32,6 +33,7 @@ def test_the_test_fails_until_the_fault_is_mended(script, cli, tmp_path):
     assert "1 passed" in run_pytest(edit(test, ', "x[v]")', ', "x[v] + x[v]")')).stdout
 
 
+@pytest.mark.slow
 def test_a_test_for_a_gpu_passes_on_one_and_is_skipped_without(
     script, cli, tmp_path, with_standin, toolkit, monkeypatch
 ):

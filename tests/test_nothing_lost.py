@@ -234,6 +234,7 @@ def test_the_program_does_not_outlive_capture(number, tmp_path):
     assert capture.returncode == (143 if number == signal.SIGTERM else -9)
 
 
+@pytest.mark.slow
 def test_an_interrupted_tune_counts_its_trials(script, cli, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

@@ -74,6 +74,7 @@ def test_a_card_that_another_process_has(simple, gpu, tmp_path):
     assert outcome.code == 125 and "The card is busy" in outcome.text
 
 
+@pytest.mark.slow
 def test_run_and_compare_on_an_exclusive_card(
     simple, cli, with_standin, monkeypatch, tmp_path
 ):

@@ -89,6 +89,7 @@ def test_list_run_diff_and_compare_take_the_folder(folder, cli, tmp_path):
     assert code == 0 and len(json.loads(out)["kernels"]) == 2
 
 
+@pytest.mark.slow
 def test_tune_leaves_it_shared_and_reduce_gives_one_file(save, cli, cpu, tmp_path):
     wrong = save(replacing_schedule(kernels.elementwise("x[v]")), "wrong.py")
     [path] = reprogen.generate(

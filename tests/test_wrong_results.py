@@ -57,6 +57,7 @@ def the_finding(found):
     return finding["kind"], finding["name"]
 
 
+@pytest.mark.slow
 def test_a_users_pass_is_named_and_made_again_with_its_arguments(
     capture, cli, tmp_path
 ):
