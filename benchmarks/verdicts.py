@@ -185,7 +185,9 @@ def main(corpus: Path, parts: list[str]) -> None:
         env = standin(folder)
         if "llvm" in parts:
             paths = corpus_kernels(corpus, folder)
-            false_alarms("llvm", results_of(*paths, "--target", "llvm", *QUICK))
+            # At the default budget, since rounding is worst at the largest samples.
+            results = results_of(*paths, "--target", "llvm", "--check-only")
+            false_alarms("llvm", results)
             numpy_share("corpus", paths)
         if "standin" in parts:
             paths = distinct(

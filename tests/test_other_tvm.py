@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,9 +17,10 @@ from reprogen.model.graph import Call, Graph, GraphReproducer, Tolerance
 from reprogen.model.reproducer import TvmVersions
 from reprogen.script.graph_script import write_graph_script
 from reprogen.script.read import read_file
+from reprogen.script.render import Renderer
 
 from . import kernels
-from .support import QUICK, add_to_harness, edit, run_plain
+from .support import QUICK, add_to_harness, edit, reproducer_of, run_plain
 
 # What TVM does after 0.27, played by the installed one.
 MOVED = """
@@ -63,6 +65,16 @@ def test_a_name_that_is_gone_is_not_the_kernels_fault(is_edited, script, cpu):
     gone = MOVED + "del tvm.script.s_tir.sblock\n"
     outcome = cpu(add_to_harness(path, f"RENAMED = {FIRST_MOVE}\n{gone}"))
     assert outcome.verdict == (125, "skipped", "parse") and "sblock" in outcome.text
+
+
+@pytest.mark.parametrize(("pipeline", "code"), [("s_tir", 0), ("their_own", 125)])
+def test_a_pipeline_that_this_tvm_lacks(pipeline, code, save, cpu, cli):
+    plain = reproducer_of(kernels.elementwise("x[v] + x[v]"))
+    path = save(Renderer().render(replace(plain, tir_pipeline=pipeline)), "kernel.py")
+    outcome = cpu(path)
+    assert outcome.code == code, outcome.text
+    assert ("has no pipeline 'their_own'" in outcome.text) == bool(code)
+    assert cli("run", path, "--target", "llvm", *QUICK)[0] == code
 
 
 BREAKAGES = {

@@ -22,6 +22,7 @@ from ..harness import (  # noqa: F401  each adds itself
     expected,
     finite,
     foreign,
+    pipeline,
     rounding,
     stored,
     supplied,

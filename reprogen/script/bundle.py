@@ -17,6 +17,7 @@ EXTRA_SECTIONS = (
     "stored",
     "threads",
     "foreign",
+    "pipeline",
     "rounding",
     "branches",
     "supplied",
@@ -103,6 +104,7 @@ def bundle_for(reproducer: Reproducer) -> Bundle:
         "threads": is_tirx(reproducer.pair.kernel),
         "foreign": reproducer.target.is_cpu
         and reproducer.target not in ("llvm", NATIVE),
+        "pipeline": reproducer.tir_pipeline != "default",
         "rounding": reproducer.analysis.sensitive,
         "branches": reproducer.analysis.branches,
         "supplied": reproducer.reference or reproducer.inputs,
