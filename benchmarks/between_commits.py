@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 import shutil
+import statistics
 import sys
 from collections import Counter
 from pathlib import Path
@@ -79,9 +80,11 @@ def diffs(corpus: Path, folder: Path) -> None:
             scripts
         ):  # no file is equal, so each has to be read
             (folder / side / f"{index}.py").write_text(path.read_text() + f"# {side}\n")
-    ours, floor = seconds(*REPROGEN, "diff", folder / "a", folder / "b"), seconds(
-        sys.executable, "-c", "import tvm"
-    )
+    diff = [*REPROGEN, "diff", folder / "a", folder / "b"]
+    turns = [
+        (seconds(*diff), seconds(sys.executable, "-c", "import tvm")) for _ in range(5)
+    ]
+    ours, floor = map(statistics.median, zip(*turns, strict=True))
     print(
         f"diff of 100 scripts: {ours / floor:.2f}x import tvm ({ours:.2f} s)",
         flush=True,

@@ -115,7 +115,6 @@ def main(corpus: Path) -> None:
                 f"generate {name}",
                 lambda name=name: seconds(*REPROGEN, "generate", corpus / name, "-o", folder / name),  # type: ignore[misc]
                 lambda name=name: seconds(PYTHON, "-c", PRINT_FLOOR, corpus / name),  # type: ignore[misc]
-                1,
             )
         scaling(corpus, folder)
         script, env = GENERATED / "decode_matmul.py", os.environ | {
@@ -146,7 +145,6 @@ def main(corpus: Path) -> None:
             "a shell loop against run",
             lambda: sum(seconds(PYTHON, path, *options) for path in paths),
             lambda: seconds(*REPROGEN, "run", static.parent, *options, "--no-cache"),
-            1,
         )
         as_json("run", static.parent, *options, "--build-only")
         source = folder / "llama_tiny.fused.py"
