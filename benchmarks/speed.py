@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 from collections.abc import Callable
@@ -41,10 +40,10 @@ with tvm.target.Target("nvidia/geforce-rtx-3070") as target:
 def ratio(
     title: str, ours: Callable[[], float], floor: Callable[[], float], turns: int = 3
 ) -> None:
-    a, b = (
-        statistics.median(each)
-        for each in zip(*[(ours(), floor()) for _ in range(turns)], strict=True)
-    )
+    """Print the turn with the median ratio. A shared core's speed drifts between turns."""
+    times = [(ours(), floor()) for _ in range(turns)]
+    times.sort(key=lambda turn: turn[0] / turn[1])
+    a, b = times[turns // 2]
     print(f"{title}: {a / b:.2f}x ({a:.3g} s against {b:.3g} s)", flush=True)
 
 
@@ -100,7 +99,7 @@ def reported_time(path: Path) -> None:
         lambda: lib.time_evaluator("main", tvm.cpu(), repeat=100, min_repeat_ms=2)(
             *tensors
         ).median,
-        5,
+        turns=25,  # a kernel of microseconds feels that drift the most
     )
 
 
