@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 import shutil
-import statistics
 import sys
 from collections import Counter
 from pathlib import Path
@@ -18,7 +17,7 @@ from reprogen.model.changes import KernelComparison
 from reprogen.model.options import RunOptions
 from reprogen.model.target import Target
 
-from .common import REPROGEN, as_json, generate, scratch, seconds
+from .common import REPROGEN, as_json, generate, median_turn, scratch, seconds
 
 COMPARISONS = 100
 
@@ -80,11 +79,11 @@ def diffs(corpus: Path, folder: Path) -> None:
             scripts
         ):  # no file is equal, so each has to be read
             (folder / side / f"{index}.py").write_text(path.read_text() + f"# {side}\n")
-    diff = [*REPROGEN, "diff", folder / "a", folder / "b"]
-    turns = [
-        (seconds(*diff), seconds(sys.executable, "-c", "import tvm")) for _ in range(5)
-    ]
-    ours, floor = map(statistics.median, zip(*turns, strict=True))
+    ours, floor = median_turn(
+        lambda: seconds(*REPROGEN, "diff", folder / "a", folder / "b"),
+        lambda: seconds(sys.executable, "-c", "import tvm"),
+        turns=5,
+    )
     print(
         f"diff of 100 scripts: {ours / floor:.2f}x import tvm ({ours:.2f} s)",
         flush=True,

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +62,15 @@ def seconds(*command: object, **options: Any) -> float:
     if done.returncode not in (0, 1) or b"Traceback" in done.stderr:
         raise RuntimeError(f"{command} failed: {done.stderr.decode()[-2000:]}")
     return time.perf_counter() - start
+
+
+def median_turn(
+    ours: Callable[[], float], floor: Callable[[], float], turns: int
+) -> tuple[float, float]:
+    """Both times of the turn with the median ratio. A shared core's speed drifts between turns."""
+    times = [(ours(), floor()) for _ in range(turns)]
+    times.sort(key=lambda turn: turn[0] / turn[1])
+    return times[turns // 2]
 
 
 def results_of(*arguments: object, env: dict[str, str] | None = None) -> list[Result]:

@@ -17,7 +17,7 @@ from tvm.s_tir.dlight.benchmark import extract_prim_func
 
 from reprogen.script.read import read_file
 
-from .common import REPROGEN, as_json, generate, scratch, seconds, toolkit
+from .common import REPROGEN, as_json, generate, median_turn, scratch, seconds, toolkit
 
 PYTHON = sys.executable
 GENERATED = Path(__file__).parents[1] / "generated"
@@ -40,10 +40,7 @@ with tvm.target.Target("nvidia/geforce-rtx-3070") as target:
 def ratio(
     title: str, ours: Callable[[], float], floor: Callable[[], float], turns: int = 3
 ) -> None:
-    """Print the turn with the median ratio. A shared core's speed drifts between turns."""
-    times = [(ours(), floor()) for _ in range(turns)]
-    times.sort(key=lambda turn: turn[0] / turn[1])
-    a, b = times[turns // 2]
+    a, b = median_turn(ours, floor, turns)
     print(f"{title}: {a / b:.2f}x ({a:.3g} s against {b:.3g} s)", flush=True)
 
 

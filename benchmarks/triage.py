@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from reprogen.model.failure import failure_of
@@ -18,7 +19,16 @@ from reprogen.model.result import Status
 from reprogen.reduce.search import kernel_lines
 from reprogen.script.read import read_file
 
-from .common import REPROGEN, generate, results_of, scratch, seconds, standin, toolkit
+from .common import (
+    REPROGEN,
+    generate,
+    median_turn,
+    results_of,
+    scratch,
+    seconds,
+    standin,
+    toolkit,
+)
 
 CUDA = "nvidia/geforce-rtx-3070"
 PLANTED = {
@@ -161,11 +171,11 @@ def overhead(corpus: Path, folder: Path) -> None:
     build = [sys.executable, folder / "build.py", corpus / "llama_tiny.fused.py"]
     capture = [*REPROGEN, "capture", "-o", folder / "passing", "--"]
     for target in ("llvm", CUDA):
-        turns = [
-            (seconds(*build, target), seconds(*capture, *build, target))
-            for _ in range(5)
-        ]
-        alone, captured = map(statistics.median, zip(*turns, strict=True))
+        captured, alone = median_turn(
+            partial(seconds, *capture, *build, target),
+            partial(seconds, *build, target),
+            turns=5,
+        )
         print(
             f"overhead on a passing {target} build: {captured / alone - 1:.0%} ({alone:.1f} s alone)",
             flush=True,
