@@ -11,8 +11,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from reprogen.compare.measuring import measure_in_turns
-from reprogen.compare.verdicts import judge
+from reprogen.compare.measuring import judge_twice, measuring
 from reprogen.model.changes import KernelComparison
 from reprogen.model.options import RunOptions
 from reprogen.model.target import Target
@@ -93,8 +92,8 @@ def diffs(corpus: Path, folder: Path) -> None:
 def compared_one_by_one(old: Path, new: Path) -> list[KernelComparison]:
     """Each kernel is judged alone, as a comparison of its own."""
     options = RunOptions(target=Target("llvm"))
-    measured = measure_in_turns((old, new), (None, None), options, lambda _: None)
-    return [judge([sides], 0.05).kernels[0] for sides in measured]
+    with measuring((old, new), (None, None), options, lambda _: None) as measures:
+        return [judge_twice([each], 0.05).kernels[0] for each in measures]
 
 
 def comparisons(corpus: Path, folder: Path) -> None:

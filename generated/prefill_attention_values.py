@@ -6,6 +6,8 @@
 #     "cuda-toolkit[cccl,crt,cudart,nvrtc]==13.*; sys_platform == 'linux'",
 # ]
 # ///
+
+# SPDX-License-Identifier: Apache-2.0
 """One TVM kernel, with all that it takes to build, check and time it. Made by reprogen.
 
     uv run THIS_FILE                  on the GPU here, installing what is needed
@@ -63,7 +65,7 @@ def reference(gv7, gv5, mixed, *, float16=np.float32, float32=np.float32):
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 4, "checksum": 3130677607, "entry": "attention_values", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
+    "version": 5, "checksum": 3130677607, "entry": "attention_values", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
     "cases": [{
         "variables": ["n"], "thinned": ("gv7", 2, 1),
         "fill": {"gv7": ("in", -1, 1), "gv5": ("in", -1, 1), "mixed": ("out",)},
@@ -81,10 +83,14 @@ ANALYSIS = {
 #   1. The job: parse, schedule, build, run, check, time
 #   2. The inputs of each round, and the guards around them
 #   3. What the job works on: the constants above, as samples and arguments
-#   4. The machine: TVM, a CUDA compiler, a device, and when they are to blame
-#   5. The child process, which makes a crash or a hang a result too
-#   6. The command line
-#   7. The result as text, and as a bug report
+#   4. Which samples can be checked within --cpu-budget, and what stands for the others
+#   5. The machine: TVM, a CUDA compiler, a device, and when they are to blame
+#   6. The child process, which makes a crash or a hang a result too
+#   7. The command line
+#   8. The files that --json and --dump-ir write, which never replace somebody else's
+#   9. The result as text, and as a bug report
+#   10. What must stay out of a report: folders, names, and the numbers of private values
+#   11. Cheap sizes that take the same path through the kernel as those that cost too much
 
 import os
 import sys
@@ -94,6 +100,7 @@ while sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
     del sys.path[0]
 
 import argparse
+import ast
 import contextlib
 import ctypes
 import dataclasses
@@ -112,6 +119,7 @@ import signal
 import tempfile
 import time
 import traceback
+import types
 import zlib
 from pathlib import Path
 from typing import Any
@@ -207,6 +215,9 @@ def build(trial: Trial, mod: Any, target: Any) -> Any:
         return TVM_HOOKS[hook](source, *settings)
 
     trial.step("build", "compiling")
+    with contextlib.suppress(Exception):  # TVM's printer has gaps
+        trial.scheduled = mod.script()
+    require_threads(trial, target)
     TVM_HOOKS.setdefault(hook := "tvm_callback_cuda_compile", tvm.get_global_func(hook))
     tvm.register_global_func(hook, compile_cuda, override=True)
     lib = tvm.tirx.build(mod, target, trial.script.get("TIR_PIPELINE", "default"))
@@ -465,6 +476,7 @@ class Trial:
         self.reference = "supplied" if "REFERENCE" in script else self.own_form
         self.strict = (options.rtol, options.atol) != (None, None)  # the user's own
         self.on_cpu, self.dumps = False, 0
+        self.scheduled = ""  # the module as TVMScript, once it has its schedule
         self.report: Any = None  # a function that gets the result at each step
         self.hooks: Record = {}  # sections that only some scripts carry add to it
         self.build: Record = {"schedule": schedule, "applied": None, "compiled": False}
@@ -530,12 +542,116 @@ def plan_samples(script: Record, chosen: Record) -> Any:
             yield Sample(case, sizes, facts | costs, args, where, number < len(timed))
 
 
-# ---- 4. The machine: TVM, a CUDA compiler, a device, and when they are to blame
+# ---- 4. Which samples can be checked within --cpu-budget, and what stands for the others
+# Whatever the budget is: less would leave a path of an ordinary kernel unchecked.
+SECONDS_FOR_A_PATH = 60
+
+
+def runnable_samples(trial: Trial, device: Any) -> Any:
+    """Adds a row to the result for each sample, and yields those that can run here."""
+    trial.hooks.get("require device", require_device)(trial, device)
+    cheap = [each for each in trial.samples if not is_over_budget(trial, each)]
+    unchecked = add_substitutes(trial, cheap)
+    for sample in [*trial.samples, *(s for s in cheap if s not in trial.samples)]:
+        sample.rounds, row = rounds_for(trial, sample), add_row(trial, sample)
+        if sample not in cheap:
+            seconds = total_seconds(trial, sample)
+            row["reason"] = f"about {seconds:.0f} s of CPU time is over --cpu-budget"
+        sample.timed &= not trial.options.check_only
+        if (
+            sample in cheap
+            and sample in trial.samples
+            and is_over_budget(trial, sample)
+        ):
+            sample.timed &= not trial.on_cpu  # it is here only to check its path
+        if invalid := sample.facts.get("no_inputs"):
+            row["reason"] = f"not run, no valid inputs: {invalid}. {SUPPLY_HINT}"
+        elif sample in cheap or not trial.on_cpu:
+            yield sample, row
+    rows = trial.result["measurements"]
+    if not any(row["ran"] for row in rows):
+        raise UntestableError(rows[0]["reason"] if rows else "SAMPLES is empty.")
+    if sizes := "; ".join(format_sizes(each.sizes) for each in unchecked):
+        cause = "No cheap size takes the same path through the kernel"
+        raise UntestableError(f"Not checked: {sizes}. {cause}: raise --cpu-budget.")
+
+
+def add_substitutes(trial: Trial, cheap: list[Sample]) -> list[Sample]:
+    """Adds to `cheap` a size for each path that it lacks. Gives the samples that get none."""
+    if trial.options.no_check or not trial.reference or "substitute" not in trial.hooks:
+        return []
+    trial.step(None, "looking for cheap sizes")
+    unchecked, limit = [], max(trial.options.cpu_budget, SECONDS_FOR_A_PATH)
+    costly = [s for s in trial.samples if s not in cheap and "no_inputs" not in s.facts]
+    for sample in sorted(costly, key=lambda each: seconds_per_round(trial, each)):
+        if (substitute := trial.hooks["substitute"](trial, sample, cheap)) in cheap:
+            continue
+        planned = (
+            s for s in costly if (s.case, s.sizes) == (sample.case, substitute.sizes)
+        )
+        if seconds_per_round(trial, substitute) <= limit:
+            cheap.append(next(planned, substitute))
+        elif sample.timed:
+            unchecked.append(sample)
+    return unchecked
+
+
+def seconds_per_round(trial: Trial, sample: Sample) -> float:
+    """At fixed rates, so that all machines pick the same samples."""
+    checking = sample.facts["work"] * 5e-10 if trial.edited else sample.facts["check"]
+    speed = 5 if trial.options.target == "native" else 1
+    return float(checking + (sample.facts["run"] / speed if trial.on_cpu else 0))
+
+
+def total_seconds(trial: Trial, sample: Sample) -> float:
+    more = 5 if trial.on_cpu or not sample.timed else 1
+    return seconds_per_round(trial, sample) * int(trial.options.rounds + more)
+
+
+def is_smallest(trial: Trial, sample: Sample) -> bool:
+    peers = (
+        seconds_per_round(trial, s) for s in trial.samples if s.case == sample.case
+    )
+    return seconds_per_round(trial, sample) <= min(peers)
+
+
+def is_over_budget(trial: Trial, sample: Sample) -> bool:
+    is_over = total_seconds(trial, sample) > trial.options.cpu_budget
+    return is_over and not is_smallest(trial, sample)
+
+
+def rounds_for(trial: Trial, sample: Sample) -> list[str]:
+    options = trial.options
+    usual = ["exact", *["random"] * options.rounds]
+    is_quick = seconds_per_round(trial, sample) <= options.cpu_budget / 400
+    if not is_quick and not is_smallest(trial, sample):
+        return usual
+    left_out = [*USUAL, "" if options.special_values else "special"]
+    left_out += [] if trial.on_cpu else sample.facts.get("cpu_only", [])
+    further = [kind for kind in sample.facts["rounds"] if kind not in left_out]
+    if trial.edited or trial.strict:  # the others rest on ANALYSIS being right
+        further = [kind for kind in further if kind == "special"]
+    return usual + further * int(sample.facts.get("repeats", 1))
+
+
+def add_row(trial: Trial, sample: Sample) -> Record:
+    row: Record = {"schedule": trial.build["schedule"], "case": sample.case}
+    row["shapes"] = [a.value if a.shape is None else a.shape for a in sample.args]
+    row["weight"] = trial.script["INPUT_ARGS"][sample.case]["calls"] or 1
+    row.update(variables=sample.sizes, times=[], check="not checked", ran=False)
+    row.update(reference=None, reason="--no-check" if trial.options.no_check else None)
+    listed = sample.timed or trial.options.check_only
+    trial.result["measurements" if listed else "extra_samples"].append(row)
+    return row
+
+
+# ---- 5. The machine: TVM, a CUDA compiler, a device, and when they are to blame
 TVM_PACKAGES = ["apache-tvm==0.27.0.post1", "apache-tvm-ffi==0.1.14.post1", "numpy"]
 CUDA_PACKAGES = ["cuda-bindings==13.*", "cuda-toolkit[cccl,crt,cudart,nvrtc]==13.*"]
 PIP = f"Run this file with `uv run`, or first run:\n  {sys.executable} -m pip install"
 GET_CUDA = f"{PIP} {shlex.join(CUDA_PACKAGES)}"
 WITHOUT_A_GPU = "Add --target native, or check with: reprogen emulate -- python FILE"
+EMULATE = "With no GPU, check it with: reprogen emulate -- python THIS_FILE"
 PEAKS = {  # MiB of L2, GB/s, TFLOP/s in float32, and of float16 summed in 32 or 16 bits
     "Tesla T4": (4, 320, 8.1, 65, 65),
     "NVIDIA L4": (48, 300, 30.3, 121, 121),
@@ -678,42 +794,14 @@ def require_device(trial: Trial, device: Any) -> None:
         raise UntestableError(f"No CUDA GPU was found. {WITHOUT_A_GPU}")
 
 
-def runnable_samples(trial: Trial, device: Any) -> Any:
-    """Adds a row to the result for each sample, and yields those that can run here."""
-    trial.hooks.get("require device", require_device)(trial, device)
-    options, budget = trial.options, trial.options.cpu_budget
-    costs, speed = {}, 5 if options.target == "native" else 1
-    for each in trial.samples:  # at fixed rates, so all machines pick the same samples
-        checking = each.facts["work"] * 5e-10 if trial.edited else each.facts["check"]
-        costs[each] = checking + (each.facts["run"] / speed if trial.on_cpu else 0)
-    for sample, cost in costs.items():
-        least = min(costs[s] for s in costs if s.case == sample.case)
-        sample.rounds = ["exact", *["random"] * options.rounds]
-        if cost <= max(least, budget / 400):
-            left_out = [*USUAL, "" if options.special_values else "special"]
-            left_out += [] if trial.on_cpu else sample.facts.get("cpu_only", [])
-            further = [kind for kind in sample.facts["rounds"] if kind not in left_out]
-            if trial.edited or trial.strict:  # the others rest on ANALYSIS being right
-                further = [kind for kind in further if kind == "special"]
-            sample.rounds += further * sample.facts.get("repeats", 1)
-        total = cost * (options.rounds + (5 if trial.on_cpu or not sample.timed else 1))
-        row: Record = {"schedule": trial.build["schedule"], "case": sample.case}
-        row["shapes"] = [a.value if a.shape is None else a.shape for a in sample.args]
-        row["weight"] = trial.script["INPUT_ARGS"][sample.case]["calls"] or 1
-        row.update(variables=sample.sizes, times=[], check="not checked", ran=False)
-        row.update(reference=None, reason="--no-check" if options.no_check else None)
-        listed = sample.timed or options.check_only
-        trial.result["measurements" if listed else "extra_samples"].append(row)
-        sample.timed &= not options.check_only
-        if over := cost > least and total > budget:
-            row["reason"] = f"about {total:.0f} s of CPU time is over --cpu-budget"
-        if invalid := sample.facts.get("no_inputs"):
-            row["reason"] = f"not run, no valid inputs: {invalid}. {SUPPLY_HINT}"
-        elif not (over and trial.on_cpu):
-            yield sample, row
-    rows = trial.result["measurements"]
-    if not any(row["ran"] for row in rows):
-        raise UntestableError(rows[0]["reason"] if rows else "SAMPLES is empty.")
+def require_threads(trial: Trial, target: Any) -> None:
+    """A CPU has none. Only if a captured program built it for one is that a fault."""
+    is_bound = re.search(r'"(blockIdx|threadIdx)\.[xyz]"|device_entry', trial.scheduled)
+    if is_bound and target.kind.name == "llvm":
+        named = trial.script["TARGET"]
+        is_for_a_cpu = named != "cuda" and make_target(named).kind.name == "llvm"
+        if not (is_for_a_cpu and "RECORDED_TVM" in trial.script):
+            raise UntestableError(f"This kernel is bound to GPU threads. {EMULATE}")
 
 
 def excuse(trial: Trial, error: Exception) -> str:
@@ -751,7 +839,7 @@ def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
     row.update(peak_gb_per_s=memory or None, peak_gflop_per_s=compute * 1e3 or None)
 
 
-# ---- 5. The child process, which makes a crash or a hang a result too
+# ---- 6. The child process, which makes a crash or a hang a result too
 def supervise(job: Any, trial: Trial) -> Record:
     """The result of job(trial), with the kernel blamed only for what it did."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -775,6 +863,9 @@ def supervise(job: Any, trial: Trial) -> Record:
         result.update(status="skipped", error=error)
     if result["status"] == "failed" and (why := other_culprit(job, trial, result)):
         result.update(ending="untestable", status="skipped", error=why, measurements=[])
+    elif failed and stage == "parse" and trial.edited:
+        error = f"KERNEL was edited and doesn't parse: mend it. {result['error']}"
+        result.update(ending="usage", status="skipped", error=error)
     if wrong or result["status"] != "failed":
         del result["while"], result["running"]
     say(result["log"], sys.stderr, end="")
@@ -897,22 +988,7 @@ def pass_watcher(trial: Trial) -> Any:
     return tvm.instrument.pass_instrument(Watcher)()
 
 
-def dump_ir(trial: Trial, mod: Any, after: str) -> None:
-    name, after = (re.sub(r"[^\w.-]", "_", t) for t in (trial.build["schedule"], after))
-    try:
-        if folder := trial.options.dump_ir:
-            trial.dumps += 1
-            os.makedirs(folder, exist_ok=True)
-            if trial.dumps == 1:  # an earlier run's last files would pass for ours
-                for stale in Path(folder).glob(f"{name}-[0-9][0-9][0-9]-*.py"):
-                    stale.unlink()
-            path = Path(folder, f"{name}-{trial.dumps:03}-{after}.py")
-            path.write_text(mod.script(show_meta=True), "utf-8")
-    except OSError as error:
-        raise UsageError(f"--dump-ir: {error}. Choose another folder.")
-
-
-# ---- 6. The command line
+# ---- 7. The command line
 def main(script: Record) -> int:
     options = parse_options()
     if hasattr(sys.stdout, "reconfigure"):  # so that a print outlives a crash
@@ -923,14 +999,14 @@ def main(script: Record) -> int:
     if "--max-slowdown" in str(sys.argv) and not options.baseline:
         say("warning: --max-slowdown does nothing without --baseline", sys.stderr)
     try:
-        out = Path(os.devnull if options.json in (None, "-") else options.json)
-        if out.is_dir() or not os.access(out if out.exists() else out.parent, os.W_OK):
-            raise UsageError(f"--json: {out} can't be written. Choose another place.")
+        if options.json not in (None, "-"):
+            require_room_for_result(Path(options.json))
         runner = run_against_baseline if options.baseline else run_schedules
         if (result := runner(script, options))["ending"] == "usage":
             raise UsageError(result["error"])
-        with open(json_file or os.devnull, "w") as file:
-            say(json.dumps(result, indent=1), file)
+        mode = "a" if str(json_file).startswith(OPEN_STREAMS) else "w"
+        with open(json_file or os.devnull, mode) as file:
+            say(json.dumps(with_text_changed(result, anonymous), indent=1), file)
         for build in result["builds"] if options.show_cuda else ():
             say(build.get("cuda_source", "// no CUDA source was generated"))
         say(bug_report(script, result) if options.report else summarise(result))
@@ -1025,6 +1101,7 @@ def run_against_baseline(script: Record, options: Any) -> Record:
     except (AttributeError, KeyError, TypeError, ValueError):
         raise UsageError(f"{path} has no result of this kernel: write one with --json")
     best: dict[str, float] = {}
+    path = Path(path).name  # from here on it may end up in a report
     for _ in range(3):
         if (result := run_schedules(script, options))["status"] != "passed":
             return result
@@ -1047,7 +1124,52 @@ def medians(result: Record) -> dict[str, float]:
     return {label.format(**row): row["median"] for row in rows if row["times"]}
 
 
-# ---- 7. The result as text, and as a bug report
+# ---- 8. The files that --json and --dump-ir write, which never replace somebody else's
+# Those of a script, and of reprogen's commands, differ in their second key.
+JSON_REPORT = (
+    rb'\{\s*"format": \d+,\s*"(func_hash|summary|pairs|total|threshold|compared)":'
+)
+OPEN_STREAMS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
+NOT_OURS = "isn't reprogen's to replace. Choose another name, or remove the file."
+DUMP_MARK = b"# While this checksum fits, --dump-ir may replace this file: "
+
+
+def require_room_for_result(path: Path) -> None:
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise UsageError(f"--json: {path} can't be written. Choose another place.")
+    if path.is_file() and not str(path).startswith(OPEN_STREAMS):
+        with path.open("rb") as file:
+            if (head := file.read(1024)) and not re.match(JSON_REPORT, head):
+                raise UsageError(f"--json: {path} {NOT_OURS}")
+
+
+def dump_ir(trial: Trial, mod: Any, after: str) -> None:
+    if not (folder := trial.options.dump_ir):
+        return
+    name, after = (re.sub(r"[^\w.-]", "_", t) for t in (trial.build["schedule"], after))
+    trial.dumps += 1
+    text = f"{mod.script(show_meta=True)}\n".encode()
+    try:
+        os.makedirs(folder, exist_ok=True)
+        if trial.dumps == 1:
+            remove_dumps(list(Path(folder).glob(f"{name}-[0-9][0-9][0-9]-*.py")))
+        path = Path(folder, f"{name}-{trial.dumps:03}-{after}.py")
+        path.write_bytes(text + DUMP_MARK + b"%d\n" % zlib.crc32(text))
+    except OSError as error:
+        raise UsageError(f"--dump-ir: {error}. Choose another folder.")
+
+
+def remove_dumps(paths: list[Path]) -> None:
+    """An earlier run's last files would pass for this run's."""
+    for path in paths:
+        text, _, checksum = path.read_bytes().rpartition(DUMP_MARK)
+        if checksum.strip() != b"%d" % zlib.crc32(text):
+            raise UsageError(f"--dump-ir: {path} {NOT_OURS}")
+    for path in paths:
+        path.unlink()
+
+
+# ---- 9. The result as text, and as a bug report
 def summarise(result: Record) -> str:
     about, builds = result["environment"], result["builds"]
     names = filter(None, [result["model"], result["relax_func"], result["prim_func"]])
@@ -1110,6 +1232,8 @@ def conclusion(result: Record) -> str:
         if " on special inputs" in doing + error:
             error += ". TIR leaves NaN, infinity and x / 0 undefined: it may be no bug"
         return f"FAILED at stage {result['stage']}{doing}: {error}"
+    if result["status"] == "skipped" and any(row["ran"] for row in rows):
+        return f"SKIPPED in part. {error}"
     if result["status"] == "skipped" and any(build["compiled"] for build in builds):
         return f"SKIPPED (compiled, but not run, checked or timed). {error}"
     if result["status"] == "skipped":
@@ -1121,13 +1245,24 @@ def conclusion(result: Record) -> str:
         is_plain = all(build["applied"].startswith("none") for build in builds)
         if matched[0] == "tvm" and is_plain and about["target_kind"] == "llvm":
             source += ", so the build was compared with nothing but itself"
-        return f"PASSED: {ran}, {len(matched)} matched the reference ({source})"
+        passed = f"PASSED: {ran}, {len(matched)} matched the reference ({source})"
+        return "; ".join([passed, *what_was_left_out(rows)])
     return f"RAN, NOT CHECKED: {ran}" if rows else "COMPILED: not run, checked or timed"
 
 
+def what_was_left_out(rows: list[Record]) -> Any:
+    unchecked = (row["variables"] for row in rows if row["check"] == "not checked")
+    if sizes := [format_sizes(each) or "one case" for each in unchecked]:
+        yield f"not checked: {', '.join(dict.fromkeys(sizes))}"
+    blocks, run = (
+        sum(row.get(key, 0) for row in rows) for key in ("blocks", "blocks_run")
+    )
+    if run < blocks:
+        yield f"only {run} of {blocks} blocks ran"
+
+
 def bug_report(script: Record, result: Record) -> str:
-    typed = shlex.join(["python", Path(script["__file__"]).name, *sys.argv[1:]])
-    command = anonymous(re.sub(r" --report\b| --dump-ir[= ]('[^']*'|\S+)+", "", typed))
+    command = shlex.join(["python", Path(script["__file__"]).name, *flags_to_repeat()])
     about = [f"- {key}: {value}" for key, value in result["environment"].items()]
     parts = ["### Expected behavior", "The kernel builds, runs and gives right values."]
     parts += ["### Actual behavior", fenced(anonymous(summarise(result)))]
@@ -1137,25 +1272,22 @@ def bug_report(script: Record, result: Record) -> str:
     return "\n\n".join([*parts, "### Triage", "- needs-triage"])
 
 
+def flags_to_repeat() -> list[str]:
+    """As they were typed, without those that only write files, and without folders."""
+    outputs = argparse.ArgumentParser(add_help=False)
+    for flag in ("--json", "--dump-ir", "--baseline"):
+        outputs.add_argument(flag)
+    outputs.add_argument("--report", action="store_true")
+    files, others = outputs.parse_known_args()
+    baseline = ["--baseline", Path(files.baseline).name] if files.baseline else []
+    return [*map(anonymous, others), *baseline]
+
+
 def fenced(text: str, language: str = "") -> str:
     if len(text) > 28000:  # two must fit the 65,536 characters of a GitHub comment
         text = f"{text[:14000]}\n[... cut ...]\n{text[-14000:]}"
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.strip()}\n{fence}"
-
-
-def anonymous(text: str) -> str:
-    """Without folders, the user's name or the machine's."""
-    folder = r"""(?! )(?:(?!\.(?:py|c[cu]|so|json) )[^\n/\\"':]|\b'\b)+(?<! )[/\\]+"""
-    text = re.sub(rf"(?<![\w/.>)\]])(?:[A-Z]:|~)?[/\\]+(?:{folder})+", ".../", text)
-    before_file = rf"""(?:(?<=['"])(?:{folder})+|[^\s='"]+/)(?=\w[\w -]*\.[a-z])"""
-    text, names = re.sub(before_file, ".../", text), {platform.node(): "<host>"}
-    with contextlib.suppress(KeyError, OSError, ImportError):  # a user with no name
-        names[getpass.getuser()] = "<user>"
-    for name in filter(None, names):  # "root" is also the outermost block
-        word = rf"(?<![\w-]){re.escape(name)}(?![\w-])(?! block|\"\))"
-        text = re.sub(word, names[name], text)
-    return text
 
 
 def say(text: str, stream: Any = None, end: str = "\n") -> None:
@@ -1168,8 +1300,189 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
             raise
 
 
+# ---- 10. What must stay out of a report: folders, names, and the numbers of private values
+# A folder's name may have spaces in it, but it doesn't go on after a file's name.
+FOLDER = r"""(?! )(?:(?!\.(?:py|c[cu]|so|json) )[^\n/\\"':]|\b'\b)+(?<! )[/\\]+"""
+ABSOLUTE = rf"(?<![\w/.>)\]])(?:[A-Z]:|~)?[/\\]+(?:{FOLDER})+"
+RELATIVE = rf"""(?:(?<=['"])(?:{FOLDER})+|[^\s='"]+/)(?=\w[\w -]*\.[a-z])"""
+ONE_ELEMENT = r"; (worst )?at \[[\d, ]*\]:? (got|expected) \S+, \w+ [\w.+-]*\w"
+FREE_TEXT = {"error", "log", "warnings", "reason", "recorded", "nvrtc_error"}
+
+
+def anonymous(text: str) -> str:
+    """Without folders, the user's name or the machine's."""
+    text = re.sub(rf"""({ABSOLUTE})([^\s/\\"':,]*)((?: [\w-]+)*)""", last_part, text)
+    text = re.sub(RELATIVE, ".../", text)
+    names = {platform.node(): "<host>"}
+    with contextlib.suppress(KeyError, OSError, ImportError):  # a user with no name
+        names[getpass.getuser()] = "<user>"
+    for name in names.keys() - {"", "root"}:  # root is nobody, and a block of TVM's
+        text = re.sub(rf"(?<![\w-]){re.escape(name)}(?![\w-])", names[name], text)
+    return text
+
+
+def last_part(path: re.Match[str]) -> str:
+    """It stays, unless it is a folder too. Only the disk knows where that name ends."""
+    folders, rest = path[1], path[2] + path[3]
+    for end in reversed([word.end() for word in re.finditer(r"\S*[^\s.)]", rest)]):
+        if os.path.isdir(os.path.expanduser(folders + rest[:end])):
+            return f".../{rest[end:]}"
+    return f".../{rest}"
+
+
+def without_values(text: str) -> str:
+    """A comparison quotes its worst element, which is part of somebody's data."""
+    return re.sub(ONE_ELEMENT, "", text)
+
+
+def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
+    """A copy of a result, in which every message has been through `change`."""
+    if isinstance(value, dict):
+        return {k: with_text_changed(each, change, k) for k, each in value.items()}
+    if isinstance(value, list):
+        return [with_text_changed(each, change, key) for each in value]
+    return change(value) if isinstance(value, str) and key in FREE_TEXT else value
+
+
+# ---- 11. Cheap sizes that take the same path through the kernel as those that cost too much
+LARGEST_SUBSTITUTE = 1025  # of one variable: a search beyond that would itself be slow
+INDEX_ARITHMETIC = types.SimpleNamespace(
+    int32=int,
+    int64=int,
+    min=min,
+    max=max,
+    Cast=lambda dtype, value: value,
+    Select=lambda test, yes, no: yes if test else no,
+    if_then_else=lambda test, yes, no: yes if test else no,
+)
+
+
+def substitute_for(trial: Trial, costly: Sample, cheap: list[Sample]) -> Sample:
+    """One of `cheap` that takes its path, else a new one that is as small as can be."""
+    functions = (
+        n
+        for n in ast.walk(ast.parse(trial.scheduled))
+        if isinstance(n, ast.FunctionDef)
+    )
+    if not (main := next((each for each in functions if each.name == "main"), None)):
+        return costly
+    path = path_through(main, costly)
+    for sample in cheap:
+        if sample.case == costly.case and path_through(main, sample) == path:
+            return sample
+    best = costly
+    for name, size in costly.sizes.items():
+        for smaller in range(1, min(size, LARGEST_SUBSTITUTE)):
+            other = sample_at(trial, costly.case, best.sizes | {name: smaller})
+            if other and path_through(main, other) == path:
+                best = other
+                break
+    return best
+
+
+def sample_at(trial: Trial, case: int, sizes: dict[str, int]) -> Sample | None:
+    with contextlib.suppress(UsageError):  # these sizes are outside the kernel's limits
+        sample: Sample
+        for sample in plan_samples(trial.script, {n: [v] for n, v in sizes.items()}):
+            if sample.case == case:
+                return dataclasses.replace(sample, timed=False)
+    return None
+
+
+def path_through(main: ast.FunctionDef, sample: Sample) -> list[bool]:
+    """Which loops repeat, and how each test of a size or an index comes out.
+
+    It follows the last iteration of every loop: there a tile is whole or has a remainder.
+    """
+    known: Record = {}
+    for param, arg in zip(main.args.args, sample.args, strict=True):
+        if arg.shape is None:
+            known[param.arg] = arg.value
+        for dim, size in zip(shape_of(param, main), arg.shape or (), strict=False):
+            known[ast.unparse(dim).strip("'")] = size  # TVM 0.26 prints "n" for n
+    return [step for statement in main.body for step in follow(statement, known)]
+
+
+def shape_of(param: Any, main: Any) -> list[ast.expr]:
+    """From T.match_buffer(NAME, SHAPE), or else from NAME: T.Buffer(SHAPE)."""
+    for call in (getattr(statement, "value", None) for statement in main.body):
+        if (
+            call
+            and called(call) == "match_buffer"
+            and ast.unparse(call.args[0]) == param.arg
+        ):
+            return list(getattr(call.args[1], "elts", []))
+    shapes = getattr(param.annotation, "args", [])[:1]
+    return [dim for shape in shapes for dim in getattr(shape, "elts", [])]
+
+
+def called(node: Any) -> str:
+    """The last part of the function's name, if it is a call."""
+    function = getattr(node, "func", None)
+    return str(getattr(function, "attr", None) or getattr(function, "id", ""))
+
+
+def follow(node: Any, known: Record) -> Any:
+    """Yields the steps of the path, and notes in `known` what each name holds."""
+    if isinstance(node, ast.For):
+        yield from follow_loop(node.target, node.iter, known)
+    elif isinstance(node, ast.Assign) and called(node.value) == "launch_thread":
+        yield from follow_loop(node.targets[0], node.value, known)
+    elif isinstance(node, ast.Assign):
+        note(node.targets[0], values_given_by(node.value, known), known)
+    elif isinstance(node, ast.Compare):
+        yield bool(value_of(node, known))
+    elif called(node) in ("min", "max"):
+        yield value_of(node, known) == value_of(node.args[0], known)
+    for child in ast.iter_child_nodes(node):
+        yield from follow(child, known)
+
+
+def follow_loop(target: Any, call: Any, known: Record) -> Any:
+    ends = [a for a in call.args if not isinstance(getattr(a, "value", 0), str)]
+    stops = ends if called(call) == "grid" else ends[:2][-1:]  # (start,) stop(, step)
+    lasts = [None if (n := value_of(stop, known)) is None else n - 1 for stop in stops]
+    note(target, lasts, known)
+    yield from (bool(last) for last in lasts)
+
+
+def values_given_by(source: Any, known: Record) -> list[Any]:
+    if called(source) == "remap":
+        return [value_of(each, known) for each in source.args[1].elts]
+    if called(source) in ("spatial", "reduce", "opaque", "scan"):
+        return [value_of(source.args[1], known)]
+    is_declaration = called(source) and not source.args  # as n = T.int64()
+    return [] if is_declaration else [value_of(source, known)]
+
+
+def note(target: Any, values: list[Any], known: Record) -> None:
+    for name, value in zip(getattr(target, "elts", [target]), values, strict=False):
+        if isinstance(name, ast.Name):
+            known[name.id] = value
+
+
+def value_of(node: ast.expr, known: Record) -> Any:
+    """None if it depends on a tensor's values, or on more than index arithmetic."""
+    try:
+        return eval(compiled(node), {"T": INDEX_ARITHMETIC, "__builtins__": {}}, known)
+    except (ArithmeticError, AttributeError, NameError, TypeError):
+        return None
+
+
+@functools.cache
+def compiled(node: ast.expr) -> Any:
+    return compile(ast.Expression(node), "<scheduled kernel>", "eval")
+
+
+def use_substitutes(trial: Trial) -> None:
+    trial.hooks["substitute"] = substitute_for
+
+
+BEFORE_JOB.update(DYM_VAR_DICT=use_substitutes)
+
+
 # ---- End of the harness
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: c676ff29ba565ad2
+# While this digest fits the file, reprogen may replace or remove it: 8629d4381487b645

@@ -1,12 +1,10 @@
-"""Reading text as people save it, and writing files so that none is ever half there."""
+"""Reading text as people save it, and where the cache is."""
 
 from __future__ import annotations
 
 import atexit
 import codecs
-import errno
 import os
-import secrets
 import shutil
 import tempfile
 from pathlib import Path
@@ -80,41 +78,3 @@ def decode(data: bytes, name: str) -> str:
         f"{name}: this is binary or cut short, not text. Inputs are TVMScript, TVM's "
         "JSON, or files named *.onnx or *.pt2."
     )
-
-
-def require_writable_file(path: Path) -> None:
-    """Finds out before a long run what `write_atomically` would find out after it."""
-    try:
-        if path.is_dir():
-            raise IsADirectoryError(errno.EISDIR, "it is a folder")
-        if (
-            path.is_file() or not path.exists()
-        ):  # a pipe or a device is written as it is
-            parents = Path(os.path.realpath(path)).parents
-            tempfile.TemporaryFile(dir=next(filter(Path.exists, parents))).close()
-    except OSError as error:
-        raise _unwritable(path, error) from None
-
-
-def _unwritable(path: Path, error: OSError) -> ReprogenError:
-    return ReprogenError(
-        f"{path}: can't be written ({error.strerror}). Choose another place."
-    )
-
-
-def write_atomically(path: Path, content: str | bytes) -> None:
-    data = content.encode() if isinstance(content, str) else content
-    real = Path(os.path.realpath(path))  # a link stays a link
-    partial = real.parent / f".{secrets.token_hex(6)}.partial"
-    try:
-        if path.exists() and not path.is_file() and not path.is_dir():
-            path.write_bytes(data)  # a pipe or a device, which must not be replaced
-            return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(data)
-            os.replace(partial, real)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise _unwritable(path, error) from None

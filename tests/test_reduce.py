@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tvm import te, topi
 
-from reprogen.harness.summary import anonymous
+from reprogen.harness.anonymity import anonymous
 from reprogen.reduce.isolating import single_call
 from reprogen.reduce.passes import KERNEL_PASSES
 from reprogen.reduce.soundness import is_sound

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 import reprogen
-from reprogen.harness.summary import anonymous
+from reprogen.harness.anonymity import anonymous
 from reprogen.model.changes import Diff, KernelChange
 from reprogen.report.diff_text import diff_markdown
 from reprogen.report.formatting import within_a_comment

@@ -111,7 +111,7 @@ def test_what_cant_be_verified(
 
 def test_a_module_comes_back_from_its_text_and_from_json():
     module = models.relax_module(models.layers, ("n", 8))
-    text, json_form = graph_of(module), json_graph(module, lambda array: array)
+    text, json_form = graph_of(module), json_graph(module)
     assert not text.is_json and len(text.constants) == 3 and json_form.is_json
     assert all(
         tvm_ffi.structural_equal(module_of(each), module) for each in (text, json_form)

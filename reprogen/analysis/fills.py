@@ -118,8 +118,8 @@ def guess_fills(flow: Flow, case: Case, sizes: Mapping[str, int]) -> Fills:
             if guess := _index_range(flow, run, access, name):
                 lows.setdefault(name, []).append(guess[0])
                 highs.setdefault(name, []).append(guess[1])
-            if access.store and access.context.parallel and roles[name] is Role.IN:
-                roles[name] = Role.DISTINCT  # threads that write one place would race
+            if roles[name] is Role.IN and _needs_own_places(flow, access):
+                roles[name] = Role.DISTINCT
     for name in highs:
         most = type_range(flow.buffers[name].dtype)[1]
         tops = [*highs[name], str(most)] if most < 2**31 - 1 else highs[name]
@@ -131,6 +131,22 @@ def guess_fills(flow: Flow, case: Case, sizes: Mapping[str, int]) -> Fills:
         if "int" in flow.buffers[name].dtype:
             ranges[name] = type_range(flow.buffers[name].dtype)
     return fills
+
+
+def _needs_own_places(flow: Flow, access: Access) -> bool:
+    """Threads that store to one place would race, so their indices must not repeat.
+
+    Threads that add to it, as for a histogram, have to cope with that. In a block they
+    don't: its axes promise that they keep apart.
+    """
+    if not access.store or not access.context.parallel:
+        return False
+    stores = (
+        e
+        for e in flow.effects
+        if e.buffer == access.buffer and e.context is access.context
+    )
+    return access.context.in_block or not all(each.reduction for each in stores)
 
 
 def settle_fills(

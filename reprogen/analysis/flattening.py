@@ -321,7 +321,9 @@ class _Flattener:
                 scope[dotted(targets[0])] = args[1]
             if callee(call) == "axis.reduce":
                 reduced.append(extent)
-        return replace(context, reduce_axes=tuple(reduced), parallel=True)
+        return replace(
+            context, reduce_axes=tuple(reduced), parallel=True, in_block=True
+        )
 
 
 def _span(args: list[ast.expr]) -> tuple[ast.expr, ast.expr]:

@@ -27,6 +27,8 @@ class Context:
     init: bool = False
     parallel: bool = False
     """In a block or a thread-bound loop, so the order of iterations is open."""
+    in_block: bool = False
+    """Under a block's axes, by which the kernel says that its iterations keep apart."""
     predicated: bool = False
     """Under a T.where, whose test isn't among the guards."""
     while_tests: tuple[ast.expr, ...] = ()

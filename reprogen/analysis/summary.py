@@ -27,7 +27,7 @@ from .scalars import flag_rounds, is_valid_at
 from .sizes import extra_sizes
 from .supplied import NOTHING_SUPPLIED, Supplied
 
-VERSION = 4
+VERSION = 5
 """Raise it when a kernel's analysis may come out differently: `upgrade` then redoes it."""
 
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from ..engine.commands import run_in_foreground
 from ..engine.pool import Pool, importable_copy, require_fork
 from ..errors import ReprogenError, printable
-from ..model.finding import Question, Verification
+from ..model.finding import Values, Verification
 
 if TYPE_CHECKING:
     from .collector import Collector, Outcome
@@ -31,7 +31,7 @@ def capture_command(
     folder: Path,
     model_name: str | None,
     check: bool = False,
-    keep_values: bool = True,
+    values: Values = Values.PRIVATE,
 ) -> tuple[int, Verification]:
     """Run `command` as it is, and give its exit code as a shell would."""
     from .witness import Summons
@@ -53,7 +53,7 @@ def capture_command(
         def collector() -> Collector:
             from .collector import Collector  # slow, so once the program is under way
 
-            return Collector(folder, name, keep_values)
+            return Collector(folder, name, values)
 
         def meanwhile() -> None:
             collector().read(notes)
@@ -72,11 +72,13 @@ def capture(
     model_name: str = "captured",
     check: bool = False,
     values: bool = True,
+    keep_values: bool = False,
 ) -> Iterator[None]:
     """Write reproducers for what this process compiles inside the block.
 
-    After an exception, or with `check`, it also looks for the first wrong value. Without
-    `values`, no float tensor of the program goes into a file.
+    After an exception, or with `check`, it also looks for the first wrong value. Scripts
+    get stand-ins for the program's tensors. Where none will do, the real ones go into a
+    private file, or without `values` nowhere. With `keep_values` the scripts hold them.
 
     An exception passes through once its script is written. A crash ends the process before
     that: use ``reprogen capture`` for those, and for child processes.
@@ -86,7 +88,8 @@ def capture(
     from .witness import Summons
 
     require_writable(Path(out_dir))
-    collector, has_failed = Collector(Path(out_dir), model_name, values), False
+    collector = Collector(Path(out_dir), model_name, Values.chosen(values, keep_values))
+    has_failed = False
     with tempfile.TemporaryDirectory(prefix="reprogen-") as notes:
         summons = Summons(Path(notes))
         try:
@@ -122,7 +125,7 @@ def _conclude(
         # It imports TVM while the witnesses search.
         searches = (check or has_failed) and summons.has_witnesses()
         pool = stack.enter_context(Pool(python=python)) if searches else None
-        if summons.ask(Question(collector.keep_values) if searches else None):
+        if summons.ask(searches):
             collector.notes.append("the search for a wrong value was cut short")
         if Notes(summons.folder).has_unfinished():
             collector.notes.append(

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..diagnosis.report import Diagnosis
 from ..engine import Pool
+from ..harness.anonymity import anonymous, without_values
 from ..model.captured import Kernel
 from ..model.failure import Cause
-from ..model.finding import Comparison, Finding, Verification
+from ..model.finding import Comparison, Finding, Values, Verification
 from ..report.finding_text import finding_lines, lines_without_a_finding, script_lines
 from ..report.formatting import count_of
 from .confirming import Confirmer
@@ -45,14 +46,14 @@ class Collector:
         self,
         folder: Path,
         model_name: str,
-        keep_values: bool,
+        values: Values,
         every_kernel: bool = True,
     ) -> None:
         """Without `every_kernel`, only the findings get scripts."""
-        self.folder, self.keep_values = folder, keep_values
+        self.folder, self.values = folder, values
         self.every_kernel = every_kernel
         self.notes: list[str] = []
-        self.scripts = KernelScripts(model_name, self.notes)
+        self.scripts = KernelScripts(model_name, values, self.notes)
         self.failures: dict[Cause, KernelFailure | PassFailure] = {}
         self.profiles: list[Profile] = []
         self.diagnoses: list[Diagnosis] = []
@@ -78,14 +79,22 @@ class Collector:
         outcome.compared = [each for one in self.diagnoses for each in one.compared]
         if pool:
             self._confirm(
-                Confirmer(self.folder, self.scripts, pool, self.keep_values), outcome
+                Confirmer(self.folder, self.scripts, pool, self.values), outcome
             )
+        outcome.compared = [
+            replace(each, detail=self._discreet(each.detail))
+            for each in outcome.compared
+        ]
         if self.diagnoses and not outcome.findings:
-            faults = (each.fault for each in self.diagnoses)
-            outcome.unexplained = next(filter(None, faults), None)
+            faults = (self._discreet(d.fault) for d in self.diagnoses if d.fault)
+            outcome.unexplained = next(faults, None)
             outcome.lines += lines_without_a_finding(outcome.verification)
         outcome.notes = list(dict.fromkeys(self.notes))
         return outcome
+
+    def _discreet(self, text: str) -> str:
+        """The summary and the JSON end up in reports and in the logs of CI."""
+        return anonymous(text if self.values is Values.KEPT else without_values(text))
 
     def _write_the_kernels(self, pool: Pool | None, outcome: Outcome) -> None:
         """Those that failed to build have their failure in them."""
@@ -119,7 +128,8 @@ class Collector:
                 outcome.add(finding, [heading, where, *script_lines(finding)])
         for diagnosis in self.diagnoses:
             for finding in confirmer.findings_of(diagnosis):
-                outcome.add(finding, finding_lines(finding, self.keep_values))
+                finding = replace(finding, detail=self._discreet(finding.detail))
+                outcome.add(finding, finding_lines(finding, self.values))
         outcome.compared += confirmer.compared
 
 

@@ -1,36 +1,51 @@
-"""Turns what a diagnosis suspects into findings, each with a script that is seen to fail."""
+"""Turns what a diagnosis suspects into findings, each with a script that is seen to fail.
+
+The search has used the program's real values. A script gets stand-ins for them if those
+show the fault too, and the real ones only as the user's choice of `Values` allows.
+"""
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..diagnosis.report import KERNELS, Departure, Diagnosis, Suspect, Symptom
-from ..diagnosis.storing import made_up
+from ..diagnosis.disguise import disguised, disguised_graph
+from ..diagnosis.report import Departure, Diagnosis, Suspect, Symptom
+from ..diagnosis.stand_ins import attempts
+from ..diagnosis.tensors import check_indices_of
 from ..engine import Pool
 from ..engine.graphs import failure_of_graph
+from ..engine.pool import WorkerDiedError
 from ..engine.probe import Probe
 from ..errors import headline
-from ..files import write_atomically
 from ..model.captured import KernelCall
 from ..model.failure import failure_of
-from ..model.finding import Comparison, Finding, Kind
-from ..model.graph import GraphReproducer, is_ones
+from ..model.finding import KERNELS, Comparison, Finding, Kind, Values
+from ..model.graph import GraphReproducer
 from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
 from ..model.result import Check, Result, Stage, Status
 from ..reduce.blame import Blame, find_blame
-from ..script.finding import text_if_readable
-from ..script.graph_script import write_graph_script
+from ..script.graph_script import graph_files
 from ..script.render import Renderer
-from ..script.seal import is_unedited
+from ..writing import (
+    PRIVATE_SUFFIX,
+    Content,
+    any_file,
+    is_in_the_way,
+    no_file,
+    numbered,
+    write_files,
+)
 from .profiles import at_call
 from .scripts import KernelScripts
 from .sightings import PassFailure
 
+FilesOf = Callable[[str], Mapping[str, Content]]
+"""From the name of a script to that script and its values, by name."""
 _OPTIONS = RunOptions(check_only=True)
 _ONLY_THERE = (
     "There is no script: in another process the kernel is right. The program may change "
@@ -38,50 +53,76 @@ _ONLY_THERE = (
 )
 
 
+@dataclass(frozen=True)
+class _KernelRun:
+    """A kernel's script, run on the values of one call."""
+
+    call: KernelCall
+    result: Result
+    blame: Callable[[], Blame]
+
+
 @dataclass
 class Confirmer:
     folder: Path
     scripts: KernelScripts
     pool: Pool
-    keep_values: bool
+    values: Values
     compared: list[Comparison] = field(default_factory=list)
     written: list[Path] = field(default_factory=list)
 
     def findings_of(self, diagnosis: Diagnosis) -> Iterator[Finding]:
-        """Up to the first that is confirmed: what follows a cause is its effect."""
+        """Up to the first that is certain: what follows a cause is its effect."""
         for each in _distinct(diagnosis.departures):
             if isinstance(each, Departure):
                 yield self._of_departure(each)
                 return
             if finding := self._of_kernel(each):
                 yield finding
-                if finding.confirmed:
+                if finding.confirmed or finding.is_withheld:
                     return
 
+    # ---- Operators and passes
+
     def of_failed_pass(self, failure: PassFailure) -> Finding:
-        name, timeout = failure.pass_name, _OPTIONS.timeout
-        candidates = failure.candidates
-        if not self.keep_values:
-            candidates = [_without_floats(c) for c in candidates if not c.graph.is_json]
-        alike = (
-            case
-            for case in candidates
-            if failure_of_graph(case, self.pool, timeout) == failure.cause
-        )
-        confirmed, path = next(alike, None), None
-        if candidates:
-            path = self._new_path(Kind.PASS, name)
-            write_graph_script(confirmed or candidates[0], path)
-        return Finding(Kind.PASS, name, str(failure.cause), path, bool(confirmed))
+        finding = Finding(Kind.PASS, failure.pass_name, str(failure.cause))
+        confirmed = next(filter(self._fails_alike, failure.candidates), None)
+        if not (case := confirmed or next(iter(failure.candidates), None)):
+            return finding
+        finding = replace(finding, confirmed=bool(confirmed))
+        if self.values is Values.KEPT or not case.graph.constants:
+            return self._with_script(finding, lambda name: graph_files(case, name))
+        for stand_ins in attempts(list(case.graph.constants), failure.shapes):
+            public = replace(case, graph=disguised_graph(case.graph, stand_ins))
+            if not confirmed or self._fails_alike(public):
+                break
+        else:
+            return self._on_real_values(finding, case)
+        return self._with_script(finding, lambda name: graph_files(public, name))
 
     def _of_departure(self, departure: Departure) -> Finding:
-        finding = Finding(departure.kind, departure.name, departure.detail, None, False)
-        if not (case := departure.reproducer):
-            return finding
-        path = self._new_path(departure.kind, departure.name)
-        write_graph_script(case, path)
-        seen = failure_of_graph(path, self.pool, _OPTIONS.timeout)
-        return replace(finding, script=path, confirmed=seen == case.failure)
+        finding = Finding(departure.kind, departure.name, departure.detail)
+        public = None
+        if self.values is not Values.KEPT:
+            with contextlib.suppress(WorkerDiedError):
+                public = self.pool.call(disguised, departure)
+        if public and self._fails_alike(public):
+            finding = replace(finding, confirmed=True)
+            return self._with_script(finding, lambda name: graph_files(public, name))
+        case = departure.reproducer
+        finding = replace(finding, confirmed=self._fails_alike(case))
+        return self._on_real_values(finding, case)
+
+    def _on_real_values(self, finding: Finding, case: GraphReproducer) -> Finding:
+        if self.values is Values.LEFT_OUT:
+            return replace(finding, confirmed=False, is_withheld=True)
+        case = replace(case, is_private=self.values is Values.PRIVATE)
+        return self._with_script(finding, lambda name: graph_files(case, name))
+
+    def _fails_alike(self, case: GraphReproducer) -> bool:
+        return failure_of_graph(case, self.pool, _OPTIONS.timeout) == case.failure
+
+    # ---- Kernels
 
     def _of_kernel(self, suspect: Suspect) -> Finding | None:
         call, name = suspect.call, suspect.call.kernel.pair.prim_func
@@ -89,26 +130,61 @@ class Confirmer:
             return None
         overflows = suspect.symptom is Symptom.NOT_FINITE
         plain = replace(plain, must_be_finite=overflows)
-        reproducer, probe = self._probing(plain, call)
-        result = probe(reproducer)
-        failure = failure_of(result)
+        real = self._run(plain, call)
+        failure = failure_of(real.result)
         if not failure or failure.stage not in (Stage.RUN, Stage.CHECK):
-            return self._unconfirmed(suspect, result)
-        blame = Blame(Kind.VALUES, name, "")
-        if not overflows:
-            blame = find_blame(reproducer, result, probe)
-        what = suspect.detail if overflows else _error_of(result)
+            return self._unconfirmed(suspect, real.result)
+        blame = real.blame()
+        what = suspect.detail if overflows else _error_of(real.result)
         detail = "; ".join(filter(None, [f"{_described(call)}: {what}", blame.text]))
-        path = self._new_path(blame.kind, name)
-        if not self.keep_values:
-            call = replace(call, before=[made_up(each) for each in call.before])
-            reproducer, probe = self._probing(plain, call)
-            result = probe(reproducer)
-        stored, beside = at_call(plain, call, path.name)
-        self._write(path, stored.recording(result), beside)
-        return Finding(
-            blame.kind, blame.name, detail, path, failure_of(result) == failure
+        finding = Finding(blame.kind, blame.name, detail, confirmed=True)
+        public = (
+            real
+            if self.values is Values.KEPT
+            else self._on_stand_ins(plain, real, blame)
         )
+        if not public and self.values is Values.LEFT_OUT:
+            return replace(finding, confirmed=False, is_withheld=True)
+        shown = public or real
+
+        def files(script: str) -> dict[str, Content]:
+            stored, beside = at_call(plain, shown.call, script, is_private=not public)
+            # Its kernel's own script has the calls, so it adds nothing to a ranking.
+            stored = replace(stored.recording(shown.result), real_calls=())
+            return {**beside, script: Renderer().render(stored)}
+
+        return self._with_script(finding, files, name)
+
+    def _on_stand_ins(
+        self, plain: Reproducer, real: _KernelRun, blame: Blame
+    ) -> _KernelRun | None:
+        """The same cause must show: invalid stand-ins would fail too, for another."""
+        had_a_stray = bool(check_indices_of(real.call).stray)
+        for stand_ins in attempts(real.call.before):
+            call = replace(real.call, before=stand_ins.of(real.call.before))
+            if bool(check_indices_of(call).stray) != had_a_stray:
+                continue
+            run = self._run(plain, call)
+            if failure_of(run.result) == failure_of(real.result):
+                own = run.blame()
+                if (own.kind, own.name) == (blame.kind, blame.name):
+                    return run
+        return None
+
+    def _run(self, plain: Reproducer, call: KernelCall) -> _KernelRun:
+        path = self.pool.scratch / "suspect.py"
+        reproducer, beside = at_call(plain, call, path.name)
+        write_files({path.with_name(n): data for n, data in beside.items()}, any_file)
+        probe = Probe(self.pool, _OPTIONS, path)
+        result = probe(reproducer)
+
+        def blame() -> Blame:
+            """Call it before the next run, which replaces the file of values."""
+            if plain.must_be_finite:
+                return Blame(Kind.VALUES, plain.pair.prim_func, "")
+            return find_blame(reproducer, result, probe)
+
+        return _KernelRun(call, result, blame)
 
     def _unconfirmed(self, suspect: Suspect, result: Result) -> Finding | None:
         """Its script passes, or can't run. That takes a plain fault to outweigh."""
@@ -117,7 +193,7 @@ class Confirmer:
         if suspect.symptom is Symptom.DIFFERS_PLAINLY:
             kind = Kind.CODEGEN if call.kernel.schedule == "none" else Kind.SCHEDULE
             detail = f"{_described(call)}: {suspect.detail}. {_ONLY_THERE}"
-            return Finding(kind, name, detail, None, False)
+            return Finding(kind, name, detail)
         outcome = "matches its reference" if matched else "can't be checked"
         if suspect.symptom is Symptom.DIES and result.status is Status.PASSED:
             outcome = "doesn't fail"
@@ -125,34 +201,23 @@ class Confirmer:
         self.compared.append(Comparison(KERNELS, matched, alone))
         return None
 
-    def _probing(self, plain: Reproducer, call: KernelCall) -> tuple[Reproducer, Probe]:
-        path = self.pool.scratch / "suspect.py"
-        reproducer, beside = at_call(plain, call, path.name)
-        _write_beside(path, beside)
-        return reproducer, Probe(self.pool, _OPTIONS, path)
+    # ---- Files
 
-    def _write(
-        self, path: Path, reproducer: Reproducer, beside: dict[str, bytes]
-    ) -> None:
-        # Its kernel's own script has the calls, so it adds nothing to a ranking.
-        write_atomically(path, Renderer().render(replace(reproducer, real_calls=())))
-        _write_beside(path, beside)
-
-    def _new_path(self, kind: str, name: str) -> Path:
-        """It may replace the script of an earlier finding, if nobody has edited that."""
-        stem = re.sub(r"[^A-Za-z0-9]", "_", f"{kind}_{name}")[:120]
-        stems = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(1)))
-        for path in (self.folder / f"{each}.py" for each in stems):
-            is_free = not path.exists() or is_unedited(text_if_readable(path))
-            if is_free and path not in self.written:
-                self.written.append(path)
-                return path
-        raise AssertionError("the names never run out")
-
-
-def _write_beside(script: Path, files: dict[str, bytes]) -> None:
-    for name, content in files.items():
-        write_atomically(script.with_name(name), content)
+    def _with_script(
+        self, finding: Finding, files_of: FilesOf, subject: str | None = None
+    ) -> Finding:
+        """An earlier finding is never replaced. One that is found again keeps its name."""
+        stem = re.sub(r"[^A-Za-z0-9]", "_", f"{finding.kind}_{subject or finding.name}")
+        for script in numbered(self.folder / f"{stem[:120]}.py"):
+            if script in self.written or script.is_dir():
+                continue
+            files = {script.with_name(n): c for n, c in files_of(script.name).items()}
+            if not any(is_in_the_way(*item, no_file) for item in files.items()):
+                break
+        write_files(files)
+        self.written.append(script)
+        private = next((p for p in files if p.name.endswith(PRIVATE_SUFFIX)), None)
+        return replace(finding, script=script, private=private)
 
 
 def _distinct(leads: list[Departure | Suspect]) -> list[Departure | Suspect]:
@@ -166,13 +231,6 @@ def _distinct(leads: list[Departure | Suspect]) -> list[Departure | Suspect]:
         else:
             firsts[id(each)] = each
     return list(firsts.values())
-
-
-def _without_floats(case: GraphReproducer) -> GraphReproducer:
-    constants = (
-        each if is_ones(each) else made_up(each) for each in case.graph.constants
-    )
-    return replace(case, graph=replace(case.graph, constants=tuple(constants)))
 
 
 def _error_of(result: Result) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -12,16 +12,18 @@ from ..engine.graphs import to_arrays
 from .tally import Allowance
 
 _MOST_HELD, _MOST_HELD_BYTES = 4, 1 << 30
-_MOST_COPIED, _LARGEST_COPY = 64, 1 << 20
+_MOST_COPIED, _MOST_COPIED_BYTES = 64, 256 << 20
+_LARGEST_COPY = 64 << 20  # of one call's inputs, and again of its outputs
 
 
 class KeptRuns:
-    """Small tensors are copied while there is time for it. Others are only held."""
+    """Tensors are copied while there is time and room for it. Others are only held."""
 
     def __init__(self, allowance: Allowance) -> None:
         self.allowance, self.count = allowance, 0
         self._held: dict[object, Run] = {}
-        self._copied: deque[Run] = deque(maxlen=_MOST_COPIED)
+        self._copied: dict[Run, int] = {}
+        """With their sizes in bytes, the oldest first."""
 
     def __bool__(self) -> bool:
         return self.count > 0
@@ -35,24 +37,34 @@ class KeptRuns:
         self.count += 1
         run = Run(build, function, args, self.count)
         self._held.pop((build, key), None)
-        if self.allowance.has_time() and _size(args) <= _LARGEST_COPY:
+        if self.allowance.has_time():
+            # A function takes its inputs first, and weights, which don't change, last.
+            totals = itertools.accumulate(_size([each]) for each in args)
+            count = sum(total <= _LARGEST_COPY for total in totals)
             with self.allowance.timing():
-                run.inputs, run.is_copy = [_as_input(each) for each in args], True
-            self._copied.append(run)
+                run.inputs = [*map(_as_input, args[:count]), *args[count:]]
+            run.is_copy = count == len(args)
+        if run.is_copy:
+            self._copied[run] = _size(args)
         else:
             self._hold(key, run)
         return run
 
     def finish(self, run: Run, key: object, result: Any) -> None:
         run.outputs = result
-        if not run.is_copy:
+        if run not in self._copied:
             return
-        if is_plain([result]) and _size([result]) <= _LARGEST_COPY:
+        if is_plain([result]) and (size := _size([result])) <= _LARGEST_COPY:
             with self.allowance.timing():
                 run.outputs = to_arrays(result)
-        elif run in self._copied:
-            self._copied.remove(run)
+            self._copied[run] += size
+        else:
+            del self._copied[run]
+            run.is_copy = False
             self._hold(key, run)
+        copied = self._copied
+        while len(copied) > _MOST_COPIED or sum(copied.values()) > _MOST_COPIED_BYTES:
+            del copied[next(iter(copied))]
 
     def as_arrays(self) -> tuple[list[Run], list[str]]:
         """The runs, the latest first; and what is left out."""

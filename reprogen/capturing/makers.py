@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ReprogenError
+from ..harness.anonymity import anonymous
 from ..patching import hooked
 from ..script.supplied import definition_source, function_source
 from .recent import Recent
@@ -33,6 +34,10 @@ _DECORATORS = (
     "tirx.transform.prim_func_pass",
 )
 _MOST_INSTANCES = 8
+_TEXT_IN_SOURCE = re.compile(
+    r"""(?s:\"{3}.*?\"{3}|'{3}.*?'{3})|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|#.*"""
+)
+"""A string or a comment."""
 
 
 class Makers:
@@ -118,8 +123,14 @@ def sources_from(makers: list[Maker]) -> list[str]:
     sources = []
     for maker in makers:
         with contextlib.suppress(OSError, TypeError, ValueError, SyntaxError):
-            sources.append(maker())
+            sources.append(_TEXT_IN_SOURCE.sub(_made_anonymous, maker()))
     return list(dict.fromkeys(sources))
+
+
+def _made_anonymous(text: re.Match[str]) -> str:
+    """A pass that needs one of its paths then fails, and counts as having no source."""
+    # In source a backslash starts an escape, and is no part of a path.
+    return "\\".join(map(anonymous, text[0].split("\\")))
 
 
 def users_files(error: BaseException | None = None) -> list[str]:

@@ -10,8 +10,10 @@ from typing import NamedTuple
 from ..analysis.paged_cache import cache_call
 from ..analysis.real_calls import locate, only_compared, pair_of_call
 from ..analysis.summary import analyse
-from ..diagnosis.tensors import inputs_by_name
+from ..diagnosis.stand_ins import LIKE_A_TABLE, StandIns
+from ..diagnosis.tensors import check_indices_of, inputs_by_name
 from ..model.captured import KernelCall, Signature
+from ..model.finding import Values
 from ..model.formulas import Sizes
 from ..model.reproducer import Pair, RealCalls, Reproducer
 from ..script.supplied import pack_arrays
@@ -38,7 +40,7 @@ class Usage:
 
 
 def as_it_ran(
-    plain: Reproducer, usage: Usage, name: str
+    plain: Reproducer, usage: Usage, name: str, values: Values
 ) -> tuple[Reproducer, dict[str, bytes]]:
     """The reproducer for the script called `name`, and the files that go beside it."""
     total = usage.counts.total()
@@ -49,9 +51,11 @@ def as_it_ran(
         call = max(
             usage.tables, key=lambda c: usage.counts[c.signature] * _size(c.signature)
         )
-        fitted, files = at_call(plain, call, name)
-        only = Place(0, tuple(fitted.samples[0].items()))
-        return _weighted(fitted, Counter({only: total})), files
+        public = call if values is Values.KEPT else _with_public_tables(plain, call)
+        if public or values is Values.PRIVATE:
+            fitted, files = at_call(plain, public or call, name, is_private=not public)
+            only = Place(0, tuple(fitted.samples[0].items()))
+            return _weighted(fitted, Counter({only: total})), files
     pair, counts = _located(plain.pair, usage.counts)
     fitted = plain
     if pair is not plain.pair or pair.variables:
@@ -62,7 +66,7 @@ def as_it_ran(
 
 
 def at_call(
-    plain: Reproducer, call: KernelCall, name: str
+    plain: Reproducer, call: KernelCall, name: str, is_private: bool = False
 ) -> tuple[Reproducer, dict[str, bytes]]:
     """With the call's sizes and scalars, and those of its inputs that it has."""
     pair, sizes = pair_of_call(plain.pair, call.signature)
@@ -72,7 +76,7 @@ def at_call(
     analysis = analyse(
         pair, lambda _: [sizes], {**only_compared(pair, sizes), **arrays}
     )[1]
-    inputs, files = pack_arrays(arrays, name) if arrays else (None, {})
+    inputs, files = pack_arrays(arrays, name, is_private) if arrays else (None, {})
     fitted = replace(
         plain, pair=pair, samples=(sizes,), analysis=analysis, inputs=inputs
     )
@@ -81,10 +85,23 @@ def at_call(
 
 def _needs_real_tables(plain: Reproducer) -> bool:
     collides = "collide" in (plain.analysis.no_reference or "")
-    is_of_cache = cache_call(read_kernel(plain.pair.kernel), plain.pair.cases[0])
-    return bool(collides or is_of_cache) or any(
-        case.no_inputs for case in plain.analysis.cases
-    )
+    has_no_inputs = any(case.no_inputs for case in plain.analysis.cases)
+    return collides or has_no_inputs or _is_of_the_cache(plain)
+
+
+def _is_of_the_cache(plain: Reproducer) -> bool:
+    return bool(cache_call(read_kernel(plain.pair.kernel), plain.pair.cases[0]))
+
+
+def _with_public_tables(plain: Reproducer, call: KernelCall) -> KernelCall | None:
+    """None if no stand-ins are known to be valid: a right kernel might fail on them."""
+    has_tables = any(each is not None and each.ndim for each in call.before)
+    # The tables of the paged cache give the lengths of sequences, and where their pages
+    # are. That is the shape of a ragged tensor, and holds no token.
+    if not has_tables or _is_of_the_cache(plain):
+        return call
+    disguised = replace(call, before=StandIns(LIKE_A_TABLE).of(call.before))
+    return disguised if check_indices_of(disguised).is_safe else None
 
 
 def _located(pair: Pair, counts: Counter[Signature]) -> tuple[Pair, Counter[Place]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +11,13 @@ from ..errors import describe
 from ..generation.assemble import assemble
 from ..generation.settings import Settings
 from ..model.captured import Kernel
+from ..model.finding import Values
 from ..model.reproducer import Reproducer
+from ..report.finding_text import private_line
 from ..script.folder import plan_update
 from ..script.names import script_names
 from ..script.render import Renderer
+from ..writing import PRIVATE_SUFFIX, Content, numbered
 from .profiles import Usage, as_it_ran
 from .tally import Profile
 
@@ -28,7 +30,8 @@ def variant_of(reproducer: Reproducer) -> str:
 
 
 class KernelScripts:
-    def __init__(self, model_name: str, notes: list[str]) -> None:
+    def __init__(self, model_name: str, values: Values, notes: list[str]) -> None:
+        self.values = values
         self.model_name, self.notes, self.renderer = model_name, notes, Renderer()
         self.kernels: dict[str, Reproducer] = {}
         """By variant."""
@@ -82,20 +85,32 @@ class KernelScripts:
         """By variant. The build is over, so a file in the way must not stop this."""
         pairs = [replace(r.pair, kernel=variant) for variant, r in self.kernels.items()]
         names = dict(zip(self.kernels, script_names(pairs), strict=True))
-        files: dict[str, str | bytes] = {}
-        for variant, name in names.items():
-            reproducer, beside = self._as_it_ran(variant, name)
-            files |= {**beside, name: self._text(variant, reproducer)}
-        plan = plan_update(folder, files, {self.model_name}, lambda *_: False)
-        paths = {name: folder / name for name in files}
-        for path, reason in plan.blocked.items():
-            spares = (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(1))
-            spare = next(each for each in spares if not each.exists())
-            paths[path.name] = spare
-            plan.write[spare] = plan.write.pop(path)
-            self.notes.append(f"{path}: {reason}, so the new script is {spare}")
-        plan.apply(force=True)
-        return {variant: paths[name] for variant, name in names.items()}
+        spares = {variant: numbered(folder / name) for variant, name in names.items()}
+        paths = {variant: next(each) for variant, each in spares.items()}
+        files = {variant: self._files(variant, path) for variant, path in paths.items()}
+        reasons: dict[str, str] = {}
+        while True:
+            every = {name: data for own in files.values() for name, data in own.items()}
+            plan = plan_update(folder, every, {self.model_name}, lambda *_: False)
+            if not plan.blocked:
+                break
+            for path, reason in plan.blocked.items():
+                for variant in (v for v in paths if path.name in files[v]):
+                    reasons.setdefault(variant, f"{path}: {reason}")
+                    paths[variant] = next(spares[variant])
+                    files[variant] = self._files(variant, paths[variant])
+        plan.apply(force=False)
+        self.notes += [
+            f"{why}, so the new script is {paths[v]}" for v, why in reasons.items()
+        ]
+        self.notes += [
+            private_line(folder / n) for n in every if n.endswith(PRIVATE_SUFFIX)
+        ]
+        return paths
+
+    def _files(self, variant: str, path: Path) -> dict[str, Content]:
+        reproducer, beside = self._as_it_ran(variant, path.name)
+        return {**beside, path.name: self._text(variant, reproducer)}
 
     def _text(self, variant: str, reproducer: Reproducer) -> str:
         if variant not in self._rendered or self._rendered[variant][0] != reproducer:
@@ -108,7 +123,7 @@ class KernelScripts:
         plain = self.kernels[variant]
         if variant in self.usage:
             try:
-                return as_it_ran(plain, self.usage[variant], name)
+                return as_it_ran(plain, self.usage[variant], name, self.values)
             except Exception as error:
                 self.notes.append(f"{name} lacks its real sizes: {describe(error)}")
         return plain, {}

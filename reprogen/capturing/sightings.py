@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..diagnosis.report import Diagnosis
-from ..diagnosis.storing import constant_bytes, json_graph, ones_if_large, text_graph
+from ..diagnosis.storing import json_graph, ones_if_large, shapes_in, text_graph
 from ..extract import extract
-from ..extract.adapter import kernels_of
+from ..extract.adapter import graphs_of, kernels_of
 from ..extract.install import tvm_versions
 from ..extract.targets import target_name
 from ..model.captured import Kernel
 from ..model.failure import Cause
 from ..model.finding import Kind
-from ..model.graph import GraphReproducer
+from ..model.graph import Array, GraphReproducer
 from ..model.reproducer import Pair, is_tirx
 from ..script.supplied import schedule_source
 from .hand_schedules import HandSchedules
@@ -24,8 +24,6 @@ from .lineage import AppliedPass
 from .makers import Makers, sources_from, users_files
 from .settings import pass_context, rules_schedule
 from .tally import Profile
-
-_LARGEST_JSON = 16 << 20
 
 
 @dataclass
@@ -45,6 +43,8 @@ class PassFailure:
     pass_name: str
     candidates: list[GraphReproducer]
     """One of them should fail in the same way."""
+    shapes: list[Array]
+    """Those of their constants that give a shape, and so are nobody's data."""
 
 
 Sighting = Kernel | KernelFailure | PassFailure | Profile | Diagnosis | str
@@ -64,8 +64,7 @@ def pass_failure(
     graphs = []
     with contextlib.suppress(Exception):  # TVM's printer has gaps
         graphs.append(text_graph(applied.before, ones_if_large))
-    if not graphs or constant_bytes(applied.before) < _LARGEST_JSON:
-        graphs.append(json_graph(applied.before, ones_if_large))
+    graphs.append(json_graph(applied.before, ones_if_large))
     candidates = [
         GraphReproducer(
             Kind.PASS,
@@ -80,7 +79,8 @@ def pass_failure(
         for graph in graphs
         for source in sources
     ]
-    return PassFailure(cause, applied.name, candidates)
+    shapes = [a for _, each in graphs_of(applied.before) for a in shapes_in(each)]
+    return PassFailure(cause, applied.name, candidates, shapes)
 
 
 class Sightings:

@@ -22,7 +22,6 @@ from ..diagnosis.history import Build, Facts, History, Version
 from ..engine.rules import cause_of
 from ..model.captured import Kernel
 from ..model.failure import Cause, cause_of_signal
-from ..model.finding import Question
 from ..model.target import Target
 from ..patching import hooked, patched
 from ..sources.imports import watching_imports
@@ -114,14 +113,14 @@ class Spy:
         watcher.forget_calls()
         self._is_finishing = False
 
-    def _testify(self, history: History | None, question: Question) -> None:
+    def _testify(self, history: History | None) -> None:
         from ..diagnosis.search import diagnose
 
         self.hooks.close()
         os.environ.pop(FOLDER_VARIABLE, None)
         with self.notes.never_raising("finish the search"):
             history = history or self.watcher.history()
-            self.notes.write(diagnose(history, self.facts, question))
+            self.notes.write(diagnose(history, self.facts))
 
     def forked(self) -> None:
         """A child of the program counts its own calls. A witness keeps its parent's."""

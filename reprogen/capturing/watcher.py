@@ -106,14 +106,15 @@ class Watcher:
         return [tally.profile() for tally in self.used]
 
     def history(self) -> History:
-        runs, gaps = self.runs.as_arrays()
+        runs, lost_runs = self.runs.as_arrays()
+        gaps = []
         calls = [call for tally in self.used for call in tally.whole_calls()]
         if large := sorted({name for tally in self.used for name in tally.too_large}):
             gaps.append(f"the arguments of {', '.join(large)} were too large to keep")
         if any(not tally.kernels for tally in self.used):
             gaps.append("a module that ran was compiled in another process")
         fatal = self.fatal_call if self.fatal_call and self.fatal_call.before else None
-        return History(runs, calls, fatal, gaps, self.runs.count)
+        return History(runs, calls, fatal, gaps, lost_runs, self.runs.count)
 
     # ---- One call of a kernel
 

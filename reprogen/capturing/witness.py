@@ -1,7 +1,7 @@
 """Keeps a program's memory until it is known whether the program failed.
 
 A process can't know its own exit code, and its modules are too large to write out each
-time. So as it ends it forks, and the fork sleeps until the tool has a question or none.
+time. So as it ends it forks, and the fork sleeps until the tool says whether to search.
 """
 
 from __future__ import annotations
@@ -10,14 +10,11 @@ import contextlib
 import fcntl
 import gc
 import os
-import pickle
 import signal
 import threading
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-
-from ..model.finding import Question
 
 _QUESTION, _WAITING = "question", ".waiting"
 _MOST_WITNESSES = 8
@@ -33,13 +30,13 @@ class Summons:
     def has_witnesses(self) -> bool:
         return bool(_waiting_in(self.folder))
 
-    def ask(self, question: Question | None) -> int:
+    def ask(self, to_search: bool) -> int:
         """Returns once all have ended, and says how many ended without an answer."""
-        self._file.write(pickle.dumps(question) if question else b"")
+        self._file.write(b"search" if to_search else b"")
         self._file.flush()
         fcntl.flock(self._file, fcntl.LOCK_UN)
         self._file.close()
-        if not question:
+        if not to_search:
             return 0
         for path in _waiting_in(self.folder):
             with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
@@ -47,7 +44,7 @@ class Summons:
         return len(_waiting_in(self.folder))
 
 
-def leave_witness(folder: Path, testify: Callable[[Question], None]) -> bool:
+def leave_witness(folder: Path, testify: Callable[[], None]) -> bool:
     """False if there are too many already."""
     from ..diagnosis.isolation import in_new_thread
 
@@ -63,8 +60,8 @@ def leave_witness(folder: Path, testify: Callable[[Question], None]) -> bool:
         try:
             if not os.fork():  # so that it is nobody's child to wait for
                 _withdraw(keep=waiting.fileno())
-                if question := _await_question(folder):
-                    in_new_thread(lambda: testify(question))
+                if _is_asked_to_search(folder):
+                    in_new_thread(testify)
                     path.unlink()
         finally:
             # So that no clean-up of the program's runs twice.
@@ -89,8 +86,7 @@ def _withdraw(keep: int) -> None:
             os.dup2(nowhere, descriptor)
 
 
-def _await_question(folder: Path) -> Question | None:
+def _is_asked_to_search(folder: Path) -> bool:
     with (folder / _QUESTION).open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_SH)
-        data = file.read()
-    return pickle.loads(data) if data else None
+        return bool(file.read())

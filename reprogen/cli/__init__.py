@@ -9,10 +9,8 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from ..errors import CantEmulateError, ReprogenError
-from ..files import require_writable_file
 from ..signals import interrupt, on_termination
 from . import (
     capture,
@@ -30,6 +28,7 @@ from . import (
     verify,
     with_cuda,
 )
+from .output import require_room_for_reports
 from .streams import forgiving_streams
 
 _VERBS = {
@@ -104,9 +103,10 @@ class _Version(argparse.Action):
 def _exit_code_of(given: argparse.Namespace) -> int:
     """1 is a verb's verdict, so no exception ends in it."""
     try:
-        for option in getattr(given, "output_options", ()):
-            if (destination := getattr(given, option)) not in (None, "", "-"):
-                require_writable_file(Path(destination))
+        require_room_for_reports(
+            [getattr(given, name) for name in getattr(given, "output_options", ())],
+            [getattr(given, side) for side in ("old", "new") if side in given],
+        )
         verb = _VERBS[given.verb].run
         if getattr(given, "emulate", False):
             return emulate.run_under_emulator(verb, given)

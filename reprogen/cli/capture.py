@@ -21,7 +21,11 @@ def run(given: argparse.Namespace) -> int:
     from ..capturing import capture_command
 
     code, found = capture_command(
-        given.command, given.output, given.model_name, given.check, not given.no_values
+        given.command,
+        given.output,
+        given.model_name,
+        given.check,
+        options.chosen_values(given),
     )
     output.write_json(given.json, found.as_json)
     return code

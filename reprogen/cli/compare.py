@@ -33,6 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(given: argparse.Namespace) -> int:
     from ..compare import compare
+    from ..report.anonymous import anonymised
     from ..report.comparison_page import comparison_html
     from ..report.comparison_text import comparison_lines, comparison_markdown
     from ..report.json_files import comparison_json
@@ -45,6 +46,7 @@ def run(given: argparse.Namespace) -> int:
         )
     out = output.report_stream(given.json, given.markdown, given.html)
     output.print_lines(comparison_lines(found), out)
+    found = anonymised(found)
     output.write_json(given.json, lambda: comparison_json(found))
     output.write_output(given.markdown, lambda: comparison_markdown(found))
     output.write_output(given.html, lambda: comparison_html(found))

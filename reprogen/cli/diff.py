@@ -19,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(given: argparse.Namespace) -> int:
     from ..diff import diff
+    from ..report.anonymous import anonymised
     from ..report.diff_text import diff_lines, diff_markdown
     from ..report.json_files import diff_json
 
@@ -26,6 +27,7 @@ def run(given: argparse.Namespace) -> int:
     output.print_lines(
         diff_lines(found), output.report_stream(given.json, given.markdown)
     )
+    found = anonymised(found)
     output.write_json(given.json, lambda: diff_json(found))
     output.write_output(given.markdown, lambda: diff_markdown(found))
     return 1 if found.differs else 0

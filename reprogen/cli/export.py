@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from ..export.formats import Format
+from ..writing import any_file, no_file
 from . import options, output
 
 
@@ -31,6 +32,7 @@ def run(given: argparse.Namespace) -> int:
         exported = export(
             given.script, Format(given.format), options.run_options(given), given.python
         )
-    output.write_output(given.output, lambda: exported.text)
+    may_replace = any_file if given.force else no_file
+    output.write_output(given.output, lambda: exported.text, may_replace)
     output.print_lines(exported.notes, sys.stderr)
     return 0

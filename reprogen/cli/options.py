@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from ..analysis.samplers import Sampling, ladder_sampler
 from ..errors import ReprogenError
+from ..model.finding import Values
 from ..model.options import RunOptions
 from ..model.target import Target
 from . import values
@@ -159,8 +160,22 @@ def add_findings(parser: argparse.ArgumentParser, folder: Path) -> None:
         metavar="DIR",
         help="default: %(default)s",
     )
-    add("--no-values", action="store_true", help="keep real floats out of every file")
+    either = parser.add_mutually_exclusive_group().add_argument
+    either(
+        "--keep-values",
+        action="store_true",
+        help="put the real inputs and weights into the scripts, in place of stand-ins",
+    )
+    either(
+        "--no-values",
+        action="store_true",
+        help="write them nowhere, not even to a private file",
+    )
     add_outputs(parser, "json")
+
+
+def chosen_values(given: argparse.Namespace) -> Values:
+    return Values.chosen(not given.no_values, given.keep_values)
 
 
 def add_sampler(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TextIO
 
 from ..errors import ReprogenError, printable
-from ..files import require_writable_file, write_atomically
+from ..report.ownership import is_report
+from ..writing import MayReplace, any_file, require_room, write_files
 
 
 @contextlib.contextmanager
@@ -36,16 +37,34 @@ def report_stream(*destinations: str | None) -> TextIO:
     return sys.stderr if "-" in destinations else sys.stdout
 
 
-def write_output(destination: str | None, make_text: Callable[[], str]) -> None:
+def write_output(
+    destination: str | None,
+    make_text: Callable[[], str],
+    may_replace: MayReplace = is_report,
+) -> None:
     """If the option was given. - is standard output."""
     if destination == "-":
         sys.stdout.write(make_text())
     elif destination:
-        write_atomically(Path(destination), make_text())
+        write_files({Path(destination): make_text()}, may_replace)
 
 
 def write_json(destination: str | None, make_value: Callable[[], object]) -> None:
     write_output(destination, lambda: json.dumps(make_value(), indent=1) + "\n")
+
+
+def require_room_for_reports(
+    destinations: Iterable[str | None], inputs: Iterable[str] = ()
+) -> None:
+    """An earlier report may be replaced, unless this command reads or writes it too."""
+    taken = {Path(each).resolve() for each in inputs}
+    for path in (Path(each) for each in destinations if each and each != "-"):
+        require_room(path, is_report)
+        if path.resolve() in taken and (path.is_file() or not path.exists()):
+            raise ReprogenError(
+                f"{path}: this command names the file twice. Choose another for the report."
+            )
+        taken.add(path.resolve())
 
 
 def require_new(output: Path, script: Path, force: bool) -> None:
@@ -57,4 +76,4 @@ def require_new(output: Path, script: Path, force: bool) -> None:
         raise ReprogenError(
             f"{output}: the file exists. Choose another with -o, or add --force."
         )
-    require_writable_file(output)
+    require_room(output, any_file)

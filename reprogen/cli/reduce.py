@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import ReprogenError
+from ..harness.anonymity import without_values
 from ..model.options import RunOptions
+from ..writing import PRIVATE_SUFFIX
 from . import options, output
 from .values import at_least
 
@@ -68,7 +70,7 @@ def run(given: argparse.Namespace) -> int:
             say,
             given.python,
         )
-    output.print_lines([*_lines(original, reduction), f"written  {destination}"])
+    output.print_lines([*_lines(original, reduction), *_written(destination)])
     return 130 if reduction.interrupted else 0
 
 
@@ -90,19 +92,28 @@ def _reduce_module(
             given.script, start, destination, given.timeout, limits, say, given.python
         )
     both, effort = (start, found.best), _effort(found.tried, found.finished)
+    failure = str(found.best.failure)
     elements = [sum(array.size for array in stored_arrays(each)) for each in both]
     size = "as TVM's JSON, whose bindings can't be dropped"
     if not any(each.graph.is_json for each in both):
         size = "{} bindings -> {}".format(*(binding_count(each.graph) for each in both))
     lines = [
-        f"failure  {found.best.failure}",
+        f"failure  {without_values(failure) if start.is_private else failure}",
         f"module   {size} ({effort})",
         "values   {} elements -> {}".format(*elements),
         f"blame    the {start.kind} {start.name}",
-        f"written  {destination}",
+        *_written(destination),
     ]
     output.print_lines(lines)
     return 130 if found.interrupted else 0
+
+
+def _written(script: Path) -> list[str]:
+    from ..report.finding_text import private_line
+    from ..script.ownership import values_of
+
+    private = (each for each in values_of(script) if each.name.endswith(PRIVATE_SUFFIX))
+    return [f"written  {script}", *map(private_line, private)]
 
 
 def _effort(tried: int, finished: bool) -> str:

@@ -68,6 +68,7 @@ def run(given: argparse.Namespace) -> int:
 
 
 def _report(suite: Suite, given: argparse.Namespace) -> None:
+    from ..report.anonymous import anonymised
     from ..report.json_files import suite_json
     from ..report.suite_page import as_html
     from ..report.suite_tables import as_csv, as_junit
@@ -80,6 +81,7 @@ def _report(suite: Suite, given: argparse.Namespace) -> None:
                 output.print_lines([f"// {result.script}: {build.schedule}"], out)
                 print(build.cuda_source, file=out)
     output.print_lines(suite_lines(suite), out)
+    suite = anonymised(suite)
     output.write_json(given.json, lambda: suite_json(suite))
     output.write_output(given.csv, lambda: as_csv(suite))
     output.write_output(given.junit, lambda: as_junit(suite))

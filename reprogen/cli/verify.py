@@ -39,7 +39,9 @@ def run(given: argparse.Namespace) -> int:
         )
         say("compiling, running and comparing")
         try:
-            outcome = verify_program(program, pool, given.output, not given.no_values)
+            outcome = verify_program(
+                program, pool, given.output, options.chosen_values(given)
+            )
         except UnverifiableError as error:
             output.print_lines([f"reprogen: {error}"], sys.stderr)
             return 125

@@ -10,7 +10,7 @@ from ..diff.sides import load_side
 from ..errors import ReprogenError
 from ..model.changes import Comparison
 from ..model.options import RunOptions
-from .measuring import Pythons, measure_in_turns
+from .measuring import Pythons, judge_twice, measuring
 from .verdicts import Sides, judge
 
 
@@ -40,7 +40,6 @@ def compare(
         raise ReprogenError(
             "compare takes one --schedule. To compare schedules, use `reprogen run`."
         )
-    kernels = measure_in_turns(
-        (Path(old_label), Path(new_label)), pythons, options, say
-    )
-    return judge(kernels, threshold)
+    places = Path(old_label), Path(new_label)
+    with measuring(places, pythons, options, say) as measures:
+        return judge_twice(measures, threshold)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import select
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -16,41 +17,59 @@ from ..engine import Pool
 from ..engine.dispatch import Job, pool_for, run_job
 from ..engine.running import require_target
 from ..engine.timers import TurnTimer
+from ..model.changes import Comparison, Verdict
 from ..model.options import RunOptions
 from ..model.result import Result
 from ..run.loading import make_jobs
 from ..script.finding import find_scripts
 from .referee import referee
-from .verdicts import Sides
+from .verdicts import Sides, judge
 
 Pythons = tuple[str | None, str | None]
 """Whose TVM builds the old side and the new one. None is our own."""
+Measure = Callable[[], Sides]
 
 
-def measure_in_turns(
+@contextlib.contextmanager
+def measuring(
     places: tuple[Path, Path],
     pythons: Pythons,
     options: RunOptions,
     say: Callable[[str], None],
-) -> list[Sides]:
+) -> Iterator[list[Measure]]:
+    """For each kernel, a function that times its two sides in turns, in new processes."""
     old, new = (_jobs(place, options) for place in places)
     matches = match(_identities(old), _identities(new))
     if all(place.is_file() for place in places):
         matches = [(next(iter(old)), next(iter(new)))]
-    kernels = []
     with contextlib.ExitStack() as stack:
         executor = stack.enter_context(ThreadPoolExecutor(2))
         jobs = list(new.values())
         pools = {p: stack.enter_context(pool_for(jobs, p)) for p in set(pythons)}
         require_target(options, pools[pythons[1]])
-        for index, (a, b) in enumerate(matches, 1):
-            say(f"[{index}/{len(matches)}] {b or a}")
-            if a and b:
-                both = [old[a], new[b]], [pools[python] for python in pythons]
-                kernels.append(_sides(*both, executor))
-            else:
-                kernels.append(Sides(a, b))
-    return kernels
+
+        def measure(index: int) -> Sides:
+            a, b = matches[index]
+            say(f"[{index + 1}/{len(matches)}] {b or a}")
+            if not (a and b):
+                return Sides(a, b)
+            return _sides([old[a], new[b]], [pools[each] for each in pythons], executor)
+
+        yield [functools.partial(measure, index) for index in range(len(matches))]
+
+
+def judge_twice(measures: Sequence[Measure], threshold: float) -> Comparison:
+    """What seems slower is measured again, and that measurement counts.
+
+    A process can be slow for its whole life, as from its core or its memory's layout.
+    """
+    kernels = [measure() for measure in measures]
+    first = judge(kernels, threshold)
+    suspects = [n for n, k in enumerate(first.kernels) if k.verdict is Verdict.SLOWER]
+    if not suspects and first.model and first.model.verdict is Verdict.SLOWER:
+        suspects = [n for n, kernel in enumerate(first.kernels) if kernel.samples]
+    again = [measures[n]() if n in suspects else k for n, k in enumerate(kernels)]
+    return judge(again, threshold)
 
 
 def _jobs(place: Path, options: RunOptions) -> dict[str, Job]:

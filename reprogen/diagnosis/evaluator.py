@@ -7,9 +7,6 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from ..analysis.values import FLOAT_TYPES
 from ..engine.graphs import lower_plainly, start_as_nan, to_arrays, to_tvm
 from ..engine.rules import cause_of, parse_kernel
 from ..extract.adapter import kernels_of, name_of
@@ -18,7 +15,7 @@ from ..model.failure import Cause
 from ..model.graph import Array, Input
 from .history import Run, Version
 from .isolation import isolated
-from .rounding import jittered
+from .rounding import noise_maker
 
 Outcome = list[Array] | Cause
 
@@ -93,30 +90,19 @@ class Evaluator:
 
     def with_noise(self, version: Version, type_names: str) -> Outcome:
         """With each kernel's output disturbed, as another order of rounding might."""
-        used = [each for name, each in FLOAT_TYPES.items() if name in type_names]
-        unit = max(each.roundoff for each in [*used, FLOAT_TYPES["float32"]])
-        generator = np.random.default_rng(0)
-
-        def disturb(func: Any, name: str, before: bool, result: Any, *args: Any) -> int:
-            tensors = [arg for arg in args if hasattr(arg, "copyfrom")]
-            if not before and name.startswith(_SYMBOL) and tensors:
-                if "float" in str((output := tensors[-1]).dtype):
-                    output.copyfrom(jittered(output.numpy(), unit, generator))
-            return start_as_nan(func, name, before, result)
-
+        disturb = noise_maker(type_names)
         return self.run(version.module, lowering_after(version), instrument=disturb)
 
     def run(
         self,
         module: Any,
         lowering: Sequence[str] = PLAIN_LOWERING,
-        inputs: Sequence[Input] | None = None,
         instrument: Callable[..., int] = start_as_nan,
     ) -> Outcome:
         import tvm
 
         try:
-            given = self.inputs_for(module) if inputs is None else inputs
+            given = self.inputs_for(module)
             lowered = lower_plainly(self.unscheduled(module), list(lowering))
             built = tvm.relax.build(self._linked(lowered), "llvm", relax_pipeline=None)
         except Exception as error:

@@ -33,16 +33,20 @@ class Alone:
 
     node: Node
     inputs: list[Array]
+    shapes: tuple[Array, ...] = ()
+    """Those of its inputs and weights that give a shape or an axis."""
 
 
 class SourceModel(Protocol):
     name: str
     """Of what computed the values."""
-    outputs: list[str]
+
+    def outputs(self, values: Values) -> list[Any]: ...
 
     def operators(self) -> list[Operator]: ...
 
-    def values(self, inputs: Sequence[Array]) -> Values: ...
+    def values(self, inputs: Sequence[Array]) -> Values:
+        """`inputs` are the model's own, and then any weights that were left parameters."""
 
     def alone(
         self, operator: Operator, values: Values, constant: Mapping[str, bool]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -87,7 +87,7 @@ class Run:
     number: int
     """Among the runs of its process, from 1."""
     is_copy: bool = False
-    """If not, the program may have written to the inputs since."""
+    """If not, the program may have written to its tensors since."""
     outputs: Any = None
     failure: Cause | None = None
 
@@ -96,8 +96,11 @@ class Run:
 class Facts:
     """What `verify` knows of its own run."""
 
-    expected: list[Array] | None = None
+    expected: Mapping[int, Array] = field(default_factory=dict)
+    """By the number of the output."""
     has_made_up_inputs: bool = False
+    judges_inputs: bool = False
+    """Whether inputs that the model can't take are an error of usage, and no finding."""
 
 
 @dataclass
@@ -108,6 +111,8 @@ class History:
     """Those that can't be made again: direct ones, and those that depend on a state."""
     fatal_call: KernelCall | None = None
     gaps: list[str] = field(default_factory=list)
-    """What ran and was not kept."""
+    """The kernels that ran and were not kept."""
+    lost_runs: list[str] = field(default_factory=list)
+    """The same for whole functions."""
     run_count: int = 0
     """Of all runs that could have been made again."""

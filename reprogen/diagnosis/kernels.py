@@ -14,10 +14,11 @@ from ..analysis.summary import analyse
 from ..engine.graphs import difference
 from ..model.analysis import Analysis, Role
 from ..model.captured import KernelCall
+from ..model.finding import KERNELS
 from ..model.formulas import Sizes, evaluate
 from ..model.graph import Array
 from ..report.formatting import count_of
-from .report import KERNELS, Diagnosis, Suspect, Symptom
+from .report import Diagnosis, Suspect, Symptom
 from .rounding import worst_error
 from .tensors import inputs_by_name
 
@@ -36,6 +37,8 @@ class KernelCheck:
     """Calls that only their kernel's script can check."""
     outputs: list[Array] | None = None
     """Of the function, if it was run again and came to its end."""
+    stray: str | None = None
+    """The first index that a call's inputs put out of range."""
     calls: int = 0
     checked: set[str] = field(default_factory=set)
     unchecked: dict[str, str] = field(default_factory=dict)
@@ -83,7 +86,9 @@ class KernelCheck:
         try:
             wide = _reference(call, analysis, analysis.promote)
         except Exception as error:  # as for an index that is out of range
-            self.unchecked[name] = f"NumPy fails on these inputs ({error})"
+            self.unchecked[name] = (
+                f"NumPy fails on these inputs ({type(error).__name__})"
+            )
             return
         self.calls += 1
         self.checked.add(name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from .framework import Alone, Operator, SourceModel, Values
 from .isolation import isolated
 from .report import Departure
 from .rounding import least_rtol, worst_error
-from .storing import graph_of, made_up
+from .storing import graph_of
 
 # One operator has the same inputs on both sides, but its own order of operations.
 OPERATOR_RTOL = 2e-3
@@ -44,7 +44,9 @@ class Verdict:
     judge: str = ""
     """What computed the right values."""
     disputed: bool = False
-    """Whether two evaluators disagree, and TVM sides with one of them."""
+    """Whether the framework allows several results, and TVM gives one of them."""
+    trouble: str | None = None
+    """Why there is no verdict."""
 
 
 @dataclass
@@ -52,23 +54,37 @@ class OperatorSearch:
     imported: Import
     model: SourceModel
     values: Values
-    keep_values: bool
     disputed: str | None = None
+    unjudged: list[str] = field(default_factory=list)
+    """The suspects that could not be tried alone, each with the reason."""
 
     def first_wrong(self, evaluator: Evaluator) -> Departure | None:
-        for operator in list(self._suspects(evaluator))[:_MOST_TRIED]:
+        suspects = list(self._suspects(evaluator))
+        for operator in suspects[:_MOST_TRIED]:
             constant = {name: self._is_constant(name) for name in operator.inputs}
             alone = self.model.alone(operator, self.values, constant)
-            verdict = judge(operator.name, alone)
+            verdict, named = (
+                judge(operator.name, alone),
+                f"{operator.name} ({operator.label})",
+            )
             if verdict.disputed:
-                self.disputed = f"{operator.name} ({operator.label})"
+                self.disputed = named
+            if verdict.trouble:
+                self.unjudged.append(f"{named} can't be run alone: {verdict.trouble}")
             if reproducer := verdict.reproducer:
                 detail = f"node {operator.label}, against {verdict.judge}: "
-                detail += reproducer.failure.text
-                if not self.keep_values:
-                    return _without_values(operator.name, alone, detail)
-                return Departure(Kind.OPERATOR, operator.name, detail, reproducer)
+                detail += reproducer.failure.text + self._about_the_opset()
+                return Departure(
+                    Kind.OPERATOR, operator.name, detail, reproducer, alone.shapes
+                )
+        if left := len(suspects[_MOST_TRIED:]):
+            self.unjudged.append(f"{left} more suspects were left out")
         return None
+
+    def _about_the_opset(self) -> str:
+        if not (forced := self.imported.forced_opset):
+            return ""
+        return f". The program imports it with opset={forced}, which is not the model's"
 
     def _suspects(self, evaluator: Evaluator) -> Iterator[Operator]:
         """Those after which the error is much larger than before, in the model's order."""
@@ -115,16 +131,18 @@ class OperatorSearch:
 def judge(name: str, alone: Alone) -> Verdict:
     """Imports and compiles the node by itself. It is wrong if no evaluator agrees."""
     verdict = isolated(lambda: _judge(name, alone))
-    return Verdict() if isinstance(verdict, Cause) else verdict
+    return Verdict(trouble=str(verdict)) if isinstance(verdict, Cause) else verdict
 
 
 def _judge(name: str, alone: Alone) -> Verdict:
     exec(alone.node.source, scope := {"__name__": "node"})
     framework = onnx_model if alone.node.framework == ONNX else torch_model
-    opinions = framework.opinions_on(scope, alone)
     importer: Any = scope["imported"]
     module = importer(alone.inputs, alone.node.weights)
     got = isolated(lambda: run_plainly(module, PLAIN_LOWERING, "main", alone.inputs))
+    opinions = framework.opinions_on(
+        scope, alone, [] if isinstance(got, Cause) else got
+    )
     judge_name, expected = opinions[0]
     types = [a.dtype.name for a in [*alone.inputs, *expected]]
     rtol = max(OPERATOR_RTOL, least_rtol(types))
@@ -147,12 +165,6 @@ def _judge(name: str, alone: Alone) -> Verdict:
         call=call,
     )
     return Verdict(reproducer, judge_name)
-
-
-def _without_values(name: str, alone: Alone, detail: str) -> Departure:
-    node = replace(alone.node, weights=tuple(map(made_up, alone.node.weights)))
-    reproducer = judge(name, Alone(node, made_up(alone.inputs))).reproducer
-    return Departure(Kind.OPERATOR, name, detail, reproducer)
 
 
 def _returning(module: Any, variables: list[Any]) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from ..engine.graphs import apply_pass, difference
@@ -15,9 +15,9 @@ from ..model.graph import Array, Call, GraphReproducer, Tolerance, wrong_result
 from .evaluator import Evaluator, lowering_after
 from .history import Version
 from .isolation import isolated
-from .report import Departure
-from .rounding import allowing_for, least_rtol
-from .storing import graph_of, made_up, module_of
+from .report import Departure, Earlier
+from .rounding import allowing_for, least_rtol, precision_of
+from .storing import graph_of, shapes_in
 
 _MOST_NAMED = 3
 
@@ -27,7 +27,6 @@ class PassSearch:
     evaluator: Evaluator
     failure: Cause | None
     """That of the program's own run. Only that one counts against a pass."""
-    keep_values: bool
     right: list[Array] | None = None
     """The outputs, if a framework or the user has said what they are."""
 
@@ -44,7 +43,9 @@ class PassSearch:
         kernels = self.evaluator.build.kernels.values()
         self._kernel_texts = " ".join(kernel.pair.kernel for kernel in kernels)
         """They name the float types in use."""
-        self.rtol = least_rtol([self._kernel_texts])
+        self.rtol = max(
+            least_rtol([self._kernel_texts]), precision_of(self.right or ())
+        )
 
     def among_the_users(self) -> Departure | None:
         """The likeliest ones. It takes a right result before them to be sure."""
@@ -140,7 +141,7 @@ class PassSearch:
             detail += f". It changed the kernel {', '.join(changed)}"
         if not (source := _source_that_redoes(version)):
             detail += ". It has no source that makes it again, so the script has the module after it"
-        module = evaluator.unscheduled((earlier if source else version).module)
+        graph = graph_of(evaluator.unscheduled(earlier.module))
         inputs = evaluator.inputs_for(version.module)
         call = Call(
             evaluator.function,
@@ -149,10 +150,10 @@ class PassSearch:
             tolerance,
             lowering_after(version),
         )
-        reproducer: GraphReproducer | None = GraphReproducer(
+        reproducer = GraphReproducer(
             Kind.PASS,
             step.name,
-            graph_of(module) if self.keep_values else graph_of(module, made_up),
+            graph if source else graph_of(evaluator.unscheduled(version.module)),
             failure,
             tvm_versions(),
             source,
@@ -160,23 +161,15 @@ class PassSearch:
             step.target,
             call=call,
         )
-        if reproducer and not self.keep_values:
-            reproducer = self._with_made_up_values(reproducer, earlier)
-        return Departure(Kind.PASS, step.name, detail, reproducer)
-
-    def _with_made_up_values(
-        self, case: GraphReproducer, earlier: Version
-    ) -> GraphReproducer | None:
-        assert case.call
-        before = module_of(
-            graph_of(self.evaluator.unscheduled(earlier.module), made_up)
+        given = tuple(evaluator.inputs_for(earlier.module))
+        shapes = shapes_in(earlier.module[evaluator.function], given)
+        types = self._kernel_texts
+        before = Earlier(
+            graph, given, lowering_after(earlier), least_rtol([types]), types
         )
-        inputs = made_up(list(case.call.inputs))
-        expected = self.evaluator.run(before, lowering_after(earlier), inputs)
-        if isinstance(expected, Cause):
-            return None
-        call = replace(case.call, inputs=tuple(inputs), expected=tuple(expected))
-        return replace(case, call=call)
+        return Departure(
+            Kind.PASS, step.name, detail, reproducer, tuple(shapes), before
+        )
 
     def _changes_something(self, version: Version) -> bool:
         """A schedule is no change here: the search among the kernels is for those."""

@@ -19,7 +19,7 @@ from .history import Build
 from .isolation import answer, isolated
 from .kernels import KernelCheck, NonFiniteTrail
 from .report import Suspect, Symptom
-from .tensors import arrays_of, is_tensor, signature_of, tensors_in
+from .tensors import arrays_of, check_indices_of, is_tensor, signature_of, tensors_in
 
 
 def replay(build: Build, function: str, inputs: list[Input]) -> KernelCheck | Cause:
@@ -96,6 +96,8 @@ class _Replay:
         if before:
             kernel = self.kernels[name]
             self.running = KernelCall(kernel, signature_of(args), arrays_of(args))
+            if not self.check.stray and (stray := check_indices_of(self.running).stray):
+                self.check.stray = f"in the kernel {name}, {stray}"
             return 0
         assert self.running
         roles = self.check.roles(self.running)

@@ -7,10 +7,7 @@ from enum import Enum, auto
 
 from ..model.captured import KernelCall
 from ..model.finding import Comparison, Kind
-from ..model.graph import GraphReproducer
-
-OUTPUTS, OPERATORS, PASSES, KERNELS = "outputs", "operators", "passes", "kernels"
-"""The steps of a search, as a Comparison names them."""
+from ..model.graph import Array, Graph, GraphReproducer, Input
 
 
 class Symptom(Enum):
@@ -31,14 +28,30 @@ class Suspect:
 
 
 @dataclass(frozen=True)
+class Earlier:
+    """The module before a pass. It says what is right for any other values too."""
+
+    graph: Graph
+    inputs: tuple[Input, ...]
+    lowering: tuple[str, ...]
+    rtol: float
+    """The least, whatever the values are."""
+    type_names: str
+    """Any text in which its float types occur."""
+
+
+@dataclass(frozen=True)
 class Departure:
     """Of an operator or a pass."""
 
     kind: Kind
     name: str
     detail: str
-    reproducer: GraphReproducer | None
-    """None if it shows only on values that must not be stored."""
+    reproducer: GraphReproducer
+    """With the program's real values."""
+    shapes: tuple[Array, ...] = ()
+    """Those of its arrays that give a shape or an axis, and so are nobody's data."""
+    earlier: Earlier | None = None
 
 
 @dataclass
@@ -48,6 +61,8 @@ class Diagnosis:
     """The likeliest cause first."""
     fault: str | None = None
     """How a run failed or its outputs are wrong, where no cause is certain."""
+    bad_input: str | None = None
+    """Why the arrays that `verify` was given can't be used."""
 
     @property
     def has_a_lead(self) -> bool:

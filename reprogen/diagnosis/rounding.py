@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-from ..engine.graphs import relative_errors
+from ..analysis.values import FLOAT_TYPES
+from ..engine.graphs import relative_errors, start_as_nan
 from ..model.graph import Array, Tolerance
 
 # By the narrowest float type on the way. TVM sums in that type, where frameworks widen it.
@@ -40,7 +43,29 @@ def worst_error(got: Array, want: Array) -> float:
     return float(relative_errors(got, want).max(initial=0))
 
 
-def jittered(array: Array, unit: float, generator: np.random.Generator) -> Array:
+def noise_maker(type_names: str) -> Callable[..., int]:
+    """An instrument for a VM. It disturbs each kernel's output, as other rounding might."""
+    used = [each for name, each in FLOAT_TYPES.items() if name in type_names]
+    unit = max(each.roundoff for each in [*used, FLOAT_TYPES["float32"]])
+    generator = np.random.default_rng(0)
+
+    def disturb(func: Any, name: str, before: bool, result: Any, *args: Any) -> int:
+        tensors = [arg for arg in args if hasattr(arg, "copyfrom")]
+        if not before and not name.startswith("vm.builtin.") and tensors:
+            if "float" in str((output := tensors[-1]).dtype):
+                output.copyfrom(_jittered(output.numpy(), unit, generator))
+        return start_as_nan(func, name, before, result)
+
+    return disturb
+
+
+def precision_of(arrays: Iterable[Array]) -> float:
+    """The rtol that it takes to compare with values that were saved in a narrow type."""
+    floats = (each.dtype for each in arrays if "float" in each.dtype.name)
+    return max((2 * float(ml_dtypes.finfo(each).eps) for each in floats), default=0)
+
+
+def _jittered(array: Array, unit: float, generator: np.random.Generator) -> Array:
     """As if it had been rounded in another way a few times."""
     factors = 1 + 4 * unit * generator.uniform(-1, 1, array.shape)
     return np.asarray(array * factors).astype(array.dtype)

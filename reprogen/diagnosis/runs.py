@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,52 +11,50 @@ from ..engine.graphs import difference
 from ..extract.adapter import operator, walk
 from ..extract.install import tvm_versions
 from ..model.failure import Cause
-from ..model.finding import Kind, Question
+from ..model.finding import KERNELS, OPERATORS, OUTPUTS, PASSES, Kind
 from ..model.graph import Array, Call, GraphReproducer, Tolerance, wrong_result
 from .evaluator import Evaluator, lowering_after
+from .expected import BadExpectedError, fitted_to
 from .framework import UnavailableError, Values
 from .history import Facts, Run
 from .isolation import isolated
+from .kernels import KernelCheck
 from .operators import OPERATOR_RTOL, OperatorSearch, source_model
 from .passes import PassSearch
 from .replay import replay
-from .report import (
-    KERNELS,
-    OPERATORS,
-    OUTPUTS,
-    PASSES,
-    Departure,
-    Diagnosis,
-    Suspect,
-    Symptom,
-)
+from .report import Departure, Diagnosis, Suspect, Symptom
 from .storing import graph_of
 
 
 class RunDiagnosis:
-    def __init__(
-        self, run: Run, facts: Facts, question: Question, diagnosis: Diagnosis
-    ) -> None:
-        self.run, self.question, self.diagnosis = run, question, diagnosis
-        self.facts = facts
-        self.is_stale = False
-        """Whether the inputs that were held no longer give the outputs."""
-        self.right, self.judge = facts.expected, "the expected values"
+    def __init__(self, run: Run, facts: Facts, diagnosis: Diagnosis) -> None:
+        self.run, self.facts, self.diagnosis = run, facts, diagnosis
+        self.right: list[Array] | None = None
+        self.judge = "the expected values"
         self.operators: OperatorSearch | None = None
         self.framework_outputs: list[Array] | None = None
-        self._ask_the_framework()
+        self.knows_the_weights = True
+        """Whether the framework was given the weights that the program ran with."""
         self.evaluator = Evaluator(run)
-        self.passes = PassSearch(
-            self.evaluator, run.failure, question.keep_values, self.right
-        )
+        self._ask_the_framework()
+        self._take_the_expected_values()
+        self.passes = PassSearch(self.evaluator, run.failure, self.right)
 
     def make(self) -> None:
+        if self.diagnosis.bad_input:
+            return
+        if self._is_stale():
+            reason = f"the tensors of {self.run.function} have changed since its call"
+            self.diagnosis.could_not(OUTPUTS, reason)
+            return
         if self._is_right():
             return
         if found := self.passes.among_the_users():
             self.diagnosis.departures.append(found)
             return
         suspects, leads = self._suspect_kernels(), self.diagnosis.departures
+        if self.diagnosis.bad_input:
+            return
         # On finite inputs, a wrong kernel is the cause of whatever else is wrong.
         if any(map(_is_plainly_wrong, suspects)):
             leads += sorted(suspects, key=_is_plainly_wrong, reverse=True)
@@ -68,15 +67,24 @@ class RunDiagnosis:
     def _ask_the_framework(self) -> None:
         imported = self.run.build.version.lineage_of(self.run.function)[0].imported
         if not imported or self.run.function != "main":
-            if self.right is None:
+            if not self.facts.expected:
                 reason = "the module came from neither ONNX nor torch.export"
                 self.diagnosis.could_not(OPERATORS, reason)
             return
-        model = source_model(imported)
+        model, inputs = source_model(imported), self.evaluator.inputs_for(
+            imported.module
+        )
+        wanted = imported.module["main"].params
+        if len(inputs) != len(wanted) or any(isinstance(each, list) for each in inputs):
+            # A pass has bound or bundled them, so the framework has only its own.
+            inputs, self.knows_the_weights = (
+                inputs[: len(imported.input_names())],
+                False,
+            )
 
         def evaluate() -> tuple[str, Values] | str:
             try:
-                values = model.values(self.run.inputs)
+                values = model.values(inputs)
             except UnavailableError as error:
                 return str(error)
             return model.name, values
@@ -85,36 +93,70 @@ class RunDiagnosis:
             self.diagnosis.could_not(OPERATORS, f"no right values to be had: {outcome}")
             return
         name, values = outcome
-        keep = self.question.keep_values
-        self.operators = OperatorSearch(imported, model, values, keep)
-        self.framework_outputs = _flat([values[each] for each in model.outputs])
-        if self.right is None:
+        self.operators = OperatorSearch(imported, model, values)
+        self.framework_outputs = _flat(model.outputs(values))
+        if not self.facts.expected:
             self.right, self.judge = self.framework_outputs, name
+
+    def _take_the_expected_values(self) -> None:
+        """An output that the user has left out is held against the framework's."""
+        expected = self.facts.expected
+        if (
+            not expected
+            or (known := self.framework_outputs or self.run.outputs) is None
+        ):
+            return
+        try:
+            self.right = fitted_to(known, expected)
+        except BadExpectedError as error:
+            self.diagnosis.bad_input = str(error)
+        others = [str(n) for n in range(len(known)) if n not in expected]
+        if others and not self.framework_outputs:
+            self.judge += f" (there are none for output {', '.join(others)})"
+
+    @functools.cached_property
+    def _replayed(self) -> KernelCheck | Cause:
+        return replay(self.run.build, self.run.function, self.run.inputs)
+
+    def _is_stale(self) -> bool:
+        """Whether the tensors that were only held are no longer those of the call."""
+        got, rtol = self.run.outputs, self.passes.rtol
+        if self.run.is_copy or got is None:
+            return False
+        if self.right is not None and not difference(got, self.right, rtol, 0):
+            return False
+        again = None if isinstance(self._replayed, Cause) else self._replayed.outputs
+        return again is not None and bool(difference(again, got, rtol, 0))
 
     def _is_right(self) -> bool:
         got, rtol = self.run.outputs, self.passes.rtol
         if self.right is None or got is None:
             return False
         found = difference(got, self.right, rtol, 0)
-        outcome = found or f"they agree to {rtol:g}, so no step was looked at"
+        outcome = found or f"they agree to {rtol:.2g}"
         where = f"{self.run.function}, against {self.judge}"
         self.diagnosis.did(OUTPUTS, f"{where}: {outcome}")
-        return not found
+        has_gaps = not self.framework_outputs and len(self.facts.expected) < len(got)
+        return not found and not has_gaps
 
     def _suspect_kernels(self) -> list[Suspect]:
-        check = replay(self.run.build, self.run.function, self.run.inputs)
+        check = self._replayed
         if isinstance(check, Cause):
             reason = f"{self.run.function} fails outside its kernels: {check}"
             self.diagnosis.could_not(KERNELS, reason)
             return []
         check.report(self.diagnosis)
-        suspects, got = check.suspects, self.run.outputs
-        if not self.run.is_copy and got is not None and check.outputs is not None:
-            self.is_stale = bool(difference(check.outputs, got, self.passes.rtol, 0))
+        suspects = check.suspects
+        # If the framework takes the inputs, it is TVM that has put an index out of range.
+        if check.stray and self.facts.judges_inputs and not self.framework_outputs:
+            if not any(map(_is_plainly_wrong, suspects)):
+                self.diagnosis.bad_input = (
+                    f"{check.stray}. Give valid indices with --inputs"
+                )
         if self.facts.has_made_up_inputs:  # they may well be outside a domain
             suspects = list(filter(_has_finite_inputs, suspects))
         is_meant = self.right and not all(map(_is_finite, self.right))
-        if is_meant or self.is_stale or self.facts.has_made_up_inputs:
+        if is_meant or self.facts.has_made_up_inputs:
             suspects = [s for s in suspects if s.symptom is not Symptom.NOT_FINITE]
         return [*suspects, *check.for_scripts]
 
@@ -123,11 +165,19 @@ class RunDiagnosis:
             return None
         if found := search.first_wrong(self.evaluator):
             return found
-        count = len(search.model.operators())
-        self.diagnosis.did(OPERATORS, f"none of {count} is wrong by itself")
-        if search.disputed:
-            reason = f"ONNX's two evaluators disagree on {search.disputed}"
+        for reason in search.unjudged:
             self.diagnosis.could_not(OPERATORS, reason)
+        if not search.unjudged:
+            count = len(search.model.operators())
+            self.diagnosis.did(OPERATORS, f"none of {count} is wrong by itself")
+        if search.disputed:
+            reason = f"{search.disputed} has several right results, and TVM gives one"
+            self.diagnosis.could_not(OPERATORS, reason)
+        if not self.knows_the_weights:
+            reason = (
+                "a pass took over the weights, so the framework may have had others"
+            )
+            self.diagnosis.could_not(OUTPUTS, reason)
         return None
 
     def _is_plainly_right(self) -> bool:
@@ -172,17 +222,15 @@ class RunDiagnosis:
         if run.failure:
             self.diagnosis.fault = f"{run.function} fails: {run.failure}"
             return
-        if self.is_stale:
-            reason = f"the tensors of {run.function} have changed since its call"
-            self.diagnosis.could_not(OUTPUTS, reason)
-            return
         if want is None or self._is_disputed():
             plain = self.evaluator.of(self.passes.first)
             want = None if isinstance(plain, Cause) else plain
             judge = "its plain build for the CPU"
-        if want is None or (
-            len(want) != len(run.outputs) and want is not self.facts.expected
-        ):
+        if want is None:
+            return
+        if len(want) != len(run.outputs):  # a pass may add or drop some on purpose
+            reason = f"{run.function} and {judge} have different numbers of outputs"
+            self.diagnosis.could_not(OUTPUTS, reason)
             return
         if difference(run.outputs, want, self.passes.rtol, 0):
             where = f"{run.function}, against {judge}"
@@ -193,8 +241,10 @@ class RunDiagnosis:
                 self.diagnosis.did(OUTPUTS, f"{where}: rounding explains that")
 
     def _is_disputed(self) -> bool:
-        is_frameworks = self.facts.expected is None
-        return bool(is_frameworks and self.operators and self.operators.disputed)
+        """Whether the framework's outputs need not be TVM's."""
+        if self.facts.expected or not self.operators:
+            return False
+        return bool(self.operators.disputed) or not self.knows_the_weights
 
     def _beyond_rounding(self) -> Tolerance:
         tolerance = self.passes.tolerance_at(self.passes.first)
@@ -222,8 +272,6 @@ class RunDiagnosis:
         function = self.run.function
         name = _only_operator(first.module[function]) or f"somewhere in {function}"
         detail = f"the module before any pass, against {self.judge}: {found}"
-        if not self.question.keep_values:
-            return Departure(Kind.OPERATOR, name, detail, None)
         call = Call(
             self.run.function,
             tuple(self.evaluator.inputs_for(first.module)),

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import time
 
-from ..model.finding import Question
+from ..model.finding import KERNELS, OUTPUTS, PASSES
 from .history import Facts, History
 from .kernels import KernelCheck, NonFiniteTrail
-from .report import KERNELS, OUTPUTS, PASSES, Diagnosis, Suspect, Symptom
+from .report import Diagnosis, Suspect, Symptom
 from .runs import RunDiagnosis
 
 _FEWEST_RUNS = 4
 _PATIENCE = 20  # seconds
 
 
-def diagnose(history: History, facts: Facts, question: Question) -> Diagnosis:
+def diagnose(history: History, facts: Facts) -> Diagnosis:
     diagnosis = Diagnosis()
-    _check_runs(history, facts, question, diagnosis)
+    _check_runs(history, facts, diagnosis)
     if history.calls:
         _check_recorded_calls(history, diagnosis)
     is_known = any(
@@ -28,16 +28,16 @@ def diagnose(history: History, facts: Facts, question: Question) -> Diagnosis:
         diagnosis.departures.append(fatal)
     for gap in history.gaps:
         diagnosis.could_not(KERNELS, gap)
+    for gap in history.lost_runs:
+        diagnosis.could_not(OUTPUTS, gap)
     return diagnosis
 
 
-def _check_runs(
-    history: History, facts: Facts, question: Question, diagnosis: Diagnosis
-) -> None:
+def _check_runs(history: History, facts: Facts, diagnosis: Diagnosis) -> None:
     """From the last one back, until one has a lead or it has taken long."""
     deadline, checked = time.monotonic() + _PATIENCE, 0
     for checked, run in enumerate(history.runs, 1):
-        RunDiagnosis(run, facts, question, diagnosis).make()
+        RunDiagnosis(run, facts, diagnosis).make()
         if diagnosis.has_a_lead:
             return
         if checked >= _FEWEST_RUNS and time.monotonic() > deadline:

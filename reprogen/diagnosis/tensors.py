@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ..analysis.indices import IndexCheck, check_indices
+from ..analysis.real_calls import pair_of_call
 from ..model.captured import KernelCall, Signature
 from ..tir.syntax import read_kernel
 
@@ -31,6 +33,13 @@ def inputs_by_name(kernel: str, call: KernelCall) -> dict[str, Any]:
     names = [param.name for param in read_kernel(kernel).params]
     given = zip(names, call.before, strict=True)
     return {name: array for name, array in given if array is not None}
+
+
+def check_indices_of(call: KernelCall) -> IndexCheck:
+    if not any(each is not None and each.dtype.kind in "iu" for each in call.before):
+        return IndexCheck()
+    pair, sizes = pair_of_call(call.kernel.pair, call.signature)
+    return check_indices(pair, sizes, inputs_by_name(pair.kernel, call))
 
 
 def bytes_of(tensor: Any) -> int:

@@ -7,10 +7,14 @@ from collections.abc import Mapping, Sequence
 from operator import getitem
 from typing import Any
 
+import numpy as np
+
+from ..extract.adapter import name_of
 from ..model.graph import Array, Node
 from ..sources.imports import TORCH, Import, torch_label
 from .framework import Alone, Operator, UnavailableError, Values
 
+_ORDERINGS = ("aten.topk", "aten.sort", "aten.argsort")
 _NODE = """\
 import torch
 
@@ -38,7 +42,13 @@ class TorchModel:
 
     def __init__(self, imported: Import) -> None:
         self.program = imported.model
-        self.outputs = imported.output_names()
+        self.parameters = [name_of(each) for each in imported.module["main"].params]
+
+    def outputs(self, values: Values) -> list[Any]:
+        """TVM returns the buffers that were changed too. A None is no array."""
+        [output] = (node for node in self.program.graph.nodes if node.op == "output")
+        given = (each for each in output.args[0] if each is not None)
+        return [values[each.name] if hasattr(each, "name") else each for each in given]
 
     def operators(self) -> list[Operator]:
         """A tuple's items count as outputs of the operator that made it."""
@@ -56,14 +66,18 @@ class TorchModel:
         import torch
 
         for each in self.operators():
-            if torch.Tag.nondeterministic_seeded in each.node.target.tags:
-                if "attention" not in each.name and "dropout" not in each.name:
-                    raise UnavailableError(f"{each.name} draws random numbers")
+            if _is_random(each.node):
+                raise UnavailableError(f"{each.name} draws random numbers")
         stored = {**self.program.state_dict, **self.program.constants}
-        given, args = iter(inputs), []
+        given, args = dict(zip(self.parameters, inputs, strict=False)), []
         for spec in self.program.graph_signature.input_specs:
-            is_given = spec.kind.name == "USER_INPUT"
-            args.append(_tensor(next(given)) if is_given else stored[spec.target].cpu())
+            name = spec.arg.name
+            # A copy, since a node may write to it.
+            args.append(
+                _tensor(given[name])
+                if name in given
+                else stored[spec.target].cpu().clone()
+            )
         values: Values = {}
 
         class Recorder(torch.fx.Interpreter):  # type: ignore[misc]
@@ -100,10 +114,62 @@ class TorchModel:
         return Alone(Node(TORCH, source), [values[name] for name in tensors])
 
 
-def opinions_on(scope: dict[str, Any], alone: Alone) -> list[tuple[str, list[Array]]]:
-    """`scope` holds what the node's source defines."""
-    result = _array(scope["Node"]()(*scope["tensors"](alone.inputs)))
-    return [(TorchModel.name, result if isinstance(result, list) else [result])]
+def opinions_on(
+    scope: dict[str, Any], alone: Alone, got: list[Array]
+) -> list[tuple[str, list[Array]]]:
+    """`scope` holds what the node's source defines. What TVM `got` may be as right."""
+    import torch
+
+    tensors = scope["tensors"](alone.inputs)
+    result = _array(scope["Node"]()(*tensors))
+    outputs = result if isinstance(result, list) else [result]
+    opinions = [(TorchModel.name, outputs)]
+    for node in torch.export.export(scope["Node"](), tensors).graph.nodes:
+        if _breaks_ties_otherwise(node, alone.inputs, outputs, got):
+            opinions.append((TorchModel.name, got))
+    return opinions
+
+
+def _is_random(node: Any) -> bool:
+    """Dropout and attention are tagged as random, even where they drop nothing."""
+    import torch
+
+    if torch.Tag.nondeterministic_seeded not in node.target.tags:
+        return False
+    given = _arguments(node)
+    is_off = any(given.get(name) is False for name in ("train", "training"))
+    return not is_off and not any(given.get(name) == 0 for name in ("p", "dropout_p"))
+
+
+def _breaks_ties_otherwise(
+    node: Any, inputs: list[Array], want: list[Array], got: list[Array]
+) -> bool:
+    """torch doesn't say which of equal elements comes first, unless a sort is stable."""
+    if str(node.target).rpartition(".")[0] not in _ORDERINGS:
+        return False
+    given, [data] = _arguments(node), inputs
+    if given.get("stable") or [a.shape for a in got] != [a.shape for a in want]:
+        return False
+    axis, indices = given["dim"], got[-1]
+    if not data.ndim or not ((indices >= 0) & (indices < data.shape[axis])).all():
+        return False
+    ours, theirs = (np.take_along_axis(data, a[-1], axis) for a in (got, want))
+    has_their_values = all(np.array_equal(a, ours, equal_nan=True) for a in got[:-1])
+    if given.get("sorted") is False:
+        ours, theirs = np.sort(ours, axis), np.sort(theirs, axis)
+    are_distinct = bool(np.diff(np.sort(indices, axis), axis=axis).all())
+    return (
+        has_their_values
+        and are_distinct
+        and np.array_equal(ours, theirs, equal_nan=True)
+    )
+
+
+def _arguments(node: Any) -> dict[str, Any]:
+    """By the names of its operator's schema, with the defaults."""
+    formal = node.target._schema.arguments
+    defaults = {each.name: each.default_value for each in formal}
+    return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
 
 
 def _tensor(array: Array) -> Any:

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ReprogenError
-from ..files import write_atomically
 from ..patching import hooked, when_imported
+from ..writing import any_file, write_files
 from .driver import USUAL_ARCHITECTURE, Driver
 from .images import Module, with_source
 
@@ -68,7 +68,9 @@ def _compile(real: Any, code: str, *arguments: Any, **options: Any) -> bytearray
 
 def _tell_the_session(own: Driver, folder: Path) -> None:
     with contextlib.suppress(ReprogenError):  # the program gets its error all the same
-        write_atomically(folder / f"{os.getpid()}.heard", pickle.dumps(own.heard))
+        write_files(
+            {folder / f"{os.getpid()}.heard": pickle.dumps(own.heard)}, any_file
+        )
 
 
 def _join_a_script(_: Any) -> None:

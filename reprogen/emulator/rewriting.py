@@ -26,6 +26,11 @@ _SHARED = re.compile(
 )
 _LOCAL = re.compile(rf"(?m)^ *{_ALIGNMENT}{_TYPE} (\w+)((?:\[\d+\])+);")
 _VECTOR_CAST = re.compile(r"\*\((\w+[24])\*\)\(")
+_INTEGER = r"(?:(?:un)?signed )?(?:char|short|int|long long|long)|unsigned|u(?:char|short|int)|u?int\d+_t"
+# Not of a thread's index or a whole number, which are most of them.
+_INTEGER_CAST = re.compile(
+    rf"(?<![\w>])\(({_INTEGER})\)(?=[\w(-])(?!(?:thread|block)Idx|-?\d+\b(?!\.))"
+)
 _LOOP = re.compile(r"\s*(?:for|while) ?\(.*\{\s*$")
 _MAY_ACCESS = re.compile(r"\[|\w\(|->|(?:^|[^\w)\s])\s*\*|\b(?:for|while)\b")
 _NO_STATEMENT = re.compile(r"\s*(?:$|[#}]|else\b|case\b|default\b)")
@@ -45,6 +50,7 @@ def host_source(cuda: str, name: str, architecture: int) -> str:
         if kernel is chosen:
             body = arrays.local(arrays.shared(source[kernel.body : kernel.end]))
             body = _VECTOR_CAST.sub(r"*emu::aligned<\1>(", body)
+            body = _INTEGER_CAST.sub(r"(\1)(emu_cast<\1>)", body)
             first_line = source.count("\n", 0, kernel.body) + 1
             parts += [source[kernel.start : kernel.body], _marked(body, first_line)]
         else:
@@ -55,7 +61,7 @@ def host_source(cuda: str, name: str, architecture: int) -> str:
     return (
         f'#define __CUDA_ARCH__ {architecture}0\n#include "cuda.h"\n'
         f'#line 1 "kernel.cu"\n{code}\n'
-        f"{_description(chosen, body, code, arrays.count, architecture)}"
+        f"{_description(chosen, body, code, arrays, architecture)}"
     )
 
 
@@ -63,6 +69,7 @@ class _Arrays:
     """Turns declarations into requests for memory that the driver watches."""
 
     def __init__(self) -> None:
+        self.shared_types: list[str] = []
         self.count = 1  # the first is dynamic shared memory, under all of its names
 
     def shared(self, code: str) -> str:
@@ -76,6 +83,7 @@ class _Arrays:
         def request(match: re.Match[str]) -> str:
             element, name, sizes = match.groups()
             self.count += 1
+            self.shared_types += [element + sizes] if space == "SHARED" else []
             arguments = f'{self.count - 1}, emu::Space::{space}, "{name}"'
             return f"auto& {name} = emu::array<{element}{sizes}>({arguments});"
 
@@ -109,7 +117,7 @@ def _needs_a_mark(line: str) -> bool:
 
 
 def _description(
-    kernel: KernelText, body: str, code: str, arrays: int, architecture: int
+    kernel: KernelText, body: str, code: str, arrays: _Arrays, architecture: int
 ) -> str:
     stores = " ".join(re.findall(r"(?m)^ *(?!for)(\S+?(?: \+ .*?)?)(?:\[.*)? = ", body))
     parameters = []
@@ -118,11 +126,12 @@ def _description(
         looks_written = bool(re.search(rf"\b{name}\b", stores))
         parameters.append(f'emu::parameter<{declared}>("{name}", {looks_written:d}), ')
     has_atomics = bool(re.search(r"\batomic[A-Z]", code))
+    shared = " + ".join(f"sizeof({each})" for each in arrays.shared_types) or "0"
     has_fences = "__threadfence(" in code
     return (
         f"static const emu::Parameter emu_parameters[] = {{{''.join(parameters)}{{}}}};\n"
         'extern "C" __attribute__((visibility("default"))) const emu::Kernel emu_kernel = {\n'
         f"  [](void* const* arguments) {{ emu::call({kernel.name}, arguments); }},\n"
-        f"  emu_parameters, {len(parameters)}, {arrays}, {architecture}, "
+        f"  emu_parameters, {len(parameters)}, {arrays.count}, {shared}, {architecture}, "
         f"{has_atomics:d}, {has_fences:d}, EMU_IS_CHECKED}};\n"
     )

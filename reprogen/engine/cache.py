@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import describe
-from ..files import cache_folder, write_atomically
+from ..files import cache_folder
 from ..harness import job
 from ..harness.lazy import tvm
 from ..harness.trial import Trial
+from ..writing import any_file, write_files
 
 _MOST_FILES = 4000
 _VARIABLES = ("TVM_", "NVCC_", "CUDA_HOME", "PYTHONPATH", "LD_")
@@ -81,6 +82,7 @@ class CachedBuild:
         except Exception as error:
             self._warn("was damaged, so the kernel was built anew", error)
             return False
+        self.trial.scheduled = saved.pop("scheduled")
         self.trial.build.update(saved, cached=True)
         return True
 
@@ -92,8 +94,9 @@ class CachedBuild:
                 partial = self.library.with_suffix(f".{os.getpid()}.so")
                 lib.export_library(str(partial))
                 partial.replace(self.library)
-            entry = self._checksum(self.trial.build), self.trial.build
-            write_atomically(self.record, json.dumps(entry))
+            saved = self.trial.build | {"scheduled": self.trial.scheduled}
+            entry = self._checksum(saved), saved
+            write_files({self.record: json.dumps(entry)}, any_file)
         except (OSError, RuntimeError, ValueError) as error:  # no linker, or no room
             self._warn("could not be written", error)
 

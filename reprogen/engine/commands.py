@@ -27,7 +27,10 @@ def run_in_foreground(
     """
     require_fork()
     try:
-        child = subprocess.Popen(command, env={**os.environ, **(variables or {})})
+        # It gets the descriptors that we inherited, such as make's job server. Those
+        # that Python opened here are closed by exec in any case.
+        environment = {**os.environ, **(variables or {})}
+        child = subprocess.Popen(command, env=environment, close_fds=False)
     except OSError as error:
         raise ReprogenError(
             f"{command[0]}: can't be run ({error.strerror}). "

@@ -21,6 +21,7 @@ from ..harness.graph import (
 from ..model.failure import Cause, failure_of
 from ..model.graph import WRONG_RESULT, GraphReproducer, wrong_result
 from ..model.result import Result
+from ..writing import write_files
 from .files import run_program
 from .pool import Pool
 
@@ -50,9 +51,10 @@ def failure_of_graph(
 ) -> Cause | None:
     with tempfile.TemporaryDirectory(dir=pool.scratch) as folder:
         if not isinstance(script, Path):
-            from ..script.graph_script import write_graph_script  # it needs jinja2
+            from ..script.graph_script import graph_files  # it needs jinja2
 
-            write_graph_script(script, Path(folder, "case.py"))
+            files = graph_files(script, "case.py")
+            write_files({Path(folder, name): data for name, data in files.items()})
             script = Path(folder, "case.py")
         return cause_in(run_program(script, pool, timeout, "--in-process"))
 

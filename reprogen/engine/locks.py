@@ -15,6 +15,6 @@ def locked(path: Path | None) -> Iterator[None]:
         return
     import fcntl  # not at the top: `generate` also works where there is none
 
-    with path.open("w") as file:
+    with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import inspect
@@ -13,6 +14,7 @@ import tempfile
 import types
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ..emulator import process as emulator
@@ -76,13 +78,22 @@ def visible_gpus() -> dict[str, str]:
 
 
 def machine_digest() -> str:
-    """Changes with the TVM, the CPU, the cards or the way that CUDA is compiled."""
+    """Changes with the TVM, the CPU, the cards, their driver or the way that CUDA is compiled."""
     if not has_tvm() or not cache.toolchain():  # so nothing tells that it is the same
         return secrets.token_hex()
     compiler: Record = {}
     choose_compiler(compiler, newest=99)
-    machine = make_target("native").mcpu, visible_gpus(), compiler
+    machine = make_target("native").mcpu, visible_gpus(), _driver(), compiler
     return cache.digest(cache.toolchain(), cache.variables(), machine)
+
+
+def _driver() -> tuple[int, str]:
+    """The CUDA version that it supports, and on Linux its own."""
+    version, own = ctypes.c_int(0), ""
+    with contextlib.suppress(OSError, AttributeError):  # there is none
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+        own = Path("/proc/driver/nvidia/version").read_text()
+    return version.value, own
 
 
 def harness_options(options: RunOptions) -> Any:

@@ -12,12 +12,15 @@ from ..engine import Pool
 from ..engine.files import run_program
 from ..engine.graphs import cause_in, failure_of_graph
 from ..errors import ReprogenError, headline, printable
-from ..model.graph import WRONG_RESULT, Call, GraphReproducer, Input
+from ..harness.anonymity import without_values
+from ..model.graph import WRONG_RESULT, Array, Call, GraphReproducer, Input
 from ..model.options import RunOptions
+from ..script.graph_script import graph_constants
+from ..script.ownership import values_named_by
 from ..script.render import Renderer
 from ..tir.syntax import identifier
 from .formats import Exported, Format
-from .inline import inline, require_small
+from .inline import inline, loaded, needs_private_file, require_small
 
 
 def export_graph(
@@ -29,23 +32,26 @@ def export_graph(
             f"{path}: it holds a Relax module and no one kernel. "
             "Choose --format minimal or pytest."
         )
-    weights = case.node.weights if case.node else case.graph.constants
-    call = case.call
-    require_small([*weights, *(call.inputs + call.expected if call else ())], path)
+    call, private = case.call, values_named_by(path).file if case.is_private else None
     values = {
         "case": case,
-        "weights": inline(list(weights)),
-        "inputs": inline(list(call.inputs)) if call else None,
-        "expected": inline(list(call.expected)) if call else None,
         "module": _as_python(case.graph.text),
         "arguments": _arguments(call.inputs if call else (), "inputs"),
-        "atol": _atol(call) if call else None,
+        **(_from_the_private_file(case) if private else _written_out(case, path)),
     }
-    program = Renderer().render_plain("graph_minimal.py.j2", **values)
+
+    def render(archive: object) -> str:
+        return Renderer().render_plain(
+            "graph_minimal.py.j2", archive=archive and str(archive), **values
+        )
+
+    program = render(private)
     with Pool(python=python) as pool:
         timeout = RunOptions().timeout
         failure = failure_of_graph(path, pool, timeout)
-        result = run_program(program, pool, timeout)
+        result = run_program(
+            render(private and path.resolve().with_name(private)), pool, timeout
+        )
     is_wrong = failure and WRONG_RESULT in failure.phrases
     is_assertion = (result.error or "").startswith("AssertionError")
     if not (is_assertion if is_wrong else cause_in(result) == failure):
@@ -59,7 +65,36 @@ def export_graph(
         else "it passes, as the script does"
     )
     text = _as_test(program, case) if form is Format.PYTEST else program
+    if private:
+        return Exported(
+            text, [f"confirmed: {without_values(same)}", needs_private_file(private)]
+        )
     return Exported(text, [f"confirmed: {same}"])
+
+
+def _written_out(case: GraphReproducer, path: Path) -> dict[str, object]:
+    weights, call = case.node.weights if case.node else case.graph.constants, case.call
+    require_small([*weights, *(call.inputs + call.expected if call else ())], path)
+    return {
+        "weights": inline(list(weights)),
+        "inputs": call and inline(list(call.inputs)),
+        "expected": call and inline(list(call.expected)),
+        "atol": call and _atol(call),
+    }
+
+
+def _from_the_private_file(case: GraphReproducer) -> dict[str, object]:
+    arrays: dict[str, Array] = {}
+    named = graph_constants(case, arrays)
+    dtypes = {name: array.dtype.name for name, array in arrays.items()}
+    weights = named.get("WEIGHTS" if case.node else "CONSTANTS", [])
+    typical = "np.median(abs(np.nan_to_num(want, posinf=0, neginf=0)))"
+    return {
+        "weights": loaded(weights, dtypes),
+        "inputs": loaded(named.get("INPUTS"), dtypes),
+        "expected": loaded(named.get("EXPECTED"), dtypes),
+        "atol": case.call and f"{case.call.tolerance.rtol} * {typical}",
+    }
 
 
 def _as_python(module: str) -> str:

@@ -1,9 +1,9 @@
-"""Small arrays as Python."""
+"""Small arrays as Python. Private ones stay in their file."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,3 +42,21 @@ def inline(value: Any) -> str:
 
 def _is_all_ones(array: Any) -> bool:
     return bool(array.size > 1 and (array == 1).all())
+
+
+def loaded(value: Any, dtypes: Mapping[str, str]) -> str:
+    """An expression that takes private values from the archive called `private`.
+
+    `value` is as a module script's constants have it: text names an array.
+    """
+    if isinstance(value, list):
+        return f"[{', '.join(loaded(each, dtypes) for each in value)}]"
+    if isinstance(value, dict):
+        return f"np.ones({value['ones']}, {value['dtype']!r})"
+    if isinstance(value, str):
+        return f"private[{value!r}].view({dtypes[value]!r})"
+    return repr(value)
+
+
+def needs_private_file(name: str) -> str:
+    return f"it reads {name} from the current folder. That file is private: it holds your real values"

@@ -6,7 +6,7 @@ import ast
 import json
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..engine.files import run_program
@@ -17,6 +17,7 @@ from ..harness.trial import Argument, Sample, plan_samples
 from ..model.analysis import EXACT, RANDOM, SPECIAL, Role
 from ..model.failure import failure_of
 from ..model.formulas import evaluate
+from ..model.graph import Array
 from ..model.reproducer import Reproducer
 from ..model.result import Result, Stage, Status
 from ..model.target import NATIVE, Target
@@ -26,7 +27,7 @@ from ..script.render import Renderer
 from ..script.supplied import supplied_arrays
 from ..tir.syntax import entry_of, identifier
 from .formats import Exported, Format
-from .inline import inline, require_small
+from .inline import inline, loaded, needs_private_file, require_small
 
 MOST_LINES = 40
 _NOT_FINITE = "an output is NaN or infinite"
@@ -53,6 +54,8 @@ class Program:
     inputs: list[int]
     outputs: list[int]
     rtol: float
+    archive: str | None
+    """The file of private values that it reads."""
 
 
 def export_plain(
@@ -70,6 +73,8 @@ def export_plain(
         program = _confirmed(path, reproducer, result, probe)
         same = f"it fails the same way, at {failure}"
         notes = [f"confirmed: {same if failure else 'it passes, as the script does'}"]
+    if program.archive:
+        notes.append(needs_private_file(program.archive))
     if result.hazards:
         notes.append("a card may hide the hazard: run it with `reprogen emulate --`")
     elif program.on_gpu and program.compiles and form is Format.PYTEST:
@@ -95,7 +100,9 @@ def _confirmed(
     facts = reproducer.analysis.cases[0]
     for name in (each.name for each in facts.rounds if each.name != SPECIAL):
         program = _program(path, reproducer, result, name)
-        seen = run_program(_as_program(program), probe.pool, probe.options.timeout)
+        archive = program.archive and str(path.resolve().with_name(program.archive))
+        text = _as_program(replace(program, archive=archive))
+        seen = run_program(text, probe.pool, probe.options.timeout)
         if _agrees(result, seen):
             return program
         if not program.runs:
@@ -144,7 +151,8 @@ def _program(path: Path, reproducer: Reproducer, result: Result, kind: str) -> P
     arrays = {}
     if reproducer.inputs and runs:
         arrays = supplied_arrays(reproducer.inputs, path)
-        require_small(list(arrays.values()), path)
+        if not reproducer.is_private:
+            require_small(list(arrays.values()), path)
     target, tree = result.environment.target or reproducer.target, ast.parse(
         reproducer.pair.kernel
     )
@@ -170,7 +178,7 @@ def _program(path: Path, reproducer: Reproducer, result: Result, kind: str) -> P
         checks=checks,
         arguments=[
             (
-                inline(arrays[arg.name].view(arg.dtype))
+                _stored(arg, arrays[arg.name], reproducer.is_private)
                 if arg.name in arrays
                 else _argument(sample, arg, draws.get(arg.name))
             )
@@ -180,7 +188,14 @@ def _program(path: Path, reproducer: Reproducer, result: Result, kind: str) -> P
         inputs=[index for index, role in enumerate(roles) if role is not Role.OUT],
         outputs=[index for index, role in enumerate(roles) if role.is_written],
         rtol=float(f"{max(rtol, 1e-6):.2g}"),
+        archive=reproducer.inputs_file if arrays and reproducer.is_private else None,
     )
+
+
+def _stored(arg: Argument, array: Array, is_private: bool) -> str:
+    if is_private:
+        return loaded(arg.name, {arg.name: arg.dtype})
+    return inline(array.view(arg.dtype))
 
 
 def _rule_classes(reproducer: Reproducer, target: Target) -> list[str]:

@@ -20,7 +20,9 @@ def export_standalone(
             f"{SHARED_HARNESS} was edited, and those edits are not in this file"
         )
     if new.inputs_file:
-        notes.append(f"it needs {new.inputs_file} beside it")
+        notes.append(
+            f"it needs {new.inputs_file} beside it{', which is private' * new.is_private}"
+        )
     text = rewrite.with_constants(text, old, new)
     if shares_harness(text):
         text = rewrite.with_harness(text, new, shared=False)

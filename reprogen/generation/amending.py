@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ReprogenError
-from ..files import write_atomically
 from ..model.reproducer import Reproducer
 from ..script import rewrite
 from ..script.finding import holds_script, script_name
@@ -42,11 +41,10 @@ def amend(path: Path, folder: Path | None, settings: Settings, force: bool) -> P
     old = read(text, str(path))
     new, beside = _amended(old, path, settings)
     upper = rewrite.with_current_format(rewrite.with_constants(text, old, new), new)
-    for name, content in beside.items():
-        write_atomically(destination.with_name(name), content)
     is_shared = shares_harness(text) and destination.parent == path.parent
     back_up = rewrite.harness_may_hold_own_text(text) and not force
-    replace_script(destination, rewrite.with_harness(upper, new, is_shared), back_up)
+    amended = rewrite.with_harness(upper, new, is_shared)
+    replace_script(destination, amended, back_up, beside)
     return destination
 
 

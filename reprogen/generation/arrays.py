@@ -35,6 +35,7 @@ def fit_arrays(
             ):
                 continue
             for key in given.keys() - tensors.keys():
+                _require_in_range(name, key, args[key].dtype, given[key])
                 if given[key].size == 1 and args[key].value not in pair.variables:
                     args[key] = replace(args[key], value=given[key].item())
             fitted = replace(case, args=tuple(args.values()))
@@ -47,6 +48,14 @@ def fit_arrays(
         f"{name}: the inputs ({have}) don't fit its parameters ({want}). Match those, or "
         "choose the kernel with --only."
     )
+
+
+def _require_in_range(name: str, key: str, dtype: str, scalar: Any) -> None:
+    if "int" in dtype and (scalar.astype(dtype) != scalar).any():
+        raise ReprogenError(
+            f"{name}: its {key} is {dtype}, which can't hold the {scalar} in --inputs. "
+            "Give a value that it can."
+        )
 
 
 def _sizes(pair: Pair, args: Mapping[str, Arg], given: Mapping[str, Any]) -> Sizes:

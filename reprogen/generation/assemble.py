@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..analysis.indices import check_indices
 from ..analysis.sizes import fit, propose
 from ..analysis.summary import analyse
 from ..engine.rules import choose_sizes
@@ -35,6 +36,8 @@ def assemble(
         values.update({variable: [size] for variable, size in fixed.items()})
     choose = functools.partial(_choose_samples, pair, name, values, settings)
     samples, analysis = analyse(pair, choose, arrays)
+    if arrays and (stray := check_indices(pair, samples[0], arrays).stray):
+        raise ReprogenError(f"{name}: in --inputs, {stray}. Give valid indices.")
     for variable in (v for v, sizes in values.items() if 0 in sizes):
         if variable not in analysis.may_be_zero:
             raise ReprogenError(

@@ -10,6 +10,7 @@ from dataclasses import replace
 from ..analysis.paged_cache import CacheCall, Kind, cache_call
 from ..model.analysis import Analysis, Role
 from ..model.reproducer import Arg, Pair
+from ..script.ownership import OUR_REFERENCE
 from ..tir.formulas import limits_within, variables_in
 from ..tir.syntax import read_kernel
 
@@ -31,7 +32,7 @@ def rotated(x, positions, scale, theta):
 """
 _REFERENCE = """\
 def reference({parameters}):
-    # Attention, a sequence at a time. lse is the log2 of a softmax's denominator.
+    {mark} lse is the log2 of a softmax's denominator.
     output = np.zeros((*q.shape[:2], {values}.shape[-1]))
     lse = np.full(q.shape[:2], -5e4)
     for b in range(len({indptr}) - 1):
@@ -94,6 +95,7 @@ def attention_reference(pair: Pair, analysis: Analysis) -> str | None:
     given = [fill.name for fill in analysis.cases[0].fill if fill.role is not Role.OUT]
     names = {own: name for name, own in call.own_names.items()}
     return _ROTATE * rotates + _REFERENCE.format(
+        mark=OUR_REFERENCE,
         parameters=", ".join(names[each] for each in given),
         values="v" if "v" in call.args else "pages",
         indptr="page_indptr" if "pages" in call.args else "kv_indptr",

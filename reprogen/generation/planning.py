@@ -16,6 +16,7 @@ from ..script.render import Renderer
 from .assemble import assemble
 from .inventory import Inventory, Progress
 from .settings import Settings
+from .supplied_earlier import with_what_was_supplied
 
 
 def plan_scripts(
@@ -48,9 +49,9 @@ def plan_scripts(
     for index, (name, pair) in enumerate(pairs.items(), 1):
         progress(f"writing {name} ({index} of {len(pairs)})")
         try:
-            reproducer, beside = assemble(
-                pair, name, inventory.settings.get(name, settings)
-            )
+            own = inventory.settings.get(name, settings)
+            own = with_what_was_supplied(own, pair, folder / name)
+            reproducer, beside = assemble(pair, name, own)
             files |= {**beside, name: renderer.render(reproducer, shared_harness)}
         except ReprogenError:
             raise

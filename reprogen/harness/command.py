@@ -10,7 +10,9 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from .anonymity import anonymous, with_text_changed
 from .job import DLIGHT, OTHER_SCHEDULES, run_job
+from .outputs import OPEN_STREAMS, require_room_for_result
 from .process import supervise
 from .summary import bug_report, say, summarise
 from .trial import AFTER_RUN, Record, Trial, UsageError
@@ -26,14 +28,14 @@ def main(script: Record) -> int:
     if "--max-slowdown" in str(sys.argv) and not options.baseline:
         say("warning: --max-slowdown does nothing without --baseline", sys.stderr)
     try:
-        out = Path(os.devnull if options.json in (None, "-") else options.json)
-        if out.is_dir() or not os.access(out if out.exists() else out.parent, os.W_OK):
-            raise UsageError(f"--json: {out} can't be written. Choose another place.")
+        if options.json not in (None, "-"):
+            require_room_for_result(Path(options.json))
         runner = run_against_baseline if options.baseline else run_schedules
         if (result := runner(script, options))["ending"] == "usage":
             raise UsageError(result["error"])
-        with open(json_file or os.devnull, "w") as file:
-            say(json.dumps(result, indent=1), file)
+        mode = "a" if str(json_file).startswith(OPEN_STREAMS) else "w"
+        with open(json_file or os.devnull, mode) as file:
+            say(json.dumps(with_text_changed(result, anonymous), indent=1), file)
         for build in result["builds"] if options.show_cuda else ():
             say(build.get("cuda_source", "// no CUDA source was generated"))
         say(bug_report(script, result) if options.report else summarise(result))
@@ -128,6 +130,7 @@ def run_against_baseline(script: Record, options: Any) -> Record:
     except (AttributeError, KeyError, TypeError, ValueError):
         raise UsageError(f"{path} has no result of this kernel: write one with --json")
     best: dict[str, float] = {}
+    path = Path(path).name  # from here on it may end up in a report
     for _ in range(3):
         if (result := run_schedules(script, options))["status"] != "passed":
             return result

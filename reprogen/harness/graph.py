@@ -7,6 +7,7 @@ import collections
 import contextlib
 import importlib.util
 import io
+import json
 import operator
 import signal
 import subprocess
@@ -85,9 +86,14 @@ def parse_module(script: dict[str, Any], arrays: dict[str, Any]) -> Any:
     import tvm
     from tvm.script import ir, relax, tirx
 
-    if script["MODULE"].lstrip().startswith("{"):
-        return tvm.ir.load_json(script["MODULE"])
     values = fetch(script.get("CONSTANTS", []), arrays)
+    if script["MODULE"].lstrip().startswith("{"):
+        saved = json.loads(script["MODULE"])
+        for node in saved["nodes"]:  # a number in place of a tensor is one of CONSTANTS
+            if node["type"] == "ffi.Tensor" and isinstance(node["data"], int):
+                tensor = tvm.runtime.tensor(values[node["data"]])
+                node.update(json.loads(tvm.ir.save_json(tensor))["nodes"][0])
+        return tvm.ir.load_json(json.dumps(saved))
     constants = [tvm.relax.const(each, each.dtype.name) for each in values]
     scope = {"tvm": tvm, "I": ir, "R": relax, "T": tirx, "TypeVar": typing.TypeVar}
     scope["metadata"] = collections.defaultdict(lambda: constants)
@@ -104,14 +110,16 @@ def apply_pass(module: Any, source: str, context: Any, target: str | None) -> An
         return the_pass(module)
 
 
-def run_plainly(module: Any, lowering: Any, function: str, inputs: Any) -> list[Any]:
+def run_plainly(
+    module: Any, lowering: Any, function: str, inputs: Any, instrument: Any = None
+) -> list[Any]:
     import tvm
 
     built = tvm.relax.build(
         lower_plainly(module, lowering), "llvm", relax_pipeline=None
     )
     machine = tvm.relax.VirtualMachine(built, tvm.cpu())
-    machine.set_instrument(start_as_nan)
+    machine.set_instrument(instrument or start_as_nan)
     return to_arrays(machine[function](*(to_tvm(each, tvm.cpu()) for each in inputs)))
 
 
@@ -229,8 +237,8 @@ def run_script(script: dict[str, Any]) -> int:
         return 0
     beside = script.get("VALUES", {}).get("file")
     if beside and not Path(script["__file__"]).with_name(beside).exists():
-        print(f"error: {beside} is missing: copy it with this file", file=sys.stderr)
-        return 2
+        print(f"not tested: {beside} is missing. Copy it here.", file=sys.stderr)
+        return 125
     command = [sys.executable, script["__file__"], "--in-process"]
     child = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
     code, text = child.returncode, child.stderr
@@ -239,10 +247,12 @@ def run_script(script: dict[str, Any]) -> int:
     print(text, end="", file=sys.stderr)
     failure, version = script["EXPECTED_FAILURE"], script["RECORDED_TVM"]["tvm"]
     alike = all(phrase in " ".join(text.split()) for phrase in failure["phrases"])
-    if code not in (0, 125) and not alike and (reason := other_culprit(command)):
+    if code == -signal.SIGKILL and not alike:  # from outside, or for lack of memory
+        code = 125
+    elif code not in (0, 125) and not alike and (reason := other_culprit(command)):
         print(reason, file=sys.stderr)
         code = 125
     outcome = "same failure" if alike else "another failure"
     outcome = {0: "doesn't fail here", 125: "not tested here"}.get(code, outcome)
     print(f"{outcome}; under TVM {version} it failed with: {failure['error']}")
-    return 128 - code if code < 0 else code
+    return code if code in (0, 125) else 1  # `git bisect run` gives up at 128 and over

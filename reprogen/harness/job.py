@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .budget import runnable_samples
 from .inputs import blank, guarded, make_inputs, to_device
 from .lazy import tvm
 from .machine import (
@@ -18,11 +19,12 @@ from .machine import (
     excuse,
     find_device,
     make_target,
+    require_threads,
     respelled,
-    runnable_samples,
     spread,
 )
-from .process import dump_ir, pass_watcher
+from .outputs import dump_ir
+from .process import pass_watcher
 from .trial import (
     SUPPLY_HINT,
     USUAL,
@@ -122,6 +124,9 @@ def build(trial: Trial, mod: Any, target: Any) -> Any:
         return TVM_HOOKS[hook](source, *settings)
 
     trial.step("build", "compiling")
+    with contextlib.suppress(Exception):  # TVM's printer has gaps
+        trial.scheduled = mod.script()
+    require_threads(trial, target)
     TVM_HOOKS.setdefault(hook := "tvm_callback_cuda_compile", tvm.get_global_func(hook))
     tvm.register_global_func(hook, compile_cuda, override=True)
     lib = tvm.tirx.build(mod, target, trial.script.get("TIR_PIPELINE", "default"))

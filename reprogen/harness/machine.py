@@ -20,8 +20,6 @@ import numpy as np
 from .lazy import tvm
 from .trial import (
     EDITED,
-    SUPPLY_HINT,
-    USUAL,
     Record,
     Sample,
     Trial,
@@ -34,6 +32,7 @@ CUDA_PACKAGES = ["cuda-bindings==13.*", "cuda-toolkit[cccl,crt,cudart,nvrtc]==13
 PIP = f"Run this file with `uv run`, or first run:\n  {sys.executable} -m pip install"
 GET_CUDA = f"{PIP} {shlex.join(CUDA_PACKAGES)}"
 WITHOUT_A_GPU = "Add --target native, or check with: reprogen emulate -- python FILE"
+EMULATE = "With no GPU, check it with: reprogen emulate -- python THIS_FILE"
 PEAKS = {  # MiB of L2, GB/s, TFLOP/s in float32, and of float16 summed in 32 or 16 bits
     "Tesla T4": (4, 320, 8.1, 65, 65),
     "NVIDIA L4": (48, 300, 30.3, 121, 121),
@@ -176,42 +175,14 @@ def require_device(trial: Trial, device: Any) -> None:
         raise UntestableError(f"No CUDA GPU was found. {WITHOUT_A_GPU}")
 
 
-def runnable_samples(trial: Trial, device: Any) -> Any:
-    """Adds a row to the result for each sample, and yields those that can run here."""
-    trial.hooks.get("require device", require_device)(trial, device)
-    options, budget = trial.options, trial.options.cpu_budget
-    costs, speed = {}, 5 if options.target == "native" else 1
-    for each in trial.samples:  # at fixed rates, so all machines pick the same samples
-        checking = each.facts["work"] * 5e-10 if trial.edited else each.facts["check"]
-        costs[each] = checking + (each.facts["run"] / speed if trial.on_cpu else 0)
-    for sample, cost in costs.items():
-        least = min(costs[s] for s in costs if s.case == sample.case)
-        sample.rounds = ["exact", *["random"] * options.rounds]
-        if cost <= max(least, budget / 400):
-            left_out = [*USUAL, "" if options.special_values else "special"]
-            left_out += [] if trial.on_cpu else sample.facts.get("cpu_only", [])
-            further = [kind for kind in sample.facts["rounds"] if kind not in left_out]
-            if trial.edited or trial.strict:  # the others rest on ANALYSIS being right
-                further = [kind for kind in further if kind == "special"]
-            sample.rounds += further * sample.facts.get("repeats", 1)
-        total = cost * (options.rounds + (5 if trial.on_cpu or not sample.timed else 1))
-        row: Record = {"schedule": trial.build["schedule"], "case": sample.case}
-        row["shapes"] = [a.value if a.shape is None else a.shape for a in sample.args]
-        row["weight"] = trial.script["INPUT_ARGS"][sample.case]["calls"] or 1
-        row.update(variables=sample.sizes, times=[], check="not checked", ran=False)
-        row.update(reference=None, reason="--no-check" if options.no_check else None)
-        listed = sample.timed or options.check_only
-        trial.result["measurements" if listed else "extra_samples"].append(row)
-        sample.timed &= not options.check_only
-        if over := cost > least and total > budget:
-            row["reason"] = f"about {total:.0f} s of CPU time is over --cpu-budget"
-        if invalid := sample.facts.get("no_inputs"):
-            row["reason"] = f"not run, no valid inputs: {invalid}. {SUPPLY_HINT}"
-        elif not (over and trial.on_cpu):
-            yield sample, row
-    rows = trial.result["measurements"]
-    if not any(row["ran"] for row in rows):
-        raise UntestableError(rows[0]["reason"] if rows else "SAMPLES is empty.")
+def require_threads(trial: Trial, target: Any) -> None:
+    """A CPU has none. Only if a captured program built it for one is that a fault."""
+    is_bound = re.search(r'"(blockIdx|threadIdx)\.[xyz]"|device_entry', trial.scheduled)
+    if is_bound and target.kind.name == "llvm":
+        named = trial.script["TARGET"]
+        is_for_a_cpu = named != "cuda" and make_target(named).kind.name == "llvm"
+        if not (is_for_a_cpu and "RECORDED_TVM" in trial.script):
+            raise UntestableError(f"This kernel is bound to GPU threads. {EMULATE}")
 
 
 def excuse(trial: Trial, error: Exception) -> str:

@@ -17,6 +17,7 @@ from typing import Any
 
 from .lazy import tvm
 from .machine import GET_CUDA, PIP, TRIVIAL_KERNEL, load_tvm
+from .outputs import dump_ir
 from .summary import say
 from .trial import (
     BEFORE_JOB,
@@ -52,6 +53,9 @@ def supervise(job: Any, trial: Trial) -> Record:
         result.update(status="skipped", error=error)
     if result["status"] == "failed" and (why := other_culprit(job, trial, result)):
         result.update(ending="untestable", status="skipped", error=why, measurements=[])
+    elif failed and stage == "parse" and trial.edited:
+        error = f"KERNEL was edited and doesn't parse: mend it. {result['error']}"
+        result.update(ending="usage", status="skipped", error=error)
     if wrong or result["status"] != "failed":
         del result["while"], result["running"]
     say(result["log"], sys.stderr, end="")
@@ -172,18 +176,3 @@ def pass_watcher(trial: Trial) -> Any:
             trial.step(trial.result["stage"], *steps[-1])
 
     return tvm.instrument.pass_instrument(Watcher)()
-
-
-def dump_ir(trial: Trial, mod: Any, after: str) -> None:
-    name, after = (re.sub(r"[^\w.-]", "_", t) for t in (trial.build["schedule"], after))
-    try:
-        if folder := trial.options.dump_ir:
-            trial.dumps += 1
-            os.makedirs(folder, exist_ok=True)
-            if trial.dumps == 1:  # an earlier run's last files would pass for ours
-                for stale in Path(folder).glob(f"{name}-[0-9][0-9][0-9]-*.py"):
-                    stale.unlink()
-            path = Path(folder, f"{name}-{trial.dumps:03}-{after}.py")
-            path.write_text(mod.script(show_meta=True), "utf-8")
-    except OSError as error:
-        raise UsageError(f"--dump-ir: {error}. Choose another folder.")

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import getpass
+import argparse
 import os
-import platform
 import re
 import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
+from .anonymity import anonymous
 from .trial import Record, format_sizes
 
 
@@ -77,6 +76,8 @@ def conclusion(result: Record) -> str:
         if " on special inputs" in doing + error:
             error += ". TIR leaves NaN, infinity and x / 0 undefined: it may be no bug"
         return f"FAILED at stage {result['stage']}{doing}: {error}"
+    if result["status"] == "skipped" and any(row["ran"] for row in rows):
+        return f"SKIPPED in part. {error}"
     if result["status"] == "skipped" and any(build["compiled"] for build in builds):
         return f"SKIPPED (compiled, but not run, checked or timed). {error}"
     if result["status"] == "skipped":
@@ -88,13 +89,24 @@ def conclusion(result: Record) -> str:
         is_plain = all(build["applied"].startswith("none") for build in builds)
         if matched[0] == "tvm" and is_plain and about["target_kind"] == "llvm":
             source += ", so the build was compared with nothing but itself"
-        return f"PASSED: {ran}, {len(matched)} matched the reference ({source})"
+        passed = f"PASSED: {ran}, {len(matched)} matched the reference ({source})"
+        return "; ".join([passed, *what_was_left_out(rows)])
     return f"RAN, NOT CHECKED: {ran}" if rows else "COMPILED: not run, checked or timed"
 
 
+def what_was_left_out(rows: list[Record]) -> Any:
+    unchecked = (row["variables"] for row in rows if row["check"] == "not checked")
+    if sizes := [format_sizes(each) or "one case" for each in unchecked]:
+        yield f"not checked: {', '.join(dict.fromkeys(sizes))}"
+    blocks, run = (
+        sum(row.get(key, 0) for row in rows) for key in ("blocks", "blocks_run")
+    )
+    if run < blocks:
+        yield f"only {run} of {blocks} blocks ran"
+
+
 def bug_report(script: Record, result: Record) -> str:
-    typed = shlex.join(["python", Path(script["__file__"]).name, *sys.argv[1:]])
-    command = anonymous(re.sub(r" --report\b| --dump-ir[= ]('[^']*'|\S+)+", "", typed))
+    command = shlex.join(["python", Path(script["__file__"]).name, *flags_to_repeat()])
     about = [f"- {key}: {value}" for key, value in result["environment"].items()]
     parts = ["### Expected behavior", "The kernel builds, runs and gives right values."]
     parts += ["### Actual behavior", fenced(anonymous(summarise(result)))]
@@ -104,25 +116,22 @@ def bug_report(script: Record, result: Record) -> str:
     return "\n\n".join([*parts, "### Triage", "- needs-triage"])
 
 
+def flags_to_repeat() -> list[str]:
+    """As they were typed, without those that only write files, and without folders."""
+    outputs = argparse.ArgumentParser(add_help=False)
+    for flag in ("--json", "--dump-ir", "--baseline"):
+        outputs.add_argument(flag)
+    outputs.add_argument("--report", action="store_true")
+    files, others = outputs.parse_known_args()
+    baseline = ["--baseline", Path(files.baseline).name] if files.baseline else []
+    return [*map(anonymous, others), *baseline]
+
+
 def fenced(text: str, language: str = "") -> str:
     if len(text) > 28000:  # two must fit the 65,536 characters of a GitHub comment
         text = f"{text[:14000]}\n[... cut ...]\n{text[-14000:]}"
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.strip()}\n{fence}"
-
-
-def anonymous(text: str) -> str:
-    """Without folders, the user's name or the machine's."""
-    folder = r"""(?! )(?:(?!\.(?:py|c[cu]|so|json) )[^\n/\\"':]|\b'\b)+(?<! )[/\\]+"""
-    text = re.sub(rf"(?<![\w/.>)\]])(?:[A-Z]:|~)?[/\\]+(?:{folder})+", ".../", text)
-    before_file = rf"""(?:(?<=['"])(?:{folder})+|[^\s='"]+/)(?=\w[\w -]*\.[a-z])"""
-    text, names = re.sub(before_file, ".../", text), {platform.node(): "<host>"}
-    with contextlib.suppress(KeyError, OSError, ImportError):  # a user with no name
-        names[getpass.getuser()] = "<user>"
-    for name in filter(None, names):  # "root" is also the outermost block
-        word = rf"(?<![\w-]){re.escape(name)}(?![\w-])(?! block|\"\))"
-        text = re.sub(word, names[name], text)
-    return text
 
 
 def say(text: str, stream: Any = None, end: str = "\n") -> None:

@@ -11,7 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from .trial import BEFORE_JOB, USUAL, Record, Sample, Trial, UsageError
+from .anonymity import with_text_changed, without_values
+from .trial import (
+    AFTER_RUN,
+    BEFORE_JOB,
+    USUAL,
+    Record,
+    Sample,
+    Trial,
+    UntestableError,
+    UsageError,
+)
 
 
 def supply_inputs(trial: Trial) -> None:
@@ -20,9 +30,11 @@ def supply_inputs(trial: Trial) -> None:
     data = base64.b64decode("".join(stored.get("npz", [])))
     if "file" in stored:
         path = Path(trial.script["__file__"]).with_name(stored["file"])
-        data = path.read_bytes() if path.is_file() else b""
-        if hashlib.sha256(data).hexdigest() != stored["sha256"]:
-            raise UsageError(f"{path} is missing or altered: copy it with the script")
+        if not path.is_file():
+            raise UntestableError(f"{path.name} is missing: copy it with the script.")
+        data = path.read_bytes()
+        if stored.get("sha256") not in (None, hashlib.sha256(data).hexdigest()):
+            raise UsageError(f"{path.name} was altered: copy it with the script")
     arrays = dict(np.load(io.BytesIO(data)))
     for sample in trial.samples:
         for arg in (arg for arg in sample.args if arg.name in arrays):
@@ -33,6 +45,11 @@ def supply_inputs(trial: Trial) -> None:
         rounds = sample.facts["rounds"]
         exact = rounds["random"][0], rounds["exact"][1]
         sample.facts["rounds"] = rounds | {"exact": exact}
+
+
+def keep_values_private(script: Record, result: Record) -> None:
+    if script.get("INPUTS", {}).get("file", "").endswith(".private.npz"):
+        result.update(with_text_changed(result, without_values))
 
 
 def widened(value: Any) -> Any:
@@ -74,3 +91,4 @@ def use_numpy_reference(trial: Trial) -> None:
 
 
 BEFORE_JOB.update(INPUTS=supply_inputs, REFERENCE=use_numpy_reference)
+AFTER_RUN.append(keep_values_private)

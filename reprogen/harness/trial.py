@@ -68,6 +68,7 @@ class Trial:
         self.reference = "supplied" if "REFERENCE" in script else self.own_form
         self.strict = (options.rtol, options.atol) != (None, None)  # the user's own
         self.on_cpu, self.dumps = False, 0
+        self.scheduled = ""  # the module as TVMScript, once it has its schedule
         self.report: Any = None  # a function that gets the result at each step
         self.hooks: Record = {}  # sections that only some scripts carry add to it
         self.build: Record = {"schedule": schedule, "applied": None, "compiled": False}

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..errors import ReprogenError, describe
 from ..extract.install import require_tvm
-from ..files import write_atomically
+from ..writing import any_file, numbered, write_files
 
 # In the order in which they are saved: a record names a workload.
 FILES = ("database_workload.json", "database_tuning_record.json")
@@ -79,10 +79,11 @@ class Store:
     def save(self) -> None:
         for name in FILES:
             if cut := self._cut.pop(name, None):
-                write_atomically(self.folder / f"{name}.cut", cut)
-            write_atomically(
-                self.folder / name, Path(self._copy.name, name).read_bytes()
-            )
+                spares = numbered(self.folder / f"{name}.cut")
+                write_files({next(s for s in spares if not s.exists()): cut})
+            # The copy has every record of the file that it replaces.
+            records = Path(self._copy.name, name).read_bytes()
+            write_files({self.folder / name: records}, any_file)
 
 
 def seconds_of(record: Any) -> float | None:

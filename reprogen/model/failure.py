@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..errors import compiler_complaint, headline, stated_cause
+from ..harness.anonymity import anonymous
 from .result import Ending, Result, Stage, Status
 
-_NUMBER = r"0x[0-9a-f]+|T\.int64\(\d+\)|(?<![A-Za-z\d])\d+(?:\.\d+)?"
+_LEFT_OUT = r"\.\.\./|<user>|<host>"  # what `anonymous` leaves in their place
+_NUMBER = rf"{_LEFT_OUT}|0x[0-9a-f]+|T\.int64\(\d+\)|(?<![A-Za-z\d])\d+(?:\.\d+)?"
 _QUOTED_NAME = r"`[^`]*`|\"[^\"]*\""
 
 
@@ -42,7 +44,7 @@ def failure_of(result: Result) -> Failure | None:
     if result.stage is Stage.CHECK:
         cause = Cause((), "wrong result")
     elif result.ending is Ending.HANG:
-        cause = Cause(("hang",), error)
+        cause = Cause(("hang",), anonymous(error))
     elif result.signal:
         cause = cause_of_signal(result.signal)
     else:
@@ -56,6 +58,7 @@ def cause_of_signal(name: str) -> Cause:
 
 def cause_of_exception(error: str, frames: Sequence[str]) -> Cause:
     """`frames` are ``file:function``. The last stands in for a missing message."""
+    error = anonymous(error)  # a cause goes into scripts
     first = error.strip().partition("\n")[0].strip()
     if ":" not in first and frames:
         return Cause((first, *frames[-1].split(":")), f"{first} in {frames[-1]}")

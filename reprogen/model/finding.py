@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
+from ..errors import ReprogenError
 from .text_enum import TextEnum
 
 FINDINGS_FORMAT = 1
+OUTPUTS, OPERATORS, PASSES, KERNELS = "outputs", "operators", "passes", "kernels"
+"""The steps of a search, as a Comparison names them."""
 
 
 class Kind(TextEnum):
@@ -19,12 +23,24 @@ class Kind(TextEnum):
     VALUES = "values"
 
 
-@dataclass(frozen=True)
-class Question:
-    """What the tool asks of a program that has ended."""
+class Values(Enum):
+    """What becomes of a program's real inputs and weights."""
 
-    keep_values: bool = True
-    """Whether the program's float tensors may go into a script."""
+    PRIVATE = auto()
+    """Scripts get stand-ins. Where none will do, the real ones go into a private file."""
+    KEPT = auto()
+    """They go into the scripts that need them."""
+    LEFT_OUT = auto()
+    """Scripts get stand-ins. Where none will do, there is no script."""
+
+    @classmethod
+    def chosen(cls, values: bool, keep_values: bool) -> Values:
+        """From the two options of `capture` and `verify`."""
+        if keep_values and not values:
+            raise ReprogenError("keep_values=True contradicts values=False. Give one.")
+        if keep_values:
+            return cls.KEPT
+        return cls.PRIVATE if values else cls.LEFT_OUT
 
 
 @dataclass(frozen=True)
@@ -33,9 +49,23 @@ class Finding:
     name: str
     """The source operator, the pass, the schedule primitive, or the kernel."""
     detail: str
-    script: Path | None
-    confirmed: bool
+    script: Path | None = None
+    confirmed: bool = False
     """Whether that script was seen to fail in the same way."""
+    private: Path | None = None
+    """The file of real values that the script needs, if no stand-in shows the fault."""
+    is_withheld: bool = False
+    """Whether it has no script because that would need such a file."""
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind.value,
+            "name": self.name,
+            "detail": self.detail,
+            "script": self.script and str(self.script),
+            "confirmed": self.confirmed,
+            "private": self.private and str(self.private),
+        }
 
 
 @dataclass(frozen=True)
@@ -60,15 +90,9 @@ class Verification:
         return not self.findings and not self.unexplained
 
     def as_json(self) -> dict[str, Any]:
-        findings = [
-            vars(each)
-            | {"kind": each.kind.value, "script": each.script and str(each.script)}
-            for each in self.findings
-        ]
-        compared = [vars(each) for each in self.compared]
         return {
             "format": FINDINGS_FORMAT,
-            "compared": compared,
-            "findings": findings,
+            "compared": [vars(each) for each in self.compared],
+            "findings": [each.as_json() for each in self.findings],
             "unexplained": self.unexplained,
         }

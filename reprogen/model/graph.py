@@ -29,7 +29,7 @@ class Graph:
     text: str
     """TVMScript, or TVM's JSON where that doesn't parse back."""
     constants: tuple[Array, ...] = ()
-    """What the TVMScript refers to as metadata."""
+    """What the TVMScript refers to as metadata, and the JSON by number."""
 
     @property
     def is_json(self) -> bool:
@@ -81,6 +81,8 @@ class GraphReproducer:
     node: Node | None = None
     call: Call | None = None
     """None if the pass itself fails."""
+    is_private: bool = False
+    """Whether its arrays are real ones that must not travel with it."""
 
 
 class _Ones(np.ndarray[Any, Any]):

@@ -80,6 +80,11 @@ class StoredInputs:
     npz: tuple[str, ...] | None = None
     file: str | None = None
     sha256: str | None = None
+    """A private file has none: few values can be guessed from their digest."""
+
+    @property
+    def is_private(self) -> bool:
+        return bool(self.file) and not self.sha256
 
 
 @dataclass(frozen=True)
@@ -131,6 +136,11 @@ class Reproducer:
     @property
     def inputs_file(self) -> str | None:
         return self.inputs.file if self.inputs else None
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it needs values that must not travel with it."""
+        return bool(self.inputs and self.inputs.is_private)
 
     def built_as_written(self) -> Reproducer:
         """A TIRx kernel has a pipeline of its own, and is scheduled by hand."""

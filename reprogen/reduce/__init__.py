@@ -14,12 +14,12 @@ from ..engine.dispatch import cores, may_use_tensor_cores
 from ..engine.probe import Probe
 from ..engine.running import require_target
 from ..errors import ReprogenError, headline
-from ..files import write_atomically
 from ..model.failure import failure_of
 from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
 from ..model.result import Result, Status
 from ..script.render import Renderer
+from ..script.replacing import Destination
 from ..script.seal import unsealed
 from ..script.supplied import supplied_arrays
 from .blame import culprit, find_blame
@@ -65,13 +65,14 @@ def reduce_script(
         require_target(options, pool)
         values = StoredValues(path)
         if start.inputs and start.inputs_file:
-            values = StoredValues(pool.scratch / path.name)
+            values = StoredValues(pool.scratch / path.name, start.is_private)
             start = values.holding(start, supplied_arrays(start.inputs, path))
-        probe = Probe(pool, options, values.script)
+        probe, output = Probe(pool, options, values.script), Destination(destination)
 
         def write(reproducer: Reproducer) -> None:
-            text = Renderer().render(values.write(reproducer, destination))
-            write_atomically(destination, unsealed(text))
+            reproducer, beside = values.named_for(reproducer, destination.name)
+            text = unsealed(Renderer().render(reproducer))
+            output.write({**beside, destination.name: text})
 
         if user_test:
             start = replace(start, expected_failure=None)

@@ -17,7 +17,8 @@ from ..engine.graphs import failure_of_graph
 from ..engine.pool import WorkerDiedError
 from ..errors import ReprogenError
 from ..model.graph import Array, GraphReproducer
-from ..script.graph_script import write_graph_script
+from ..script.graph_script import as_users_own, graph_files
+from ..script.replacing import Destination
 from . import Limits
 from .cropping import cropped, smaller_sizes
 from .graph_edits import Subject, main_function, smaller_subjects
@@ -60,8 +61,14 @@ def reduce_graph(
                 return pool.call(rechecked, candidate, timeout)
             return None
 
+        output = Destination(destination)
+
+        def write(case: GraphReproducer) -> None:
+            case = replace(case, is_private=start.is_private)  # part of a secret is one
+            output.write(as_users_own(graph_files(case, destination.name)))
+
         state, tried = GraphReduction(start), {_identity(start)}
-        write_graph_script(start, destination, is_users=True)
+        write(start)
         try:
             candidates = _fresh(_smaller(start), tried)
             while time.monotonic() < deadline and not state.finished:
@@ -69,7 +76,7 @@ def reduce_graph(
                 state.tried, state.finished = len(tried) - 1, not batch
                 say(f"{state.tried} candidates")
                 if found := next(filter(None, executor.map(if_it_fails, batch)), None):
-                    write_graph_script(found, destination, is_users=True)
+                    write(found)
                     state.best, candidates = found, _fresh(_smaller(found), tried)
         except KeyboardInterrupt:
             state.interrupted = True

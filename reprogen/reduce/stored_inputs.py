@@ -9,18 +9,18 @@ from pathlib import Path
 from ..analysis.fills import guess_fills
 from ..analysis.flattening import flatten
 from ..analysis.supplied import Supplied
-from ..files import write_atomically
 from ..model.formulas import evaluate
 from ..model.reproducer import Reproducer
 from ..script.supplied import pack_arrays, supplied_arrays
 from ..tir.syntax import read_kernel
+from ..writing import write_files
 from .cropping import cropped
 
 
 class StoredValues:
-    def __init__(self, script: Path) -> None:
+    def __init__(self, script: Path, is_private: bool = False) -> None:
         """Each candidate's file of values goes beside `script`, in a scratch folder."""
-        self.script = script
+        self.script, self.is_private = script, is_private
 
     def of(self, reproducer: Reproducer) -> Supplied:
         return (
@@ -59,14 +59,14 @@ class StoredValues:
         stored, beside = pack_arrays(arrays, "values")
         for content in beside.values():
             stored = replace(stored, file=f"{stored.sha256}.npz")
-            write_atomically(self.script.with_name(str(stored.file)), content)
+            write_files({self.script.with_name(str(stored.file)): content})
         return replace(reproducer, inputs=stored)
 
-    def write(self, reproducer: Reproducer, destination: Path) -> Reproducer:
-        """Gives it with its values under the name that goes with `destination`."""
-        if not reproducer.inputs_file:
-            return reproducer
-        stored, beside = pack_arrays(self.of(reproducer), destination.name)
-        for name, content in beside.items():
-            write_atomically(destination.with_name(name), content)
-        return replace(reproducer, inputs=stored)
+    def named_for(
+        self, reproducer: Reproducer, script_name: str
+    ) -> tuple[Reproducer, dict[str, bytes]]:
+        """With its values as that script holds them. Part of a secret is still secret."""
+        if not reproducer.inputs:
+            return reproducer, {}
+        stored, beside = pack_arrays(self.of(reproducer), script_name, self.is_private)
+        return replace(reproducer, inputs=stored), beside

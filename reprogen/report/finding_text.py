@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from ..model.finding import Finding, Kind, Verification
+from pathlib import Path
+
+from ..model.finding import KERNELS, OUTPUTS, Finding, Kind, Values, Verification
 
 _HEADINGS = {
     Kind.OPERATOR: "the operator {} is wrong",
@@ -13,32 +15,49 @@ _HEADINGS = {
 }
 
 
-def finding_lines(finding: Finding, has_values: bool) -> list[str]:
+def finding_lines(finding: Finding, values: Values) -> list[str]:
     lines = [_HEADINGS[finding.kind].format(finding.name), finding.detail]
     lines += script_lines(finding)
-    if not finding.script and not has_values:
-        lines.append(
-            "there is no script: it doesn't show on seeded values (--no-values)"
-        )
-    if finding.script and has_values:
-        lines.append("it holds real inputs and weights; --no-values leaves them out")
+    if finding.script and values is Values.KEPT:
+        lines.append("it holds your real inputs and weights (--keep-values)")
+    elif finding.script and not finding.private:
+        lines.append("it holds seeded stand-ins in place of your inputs and weights")
     return lines
 
 
 def script_lines(finding: Finding) -> list[str]:
+    if finding.is_withheld:
+        return ["there is no script: it shows only on your own values (--no-values)"]
+    if not finding.script:
+        return []
+    line = f"NOT confirmed: {finding.script} doesn't fail in the same way"
     if finding.confirmed:
-        return [f"confirmed: {finding.script} fails in the same way"]
-    if finding.script:
-        return [f"NOT confirmed: {finding.script} doesn't fail in the same way"]
-    return []
+        line = f"confirmed: {finding.script} fails in the same way"
+    return [line, private_line(finding.private)] if finding.private else [line]
+
+
+def private_line(path: Path) -> str:
+    return (
+        f"{path} is private: it holds your real values. Its script needs it, since no "
+        "stand-in will do. Pass it on only to people who may see them"
+    )
 
 
 def lines_without_a_finding(found: Verification) -> list[str]:
-    is_checked = any(each.done for each in found.compared)
-    heading = "nothing departs" if is_checked else "nothing could be compared"
-    if found.unexplained:
-        heading = f"no step can be blamed for this: {found.unexplained}"
-    return [heading] + [
+    return [_heading(found)] + [
         f"{'compared' if each.done else 'not compared'}: {each.step}: {each.detail}"
         for each in sorted(found.compared, key=lambda each: not each.done)
     ]
+
+
+def _heading(found: Verification) -> str:
+    left_out = {each.step for each in found.compared if not each.done}
+    if found.unexplained:
+        return f"no step can be blamed for this: {found.unexplained}"
+    if not any(each.done for each in found.compared):
+        return "nothing could be compared"
+    if OUTPUTS in left_out:
+        return "no verdict: nothing was found, but some calls could not be compared"
+    if KERNELS in left_out:
+        return "nothing departs in what was compared, but some kernels were not"
+    return "nothing departs"

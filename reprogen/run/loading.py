@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def make_jobs(
         )
         as_file = not reproducer or (edited and not (our_harness or sampling))
         job = Job(
-            name=path.name if names_are_distinct else str(path),
+            name=path.name if names_are_distinct else _long_name(path, scripts),
             reproducer=reproducer,
             options=_options_for(reproducer, options),
             setup=Setup(script_path=path.resolve()),
@@ -48,6 +49,13 @@ def make_jobs(
         )
         jobs.append(job)
     return jobs
+
+
+def _long_name(path: Path, every: Iterable[Path]) -> str:
+    """Enough of its path to tell it from the others. A result holds no more than that."""
+    if not path.is_absolute():
+        return str(path)
+    return os.path.relpath(path, os.path.commonpath([p.absolute() for p in every]))
 
 
 def _read(path: Path, text: str, sampling: Sampling | None) -> Reproducer | None:

@@ -11,9 +11,21 @@ from ..model.reproducer import Reproducer, is_tirx
 from ..model.target import NATIVE
 from .layout import HARNESS_END, HARNESS_START, SHARED_HARNESS, SHARED_IMPORT
 
-SECTIONS = ("job", "inputs", "trial", "machine", "process", "command", "summary")
+SECTIONS = (
+    "job",
+    "inputs",
+    "trial",
+    "budget",
+    "machine",
+    "process",
+    "command",
+    "outputs",
+    "summary",
+    "anonymity",
+)
 """What every script carries, in the order in which it is read."""
 EXTRA_SECTIONS = (
+    "paths",
     "stored",
     "threads",
     "foreign",
@@ -100,6 +112,7 @@ class Bundle:
 def bundle_for(reproducer: Reproducer) -> Bundle:
     """With those of the extra sections that this script has a use for."""
     wanted = {
+        "paths": reproducer.pair.variables,
         "stored": reproducer.schedules,
         "threads": is_tirx(reproducer.pair.kernel),
         "foreign": reproducer.target.is_cpu

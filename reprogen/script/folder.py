@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import ReprogenError
-from ..files import read_text, write_atomically
+from ..files import read_text
 from ..model.reproducer import Reproducer
-from .finding import script_name, scripts_in, sibling, text_if_readable
+from ..writing import any_file, write_files
+from .finding import script_name, scripts_in, text_if_readable
 from .layout import SHARED_HARNESS, shares_harness
+from .ownership import has_users_inputs, has_users_reference, values_of
 from .read import read
 from .seal import is_same_script, is_unedited, with_licence_of
 from .travel import has_text_around
@@ -39,17 +40,7 @@ class Plan:
                 "folder with -o, or overwrite it with --force."
             )
         self.write |= self.reformatted if force else {}
-        for path, content in self.write.items():
-            write_atomically(path, content)
-        for path in self.remove:
-            # On a case-blind disk, a stale name can be a file that was just written.
-            if path.exists() and not any(path.samefile(new) for new in self.write):
-                try:
-                    path.unlink()
-                except OSError as error:
-                    raise ReprogenError(
-                        f"{path}: can't be removed ({error.strerror}). Remove it by hand."
-                    ) from None
+        write_files(self.write, any_file, self.remove)  # each was looked at by now
 
 
 def plan_update(
@@ -74,16 +65,12 @@ def plan_update(
             old = read(text, path.name)
         except ReprogenError:  # it is named below, should it be in the way
             continue
-        if not is_unedited(text):
-            not_ours[path] = "somebody has edited this script"
-            if old.inputs_file:  # a reduced script shares its original's values
+        if reason := _why_not_ours(path, text, old, models, files.get(path.name)):
+            not_ours[path] = reason
+            if old.inputs_file:
                 not_ours[folder / old.inputs_file] = f"{path.name} needs these values"
-        elif has_text_around(path):
-            not_ours[path] = "there is other text around this script"
-        elif old.pair.model_name not in models:
-            not_ours[path] = f"this script is from the model {old.pair.model_name!r}"
         else:
-            own = [path, *_data_file(path, old)]
+            own = [path, *(values_of(path) if old.inputs_file else [])]
             ours.update(own)
             is_attachment = script_name(path.name) != path.name  # somebody's own copy
             if path.name in files or (may_remove(path, old) and not is_attachment):
@@ -117,10 +104,19 @@ def plan_update(
     return plan
 
 
-def _data_file(script: Path, reproducer: Reproducer) -> list[Path]:
-    """The input values beside a script, if they are as reprogen left them."""
-    path, stored = sibling(script, ".inputs.npz"), reproducer.inputs
-    if not stored or not path.is_file():
-        return []
-    intact = hashlib.sha256(path.read_bytes()).hexdigest() == stored.sha256
-    return [path] if intact else []
+def _why_not_ours(
+    path: Path, text: str, old: Reproducer, models: set[str], fresh: str | bytes | None
+) -> str | None:
+    """`fresh` is the script that would take its place, if there is one."""
+    if not is_unedited(text):
+        return "somebody has edited this script"
+    if has_text_around(path):
+        return "there is other text around this script"
+    if old.pair.model_name not in models:
+        return f"this script is from the model {old.pair.model_name!r}"
+    if old.expected_failure:
+        return "this script is an earlier finding"
+    for has, what in (has_users_inputs, "inputs"), (has_users_reference, "reference"):
+        if has(old) and not (isinstance(fresh, str) and has(read(fresh, path.name))):
+            return f"this script holds the {what} that you supplied"
+    return None

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..errors import ReprogenError, describe
-from ..files import write_atomically
+from ..harness.anonymity import without_values
 from ..harness.graph import fetch, load_arrays
 from ..model.failure import Cause
 from ..model.finding import Kind
@@ -23,7 +24,7 @@ from ..model.graph import (
     is_ones,
     ones,
 )
-from ..model.reproducer import TvmVersions
+from ..model.reproducer import StoredInputs, TvmVersions
 from ..model.target import Target
 from .bundle import bundle
 from .constants import Constants, literal
@@ -72,7 +73,7 @@ def graph_files(case: GraphReproducer, name: str) -> dict[str, str | bytes]:
     if odd := {k: v.dtype.name for k, v in arrays.items() if not is_numpys(v.dtype)}:
         constants["DTYPES"] = odd
     if arrays:
-        stored, beside = pack_arrays(arrays, name)
+        stored, beside = pack_arrays(arrays, name, case.is_private)
         constants["VALUES"] = literal(stored)
     upper = Renderer().render_plain(
         "graph.py.j2",
@@ -89,14 +90,9 @@ def graph_files(case: GraphReproducer, name: str) -> dict[str, str | bytes]:
     return {name: sealed(formatted(upper) + lower), **beside}
 
 
-def write_graph_script(
-    case: GraphReproducer, path: Path, is_users: bool = False
-) -> None:
-    """A script that `is_users` has no seal, so that nothing replaces it."""
-    for name, content in graph_files(case, path.name).items():
-        if is_users and isinstance(content, str):
-            content = unsealed(content)
-        write_atomically(path.with_name(name), content)
+def as_users_own(files: Mapping[str, str | bytes]) -> dict[str, str | bytes]:
+    """With no seal on the script, so that nothing replaces it."""
+    return {n: unsealed(c) if isinstance(c, str) else c for n, c in files.items()}
 
 
 def graph_constants(case: GraphReproducer, arrays: dict[str, Array]) -> Constants:
@@ -118,6 +114,7 @@ def graph_constants(case: GraphReproducer, arrays: dict[str, Array]) -> Constant
         return names[key]
 
     node, call, failure = case.node, case.call, case.failure
+    error = without_values(failure.text) if case.is_private else failure.text
     constants: Constants = {
         "FORMAT": FORMAT,
         "KIND": case.kind.value,
@@ -126,7 +123,7 @@ def graph_constants(case: GraphReproducer, arrays: dict[str, Array]) -> Constant
         "TARGET": case.target and str(case.target),
         "PASS_CONTEXT": case.pass_context or None,
         "FRAMEWORK": node and node.framework,
-        "EXPECTED_FAILURE": {"error": failure.text, "phrases": list(failure.phrases)},
+        "EXPECTED_FAILURE": {"error": error, "phrases": list(failure.phrases)},
         "NODE": node and node.source,
         "PASS": case.the_pass,
         "MODULE": case.graph.text,
@@ -200,4 +197,5 @@ def _case(constants: Constants, arrays: dict[str, Array]) -> GraphReproducer:
         target=Target(constants["TARGET"]) if "TARGET" in constants else None,
         node=node,
         call=call,
+        is_private=StoredInputs(**constants.get("VALUES", {})).is_private,
     )

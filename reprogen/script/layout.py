@@ -8,6 +8,7 @@ GRAPH_MARKER = MARKER.replace("kernel", "module")
 # Between these two lines stands code of reprogen's alone, whatever the template is.
 HARNESS_START = "# ruff: noqa: "
 HARNESS_END = "# ---- End of the harness"
+LICENCE_LINE = "# SPDX-License-Identifier: Apache-2.0"
 SHARED_HARNESS = "_harness.py"
 SHARED_IMPORT = "from _harness import main"
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ..harness.machine import CUDA_PACKAGES
 from ..model.reproducer import Reproducer
 from .constants import constants_of
-from .layout import FORMAT, HARNESS_END, HARNESS_START, split_at_marker
+from .layout import FORMAT, HARNESS_END, HARNESS_START, LICENCE_LINE, split_at_marker
 from .read import assignments_in, constants_in
 from .render import Renderer, harness_text
 from .seal import is_unedited, sealed, unsealed
@@ -43,6 +43,7 @@ def with_constants(text: str, old: Reproducer, new: Reproducer) -> str:
 
 
 def with_current_format(text: str, reproducer: Reproducer) -> str:
+    text = _keeping_seal(text, _with_licence_line)
     if constants_in(split_at_marker(text)[0])["FORMAT"] == FORMAT:
         return text
 
@@ -76,6 +77,11 @@ def harness_may_hold_own_text(text: str) -> bool:
         return True
     digest = hashlib.sha256(found[0].encode()).hexdigest()[:16]
     return not found[0].endswith(HARNESS_END) and digest not in _DIGESTS_OF_FORMAT_1
+
+
+def _with_licence_line(body: str) -> str:
+    """Where the built-in template has it. Scripts from before release 0.2.0 lack it."""
+    return body.replace('\n# ///\n"""', f'\n# ///\n\n{LICENCE_LINE}\n"""', 1)
 
 
 def _keeping_seal(text: str, change: Callable[[str], str]) -> str:

@@ -22,8 +22,10 @@ import numpy as np
 from ..errors import ReprogenError, describe
 from ..files import read_text, require_file
 from ..model.reproducer import StoredInputs
+from ..writing import PRIVATE_SUFFIX
 
 EMBED_LIMIT = 64 << 10
+_PRIVATE_MARK = b"Private values, stored by reprogen"
 
 
 def load_arrays(path: Path) -> dict[str, Any]:
@@ -44,11 +46,12 @@ def is_numpys(dtype: Any) -> bool:
 
 
 def pack_arrays(
-    arrays: Mapping[str, Any], script_name: str
+    arrays: Mapping[str, Any], script_name: str, is_private: bool = False
 ) -> tuple[StoredInputs, dict[str, bytes]]:
-    """The INPUTS constant, and the file that goes beside the script if they are large."""
+    """The INPUTS constant, and the file beside the script for large or private values."""
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as archive:
+        archive.comment = _PRIVATE_MARK if is_private else b""
         for name in sorted(arrays):
             entry = zipfile.ZipInfo(f"{name}.npy")  # dated 1980, unlike numpy.savez's
             entry.create_system = 3
@@ -57,13 +60,23 @@ def pack_arrays(
                 if not is_numpys(array.dtype):
                     array = array.view(f"u{array.itemsize}")
                 np.save(member, array)
-    data = stream.getvalue()
+    data, stem = stream.getvalue(), script_name.removesuffix(".py")
+    if is_private:
+        return StoredInputs(file=stem + PRIVATE_SUFFIX), {stem + PRIVATE_SUFFIX: data}
     if len(data) <= EMBED_LIMIT:
         lines = textwrap.wrap(base64.b64encode(data).decode(), 76)
         return StoredInputs(npz=tuple(lines)), {}
-    file = script_name.removesuffix(".py") + ".inputs.npz"
+    file = f"{stem}.inputs.npz"
     stored = StoredInputs(file=file, sha256=hashlib.sha256(data).hexdigest())
     return stored, {file: data}
+
+
+def is_packed_by_us(private: Path) -> bool:
+    """Its script has no digest of it, so the archive bears a mark."""
+    if not zipfile.is_zipfile(private):
+        return False
+    with zipfile.ZipFile(private) as archive:
+        return archive.comment == _PRIVATE_MARK
 
 
 def supplied_arrays(inputs: StoredInputs, script: Path) -> dict[str, Any]:

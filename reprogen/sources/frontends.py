@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ReprogenError, describe
+from ..extract.adapter import graphs_of, operator, walk
 from ..files import require_file
 from .onnx_data import load_external_data
 
@@ -21,6 +22,9 @@ MAX_MODEL_BYTES = 64 << 30
 
 class OpenSizesError(ReprogenError):
     """An ONNX model can't be imported, and not all sizes of its inputs are fixed."""
+
+    inputs: Sequence[str] = ()
+    """The names of all of them."""
 
 
 def load_json(text: str, label: str) -> Any:
@@ -80,9 +84,16 @@ def load_onnx(path: Path, input_shapes: Mapping[str, Sequence[int]]) -> Any:
     if dynamic:
         flags = " ".join(f"--input-shape {spelled[name]}" for name in dynamic)
         advice = f"TVM may need fixed sizes: put numbers in {flags}"
-    with _importing(str(path), advice, OpenSizesError if dynamic else ReprogenError):
-        shapes = {name: list(shape) for name, shape in input_shapes.items()}
-        return _for_inference(from_onnx(model, shape_dict=shapes))
+    try:
+        with _importing(str(path), advice):
+            shapes = {name: list(shape) for name, shape in input_shapes.items()}
+            return _for_inference(from_onnx(model, shape_dict=shapes))
+    except ReprogenError as error:
+        if not dynamic:
+            raise
+        open_sizes = OpenSizesError(error)
+        open_sizes.inputs = list(inputs)
+        raise open_sizes from None
 
 
 def load_torch(path: Path) -> Any:
@@ -105,6 +116,9 @@ def _for_inference(module: Any) -> Any:
     """Batch norm and its kin as plain arithmetic, which then fuses with its neighbours."""
     import tvm
 
+    calls = (node for _, function in graphs_of(module) for node in walk(function))
+    if any(operator(c) == "relax.nn.batch_norm" and c.attrs.training for c in calls):
+        return module  # the pass would give it the running mean in place of the batch's
     return tvm.relax.transform.DecomposeOpsForInference()(module)
 
 
@@ -119,9 +133,7 @@ def _extra(name: str, path: Path) -> Any:
 
 
 @contextlib.contextmanager
-def _importing(
-    label: str, advice: str, kind: type[ReprogenError] = ReprogenError
-) -> Iterator[None]:
+def _importing(label: str, advice: str) -> Iterator[None]:
     try:
         with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -129,6 +141,6 @@ def _importing(
     except ReprogenError:
         raise
     except Exception as error:
-        raise kind(
+        raise ReprogenError(
             f"{label}: can't be imported: {describe(error).rstrip('.')}. {advice}"
         ) from None

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..patching import patched, when_imported
@@ -19,10 +20,13 @@ class Import:
     framework: str
     model: Any
     """ONNX's graph, or torch's ExportedProgram after its decompositions."""
-    opset: int | None
     values: dict[str, Any]
     """What the frontend made of each of the model's values, by name."""
     module: Any
+    opsets: dict[str, int] = field(default_factory=dict)
+    """By domain, as the ONNX model declares them. ONNX's own domain is the empty one."""
+    forced_opset: int | None = None
+    """What the frontend was told to take in place of the model's own."""
 
     def node_values(self) -> list[tuple[str, Any]]:
         """Each node's or layer's name, with each of its outputs."""
@@ -43,8 +47,14 @@ class Import:
         return {each.name for each in getattr(self.model, "initializer", ())}
 
     def output_names(self) -> list[str]:
+        """As TVM returns them: with torch's changed buffers, and without a None."""
         if self.framework == TORCH:
-            return list(self.model.graph_signature.user_outputs)
+            outputs = self.model.graph_signature.output_specs
+            return [
+                each.arg.name
+                for each in outputs
+                if getattr(each.arg, "value", 0) is not None
+            ]
         return [each.name for each in self.model.output]
 
 
@@ -63,11 +73,19 @@ def watching_imports(note: Callable[[Import], None]) -> Iterator[None]:
     """The frontends import onnx and torch, so they are hooked only once they are in use."""
 
     def of_onnx(importer: Any, module: Any, graph: Any) -> Import:
-        return Import(ONNX, graph, importer.opset, importer._nodes, module.clone())
+        # The importer sees only the graph. TVM's from_onnx, which called it, has the model.
+        model = sys._getframe(2).f_locals.get("model")
+        declared = getattr(model, "opset_import", ())
+        opsets = {"": importer.opset}
+        opsets |= {
+            "" if o.domain == "ai.onnx" else o.domain: o.version for o in declared
+        }
+        forced = importer.opset if importer.opset != opsets[""] else None
+        return Import(ONNX, graph, importer._nodes, module.clone(), opsets, forced)
 
     def of_torch(importer: Any, module: Any, program: Any) -> Import:
         values = {node.name: value for node, value in importer.env.items()}
-        return Import(TORCH, program, None, values, module.clone())
+        return Import(TORCH, program, values, module.clone())
 
     def hook(owner: str, name: str, read: Callable[..., Import], frontend: Any) -> None:
         real = getattr(getattr(frontend, owner, None), name, None)

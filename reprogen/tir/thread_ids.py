@@ -29,9 +29,30 @@ def with_ids_as_loops(kernel: str) -> str:
         if scope := _SCOPES.get(callee(call)):
             call.func = expression("T.alloc_buffer")
             call.keywords.append(ast.keyword("scope", ast.Constant(scope)))
+    tree = _AtomicsAsSums().visit(tree)
     for function in functions_in(tree):
         function.body = _body(function.body)
     return ast.unparse(ast.fix_missing_locations(tree))
+
+
+class _AtomicsAsSums(ast.NodeTransformer):
+    """With one thread at a time, an atomic add whose result is unused is a plain one."""
+
+    def visit_Expr(self, node: ast.Expr) -> ast.stmt:
+        match node.value:
+            case ast.Call(
+                args=[ast.Call(ast.Attribute(buffer, "ptr_to"), [ast.List(at)]), term]
+            ):
+                place = ast.unparse(ast.Subscript(buffer, ast.Tuple(at)))
+            case ast.Call(
+                args=[ast.Call(ast.Attribute(_, "address_of"), [element]), term]
+            ):
+                place = ast.unparse(element)
+            case _:
+                return node
+        if not callee(node.value).endswith("atomic_add"):
+            return node
+        return ast.parse(f"{place} = {place} + ({ast.unparse(term)})").body[0]
 
 
 def _body(statements: list[ast.stmt]) -> list[ast.stmt]:

@@ -158,6 +158,9 @@ def _can_be_an_axis(loop: Loop, axes: Axes, masks: tuple[Expr, ...]) -> bool:
         sources = [each for each in read if each.value is buffer]
         if not all(loop.name in target.variables for target in targets):
             return False
+        # Computed indices may repeat, and NumPy would then add only one of their terms.
+        if any(_reduction(s) and len(s.target.buffers) > 1 for s in stores):
+            return False
         only_written = len(targets) == 1 and not sources
         if not (
             loop.on_threads  # threads that met in a buffer would race

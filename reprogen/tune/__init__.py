@@ -11,7 +11,6 @@ from ..engine.locks import locked
 from ..engine.rules import speed_up_parsing
 from ..engine.tracker import Tracker
 from ..errors import ReprogenError
-from ..files import write_atomically
 from ..metaschedule.store import Store
 from ..metaschedule.workloads import why_untunable
 from ..model.options import RunOptions
@@ -24,6 +23,7 @@ from ..script.rewrite import with_constants, with_harness
 from ..script.seal import is_unedited, unsealed
 from ..script.travel import read_script_text
 from ..tir.digest import func_hash
+from ..writing import write_files
 from .budget import split_budget
 from .search import Tuner
 from .task import Task
@@ -68,7 +68,7 @@ def tune(
 ) -> None:
     """Fills in the tasks as it goes, so they are good to report after an interruption."""
     if not (lock := database / "reprogen.lock").exists():
-        write_atomically(lock, "")
+        write_files({lock: ""})
     speed_up_parsing()
     on_gpu = any(
         not (options.target or task.reproducer.target).is_cpu for task in tasks
@@ -112,5 +112,5 @@ def _store_wrong(task: Task) -> None:
         digest = func_hash(wrong.schedules[wrong.schedule])[:8]
         path = sibling(task.path, f".wrong-{digest}.py")
         if not path.exists():
-            write_atomically(path, unsealed(Renderer().render(wrong)))
+            write_files({path: unsealed(Renderer().render(wrong))})
         task.wrong_scripts.append(path)

@@ -18,7 +18,7 @@ from ..engine import Pool
 from ..engine.pool import WorkerDiedError
 from ..errors import ReprogenError, headline
 from ..generation.settings import StrPath
-from ..model.finding import Question, Verification
+from ..model.finding import Values, Verification
 from ..model.graph import Array
 from ..script.supplied import load_arrays
 from .program import Program, UnverifiableError, run_watched, trivial_failure
@@ -36,12 +36,15 @@ def verify(
     function: str | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     values: bool = True,
+    keep_values: bool = False,
 ) -> Verification:
     """Compile and run `model`, and find the first point at which its values go wrong.
 
     `model` is an IRModule, an ONNX model, an ExportedProgram, or a file of one. `inputs`
     and `expected` are .npz files, dicts or lists of arrays. Each finding gets a script.
+    `values` and `keep_values` are as for `capture`.
     """
+    chosen = Values.chosen(values, keep_values)
     with Pool() as pool:
         program = Program(
             _as_file(model, pool.scratch),
@@ -51,27 +54,29 @@ def verify(
             named_arrays(inputs),
             named_arrays(expected),
         )
-        return verify_program(program, pool, Path(out_dir), values).verification
+        return verify_program(program, pool, Path(out_dir), chosen).verification
 
 
 def verify_program(
-    program: Program, pool: Pool, folder: Path, keep_values: bool = True
+    program: Program, pool: Pool, folder: Path, values: Values = Values.PRIVATE
 ) -> Outcome:
     require_writable(folder)
     name, reasons = Path(program.model).stem, []
-    collector = Collector(folder, name, keep_values, every_kernel=False)
+    collector = Collector(folder, name, values, every_kernel=False)
     with tempfile.TemporaryDirectory(dir=pool.scratch) as notes:
-        summons, question = Summons(Path(notes)), None
+        summons, has_run = Summons(Path(notes)), False
         try:
             try:
                 pool.call(run_watched, program, Path(notes))
             except WorkerDiedError as error:  # if of a signal, the spy has seen to it
                 reasons.append(str(error).strip().rpartition("\n")[2])
-            question = Question(keep_values)
+            has_run = True
         finally:
-            if summons.ask(question):
+            if summons.ask(has_run):
                 reasons.append("the search ended in a crash")
         collector.read(Path(notes))
+    for cause in filter(None, (each.bad_input for each in collector.diagnoses)):
+        raise ReprogenError(f"{program.model}: {cause}.")
     outcome = collector.finish(pool)
     found = outcome.verification
     compared_nothing = not found.findings and not any(c.done for c in found.compared)

@@ -13,6 +13,7 @@ from ..extract.adapter import dims_of, kind, name_of, type_of
 from ..model.formulas import Sizes, evaluate
 from ..model.graph import Array, Input
 from ..sources.imports import Import
+from .names import by_input, input_names, is_numeric
 
 _DYNAMIC_SIZE = 7
 
@@ -23,29 +24,13 @@ def inputs_for(
     """The arguments, and whether any of them is made up."""
     weights = [tensor.numpy() for tensor in function.attrs.get("params", [])]
     params = list(function.params)[: len(function.params) - len(weights)]
-    names = imported.input_names() if imported else list(map(name_of, params))
-    by_position = {f"arr_{number}": name for number, name in enumerate(names)}
-    arrays = {by_position.get(key, key): array for key, array in given.items()}
-    stored = imported.weight_names() if imported else ()
-    if unknown := [key for key in arrays if key not in (*names, *stored)]:
-        raise ReprogenError(
-            f"{label}: it has no input {unknown[0]}. "
-            f"Name the arrays of --inputs as its inputs: {', '.join(names)}."
-        )
+    names = input_names(function, imported)
+    arrays = by_input(names, imported, given, label)
     maker = _Maker(function, label)
     typed = dict(zip(names, map(type_of, params), strict=True))
     fitted = {n: maker.fitted(n, typed[n], arrays[n]) for n in names if n in arrays}
     inputs = [fitted[n] if n in fitted else maker.seeded(n, typed[n]) for n in names]
     return [*inputs, *weights], len(fitted) < len(names)
-
-
-def in_order(
-    expected: Mapping[str, Array], imported: Import | None
-) -> list[Array] | None:
-    """By the model's names for its outputs if it has those, else as they were saved."""
-    names = imported.output_names() if imported else []
-    keys = names if set(names) == set(expected) else list(expected)
-    return [expected[key] for key in keys] or None
 
 
 class _Maker:
@@ -70,12 +55,26 @@ class _Maker:
             fits &= not text.isdigit() or int(text) == size
         if array.dtype.kind == "V" and array.itemsize == dtype.itemsize:
             array = array.view(dtype)  # as an .npz archive holds bfloat16
-        if not fits or not np.can_cast(array.dtype, dtype, "same_kind"):
+        if not fits or not is_numeric(array):
             raise ReprogenError(
                 f"{self.label}: its input {name} is {dtype}[{', '.join(wanted)}], but "
                 f"--inputs has {array.dtype}{list(array.shape)}. Make them match."
             )
-        return array.astype(dtype)
+        return self._converted(name, array, dtype)
+
+    def _converted(self, name: str, array: Array, dtype: Any) -> Array:
+        """A float may be rounded, but no value may turn into another."""
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype)
+        changed = converted != array
+        if "float" in dtype.name:
+            changed = np.isfinite(array) & ~np.isfinite(converted)
+        if changed.any():
+            raise ReprogenError(
+                f"{self.label}: its input {name} is {dtype}, which can't hold the "
+                f"{array[changed].flat[0]} in --inputs. Give values that it can."
+            )
+        return converted
 
     def seeded(self, name: str, ty: Any) -> Input:
         """An integer is 1, which suits an index, a mask and a divisor."""

@@ -23,7 +23,8 @@ from ..model.graph import Array
 from ..model.target import DEFAULT_TARGET
 from ..sources import Model, load
 from ..sources.frontends import OpenSizesError
-from .inputs import in_order, inputs_for
+from .inputs import inputs_for
+from .names import by_output, keys_by_name
 
 
 class UnverifiableError(ReprogenError):
@@ -57,7 +58,10 @@ def run_watched(program: Program, notes: Path) -> None:
         inputs, made_up = inputs_for(
             module[function], imported, program.inputs, program.model
         )
-        spy.facts = Facts(in_order(program.expected, imported), made_up)
+        expected = by_output(
+            module[function], imported, program.expected, program.model
+        )
+        spy.facts = Facts(expected, made_up, judges_inputs=True)
         try:
             built = tvm.compile(module, target)
         except Exception:
@@ -107,8 +111,11 @@ def _load(program: Program) -> Model:
     """An ONNX model whose sizes TVM needs fixed gets those of its inputs."""
     try:
         model = load(program.model, program.input_shapes)
-    except OpenSizesError:
-        shapes = {name: array.shape for name, array in program.inputs.items()}
+    except OpenSizesError as error:
+        shapes = {
+            name: program.inputs[key].shape
+            for name, key in keys_by_name(error.inputs, program.inputs).items()
+        }
         if program.input_shapes or not shapes:
             raise
         model = load(program.model, shapes)

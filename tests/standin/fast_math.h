@@ -23,8 +23,7 @@ inline float fast_cos(float x) { return cos((double)x) + angle_error(x); }
 inline float fast_tan(float x) { return fast_sin(x) / fast_cos(x); }
 inline float fast_tanh(float x) { return off_by(0x1p-11, tanh((double)x), x); }
 inline float fast_rsqrt(float x) { return off_by(2 * ULP, 1 / sqrt((double)x), x); }
-// nvcc multiplies out a small whole power.
-inline float fast_pow(float x, float y) { return y == 2 || y == 3 ? pow((double)x, y) : fast_exp2(y * fast_log2(x)); }
+inline float fast_pow(float x, float y) { return fast_exp2(y * fast_log2(x)); }
 }  // namespace emu
 
 #define expf emu::fast_exp
@@ -38,4 +37,5 @@ inline float fast_pow(float x, float y) { return y == 2 || y == 3 ? pow((double)
 #define tanf emu::fast_tan
 #define tanhf emu::fast_tanh
 #define rsqrtf emu::fast_rsqrt
+#undef powf
 #define powf emu::fast_pow

@@ -21,6 +21,7 @@ struct Kernel {
   const Parameter* parameters;
   unsigned parameter_count;
   unsigned array_count;  // shared and local
+  size_t static_shared;  // in bytes
   unsigned architecture;
   bool has_atomics;
   bool has_fences;
@@ -62,6 +63,7 @@ unsigned emu_active_lanes();
 uint64_t emu_shuffle(unsigned lanes, uint64_t value, int source);
 unsigned emu_ballot(unsigned lanes, bool vote);
 void emu_atomic(bool begins);
+void emu_fence();
 
 void emu_load_tile(emu::Tile, const void* memory, unsigned stride);
 void emu_store_tile(emu::Tile, void* memory, unsigned stride);

@@ -2,6 +2,7 @@
 #pragma once
 #include <math.h>
 
+#include <limits>
 #include <type_traits>
 
 #include "interface.h"
@@ -30,6 +31,11 @@ inline float __saturatef(float x) { return min(max(x, 0.f), 1.f); }
 #define __cosf cosf
 #define __tanf tanf
 #define __tanhf tanhf
+
+// TVM compiles with fast math, and then both of NVIDIA's compilers make every power
+// exp2(y * log2(x)). So that of a negative base is NaN, even for y = 2.
+inline float emu_pow(float x, float y) { return exp2(double(y) * log2(double(x))); }
+#define powf emu_pow
 #define __powf powf
 
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
@@ -56,6 +62,18 @@ inline uint16_t emu_float_to_bfloat16(float x) {  // to the nearest, and from a 
   return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+// For a narrower type, which then rounds as if it had the exact value: a result that isn't
+// exact gets an odd last bit, and so is never taken for a tie.
+template <class Wide> float emu_round_to_odd(Wide x) {
+  float near = float(x);
+  if constexpr (std::is_arithmetic_v<Wide> && !std::is_same_v<Wide, float>) {
+    long double exact = x;
+    if (near != exact && near == near && !(__float_as_uint(near) & 1))
+      return nextafterf(near, exact > near ? INFINITY : -INFINITY);
+  }
+  return near;
+}
+
 #ifdef EMU_MATHS  // a header that replaces functions of the above
 #include EMU_MATHS
 #endif
@@ -72,7 +90,7 @@ inline uint16_t emu_float_to_bfloat16(float x) {  // to the nearest, and from a 
     T() = default;                                                                                     \
     T(const T&) = default;                                                                             \
     template <class Other, class = std::enable_if_t<std::is_convertible_v<Other, float>>>              \
-    T(Other x) : bits(emu_float_to_##name(float(x))) {}                                                \
+    T(Other x) : bits(emu_float_to_##name(emu_round_to_odd(x))) {}                                                \
     T& operator=(const T& other) { return bits = other.bits, *this; }                                  \
     operator float() const { return emu_##name##_to_float(bits); }                                     \
   };                                                                                                   \
@@ -102,3 +120,26 @@ EMU_NARROW_FLOAT(__nv_bfloat16, bfloat16)
 
 using half = __half;
 using nv_bfloat16 = __nv_bfloat16;
+
+// PTX's cvt.rzi: it saturates, where this CPU would wrap or give its least integer.
+template <class Integer, class Float> constexpr Integer emu_saturated(Float x) {
+  using Limits = std::numeric_limits<Integer>;
+  if (x != x) return sizeof(Float) == 8 || sizeof(Integer) == 8 ? Integer(1ull << (8 * sizeof(Integer) - 1)) : 0;
+  return x <= Float(Limits::min()) ? Limits::min() : x >= Float(Limits::max()) ? Limits::max() : Integer(x);
+}
+
+// rewriting.py puts a cast to this before each cast to an integer.
+template <class Integer> struct emu_cast {
+  template <class From> constexpr emu_cast(From x) : value(converted(x)) {}
+  constexpr explicit operator Integer() const { return value; }
+
+ private:
+  // A float goes to 32 bits, and a narrower integer keeps the low ones of those.
+  using Word = std::conditional_t<(sizeof(Integer) > 4), Integer, std::conditional_t<std::is_signed_v<Integer>, int, unsigned>>;
+  template <class From> static constexpr Integer converted(From x) {
+    if constexpr (std::is_floating_point_v<From>) return Integer(emu_saturated<Word>(x));
+    else if constexpr (std::is_same_v<From, half> || std::is_same_v<From, nv_bfloat16>) return emu_saturated<Integer>(float(x));
+    else return (Integer)x;
+  }
+  Integer value;
+};

@@ -13,7 +13,7 @@ inline void __syncthreads() { emu_barrier(false); }
 inline int __syncthreads_count(int vote) { return emu_barrier(vote); }
 inline int __syncthreads_or(int vote) { return emu_barrier(vote) != 0; }
 inline int __syncthreads_and(int vote) { return emu_barrier(!vote) == 0; }
-inline void __threadfence() {}
+inline void __threadfence() { emu_fence(); }
 inline void __threadfence_block() {}
 
 inline void __syncwarp(unsigned lanes = ~0u) { emu_ballot(lanes, false); }

@@ -290,8 +290,8 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, int value) {
   if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return CUDA_SUCCESS;
   auto& function = *reinterpret_cast<Function*>(handle);
-  if (size_t(value) > most_shared_on(function.kernel.architecture)) return CUDA_ERROR_INVALID_VALUE;
-  function.most_shared = value;
+  if (size_t(value) + function.kernel.static_shared > most_shared_on(function.kernel.architecture)) return CUDA_ERROR_INVALID_VALUE;
+  function.most_shared = value + function.kernel.static_shared;
   return CUDA_SUCCESS;
 }
 
@@ -300,7 +300,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle, void*
   uint3 grid{config->gridDimX, config->gridDimY, config->gridDimZ};
   uint3 block{config->blockDimX, config->blockDimY, config->blockDimZ};
   if (!fits(grid, {0x7fffffff, 65535, 65535}) || !fits(block, {1024, 1024, 64})) return CUDA_ERROR_INVALID_VALUE;
-  if (block.x * block.y * block.z > 1024 || config->sharedMemBytes > function.most_shared) return CUDA_ERROR_INVALID_VALUE;
+  size_t shared = function.kernel.static_shared + config->sharedMemBytes;
+  if (block.x * block.y * block.z > 1024 || shared > function.most_shared) return CUDA_ERROR_INVALID_VALUE;
   for (unsigned n = 0; n < config->numAttrs; n++)
     if (config->attrs[n].id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
       return CUresult(unmodelled("a cluster or cooperative launch"));

@@ -37,14 +37,15 @@ uint64_t Block::run(uint64_t index) {
   return undefined_.empty() ? total : total * 3 / 2;
 }
 
-// A place that was harmless in one block nearly always is in the next, so only some try it again.
+// A place that was harmless in one block nearly always is in the next, so in a long launch only
+// some try it again.
 bool Block::has_undefined_values_to_judge() {
   bool is_new = false;
   for (const Report& read : undefined_) is_new |= judged_.emplace(read.subject, read.parties[0].line).second;
   auto is_last = [](unsigned index, unsigned count) { return count > 1 && index == count - 1; };
   const uint3& grid = launch.grid;
   bool is_at_an_edge = is_last(coordinates.x, grid.x) || is_last(coordinates.y, grid.y) || is_last(coordinates.z, grid.z);
-  return !undefined_.empty() && (is_new || is_at_an_edge || index_ < 32 || index_ % 7 == 0);
+  return !undefined_.empty() && (launch.is_quick || is_new || is_at_an_edge || index_ < 32 || index_ % 7 == 0);
 }
 
 // Whether every thread ran to its end.
@@ -56,6 +57,8 @@ bool Block::attempt() {
   found_.clear();
   conflicts_.clear();
   agreed_.clear();
+  fenced_at_.clear();
+  has_acquired_ = has_new_fence_ = false;
   for (Buffer& array : arrays_)
     if (array.data) memset(array.written, 0, array.stride ? array.stride * threads_.size() : array.size);
   if (_setjmp(abandoned_)) return false;

@@ -85,6 +85,8 @@ class Block {
 
   // ---- races.cc
   __attribute__((noinline)) void judge_writes();
+  void fence();
+  void note_atomic();
 
   // ---- block.cc
   Report report_of(Kind, Action, const Buffer* = nullptr, int64_t offset = 0, int64_t width = 0) const;
@@ -132,6 +134,7 @@ class Block {
 
   Stamp stamp() const;
   Order order_of(const Buffer&, const Stamp& earlier, const Stamp& now) const;
+  bool was_released(const Stamp&) const;
   void judge_read(Buffer&, size_t offset, size_t size);
   void judge_write(Cell&, const Write&, size_t offset, const Stamp&);
   bool wrote_the_same(const Cell&) const;
@@ -153,6 +156,8 @@ class Block {
   std::vector<Report> found_;
   std::vector<char> ran_in_step_;  // by buffer: as Function had it when this attempt began
   bool needs_step_ = false;
+  std::vector<uint32_t> fenced_at_;  // by thread: a fence has followed its accesses before then
+  bool has_new_fence_ = false, has_acquired_ = false;
 
   // Reads of what nothing wrote. While `is_probing_`, those that `altered_` picks get `fill_`.
   std::vector<Report> undefined_;

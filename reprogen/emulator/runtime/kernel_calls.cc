@@ -59,7 +59,11 @@ uint64_t emu_shuffle(unsigned lanes, uint64_t value, int source) {
 }
 
 unsigned emu_ballot(unsigned lanes, bool vote) { return emu_shuffle(lanes, vote, -1); }
-void emu_atomic(bool begins) { running->me->is_atomic = begins; }
+void emu_fence() { running->fence(); }
+void emu_atomic(bool begins) {
+  running->me->is_atomic = begins;
+  if (begins) running->note_atomic();
+}
 
 uint32_t emu_shared_address(const void* pointer) { return running->shared_address(pointer); }
 char* emu_shared_pointer(uint32_t address) { return running->shared_pointer(address); }

@@ -18,6 +18,8 @@ namespace emu {
 namespace {
 
 constexpr size_t MOST_REPORTS = 20;
+constexpr double RUNS_OF_A_DOUBTED_BLOCK = 4;
+constexpr double QUICK_WORK = 2.4e8;  // for a launch with no budget: about two seconds of one core
 
 // TVM compiles with fast math, which takes float32 subnormals for zero.
 void flush_subnormals() {
@@ -70,12 +72,16 @@ void Launch::add_tensor(unsigned n, const void* pointer) {
 }
 
 void Launch::run_within(const Budget& budget) {
-  if (std::isinf(budget.whole)) return run_the_rest();
+  // The last block of a launch with atomics may count on all the others having run.
+  bool in_order = function.kernel.has_atomics || function.kernel.has_fences;
+  if (std::isinf(budget.whole) && in_order) return run_the_rest();
   std::set<uint64_t> chosen;
   for (uint64_t z : {0u, grid.z - 1})
     for (uint64_t y : {0u, grid.y - 1})
       for (uint64_t x : {0u, grid.x - 1}) chosen.insert(x + grid.x * (y + grid.y * z));
   double each = run({chosen.begin(), chosen.end()});
+  double room = std::isinf(budget.whole) ? QUICK_WORK : budget.whole;
+  is_quick = each * block_count() * RUNS_OF_A_DOUBTED_BLOCK <= room;
   if (each * block_count() <= budget.whole) return run_the_rest();
 
   // Pairs of neighbours, as those are the likeliest to race. The golden ratio spreads them.

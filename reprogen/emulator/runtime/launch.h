@@ -1,6 +1,7 @@
 // One launch of a kernel: its blocks, on all cores.
 #pragma once
 #include <deque>
+#include <map>
 #include <mutex>
 #include <vector>
 
@@ -16,7 +17,7 @@ struct Function {
       : kernel(kernel), written(kernel.parameter_count), in_step(kernel.parameter_count + kernel.array_count) {}
 
   const Kernel& kernel;
-  size_t most_shared = 48 << 10;
+  size_t most_shared = 48 << 10;  // static and dynamic together
   std::vector<std::atomic<bool>> written;  // by parameter
   std::vector<std::atomic<bool>> in_step;  // by buffer: a warp's lanes take each access together
 };
@@ -46,6 +47,10 @@ class Launch {
   std::vector<void*> arguments;
   std::deque<Buffer> tensors;
   uint64_t blocks_run = 0;
+  bool is_quick = false;  // then every block is tried with other values for unwritten ones
+  // By block, counted from 1, and thread: the time before which a fence and then an atomic
+  // have made its accesses known to other blocks. A launch with atomics has one core.
+  std::map<uint32_t, std::vector<uint32_t>> released;
   std::atomic<bool> has_stopped{false};  // a hazard leaves no sense in further blocks
   std::atomic<bool> is_out_of_memory{false};
 

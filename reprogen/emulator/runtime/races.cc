@@ -2,6 +2,7 @@
 // first here makes no difference.
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "block.h"
 
@@ -56,11 +57,32 @@ Block::Order Block::order_of(const Buffer& buffer, const Stamp& earlier, const S
   // The cells of shared memory also hold the stamps of this core's earlier blocks.
   if (buffer.space == Space::SHARED && earlier.time < barrier_at_) return Order::EARLIER;
   if (!(earlier.bytes & now.bytes)) return Order::EARLIER;
-  if (earlier.block != now.block) return launch.function.kernel.has_fences ? Order::EARLIER : Order::NONE;
+  if (earlier.block != now.block) return was_released(earlier) ? Order::EARLIER : Order::NONE;
   if (earlier.time < barrier_at_ || earlier.thread == now.thread) return Order::EARLIER;
   if (earlier.thread / WARP != now.thread / WARP) return Order::NONE;
   uint32_t met_at = std::min(threads_[earlier.thread].synchronised_at, me->synchronised_at);
   return earlier.time < met_at ? Order::EARLIER : Order::ONLY_IN_STEP;
+}
+
+// A fence alone orders nothing between blocks. One block has to follow it with an atomic, and
+// the other has to make an atomic before its own access, as the last block of a reduction does.
+bool Block::was_released(const Stamp& earlier) const {
+  if (!has_acquired_) return false;
+  auto times = launch.released.find(earlier.block);
+  return times != launch.released.end() && (earlier.is_atomic || earlier.time < times->second[earlier.thread]);
+}
+
+// It covers the thread's own accesses, and those of its block before the last barrier.
+void Block::fence() {
+  fenced_at_.resize(threads_.size());
+  for (uint32_t& time : fenced_at_) time = std::max(time, barrier_at_);
+  fenced_at_[me->index] = ++clock_;
+  has_new_fence_ = true;
+}
+
+void Block::note_atomic() {
+  has_acquired_ = true;
+  if (std::exchange(has_new_fence_, false) && !is_probing_) launch.released[index_ + 1] = fenced_at_;
 }
 
 // An atomic is kept among the reads: like one, it races with a write, and not with its own kind.

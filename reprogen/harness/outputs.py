@@ -1,0 +1,54 @@
+"""The files that --json and --dump-ir write, which never replace somebody else's"""
+
+from __future__ import annotations
+
+import os
+import re
+import zlib
+from pathlib import Path
+from typing import Any
+
+from .trial import Trial, UsageError
+
+# Those of a script, and of reprogen's commands, differ in their second key.
+JSON_REPORT = (
+    rb'\{\s*"format": \d+,\s*"(func_hash|summary|pairs|total|threshold|compared)":'
+)
+OPEN_STREAMS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
+NOT_OURS = "isn't reprogen's to replace. Choose another name, or remove the file."
+DUMP_MARK = b"# While this checksum fits, --dump-ir may replace this file: "
+
+
+def require_room_for_result(path: Path) -> None:
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise UsageError(f"--json: {path} can't be written. Choose another place.")
+    if path.is_file() and not str(path).startswith(OPEN_STREAMS):
+        with path.open("rb") as file:
+            if (head := file.read(1024)) and not re.match(JSON_REPORT, head):
+                raise UsageError(f"--json: {path} {NOT_OURS}")
+
+
+def dump_ir(trial: Trial, mod: Any, after: str) -> None:
+    if not (folder := trial.options.dump_ir):
+        return
+    name, after = (re.sub(r"[^\w.-]", "_", t) for t in (trial.build["schedule"], after))
+    trial.dumps += 1
+    text = f"{mod.script(show_meta=True)}\n".encode()
+    try:
+        os.makedirs(folder, exist_ok=True)
+        if trial.dumps == 1:
+            remove_dumps(list(Path(folder).glob(f"{name}-[0-9][0-9][0-9]-*.py")))
+        path = Path(folder, f"{name}-{trial.dumps:03}-{after}.py")
+        path.write_bytes(text + DUMP_MARK + b"%d\n" % zlib.crc32(text))
+    except OSError as error:
+        raise UsageError(f"--dump-ir: {error}. Choose another folder.")
+
+
+def remove_dumps(paths: list[Path]) -> None:
+    """An earlier run's last files would pass for this run's."""
+    for path in paths:
+        text, _, checksum = path.read_bytes().rpartition(DUMP_MARK)
+        if checksum.strip() != b"%d" % zlib.crc32(text):
+            raise UsageError(f"--dump-ir: {path} {NOT_OURS}")
+    for path in paths:
+        path.unlink()

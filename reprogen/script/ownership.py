@@ -1,0 +1,49 @@
+"""Which scripts, and which files of values, are reprogen's to replace or remove."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+
+from ..model.reproducer import Reproducer, StoredInputs
+from .finding import scripts_in, text_if_readable
+from .layout import GRAPH_MARKER, MARKER
+from .read import constants_in
+from .supplied import is_packed_by_us
+
+OUR_REFERENCE = "# Attention, a sequence at a time."
+"""Every reference that reprogen writes itself has this comment."""
+
+
+def values_of(script: Path) -> list[Path]:
+    """The file of values that goes with it alone, if that is as reprogen left it."""
+    stored = values_named_by(script)
+    if not stored.file or not (path := script.with_name(stored.file)).is_file():
+        return []
+    others = (each for each in scripts_in(script.parent) if each != script)
+    if any(stored.file in text_if_readable(each) for each in others):
+        return []
+    if stored.is_private:
+        return [path] if is_packed_by_us(path) else []
+    is_intact = hashlib.sha256(path.read_bytes()).hexdigest() == stored.sha256
+    return [path] if is_intact else []
+
+
+def has_users_inputs(script: Reproducer) -> bool:
+    """Those that `capture` stores come with the program's calls."""
+    return bool(script.inputs) and script.real_calls is None
+
+
+def has_users_reference(script: Reproducer) -> bool:
+    """TVM's attention kernels get one from reprogen, which says so."""
+    return bool(script.reference) and OUR_REFERENCE not in str(script.reference)
+
+
+def values_named_by(script: Path) -> StoredInputs:
+    upper = text_if_readable(script).partition(MARKER)[0].partition(GRAPH_MARKER)[0]
+    try:
+        constants = constants_in(upper)
+        name = "INPUTS" if "KERNEL" in constants else "VALUES"
+        return StoredInputs(**constants.get(name, {}))
+    except (SyntaxError, TypeError):  # it is no script, so it has no values
+        return StoredInputs()
