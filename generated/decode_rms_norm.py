@@ -125,6 +125,7 @@ import tempfile
 import time
 import traceback
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -522,7 +523,7 @@ def choose_sizes(samples: Any, chosen: Record, limits: list[str]) -> Any:
             raise UsageError(f"{cause}: choose other values with --var")
 
 
-def plan_samples(script: Record, chosen: Record) -> Any:
+def plan_samples(script: Record, chosen: Record) -> Iterator[Sample]:
     known, analysis = list(script["DYM_VAR_DICT"]), script["ANALYSIS"]
     timed, extra = script["SAMPLES"], analysis.get("extra_samples", [])
     if unknown := [name for name in chosen if name not in known]:
@@ -1155,22 +1156,22 @@ def dump_ir(trial: Trial, mod: Any, after: str) -> None:
     text = f"{mod.script(show_meta=True)}\n".encode()
     try:
         os.makedirs(folder, exist_ok=True)
-        if trial.dumps == 1:
-            remove_dumps(list(Path(folder).glob(f"{name}-[0-9][0-9][0-9]-*.py")))
+        if trial.dumps == 1:  # an earlier run's last files would pass for this run's
+            earlier = Path(folder).glob(f"{name}-[0-9][0-9][0-9]-*.py")
+            for stale in filter(is_unedited_dump, earlier):
+                stale.unlink()
         path = Path(folder, f"{name}-{trial.dumps:03}-{after}.py")
-        path.write_bytes(text + DUMP_MARK + b"%d\n" % zlib.crc32(text))
+        with path.open("xb") as file:
+            file.write(text + DUMP_MARK + b"%d\n" % zlib.crc32(text))
+    except FileExistsError as error:
+        raise UsageError(f"--dump-ir: {error.filename} {NOT_OURS}")
     except OSError as error:
         raise UsageError(f"--dump-ir: {error}. Choose another folder.")
 
 
-def remove_dumps(paths: list[Path]) -> None:
-    """An earlier run's last files would pass for this run's."""
-    for path in paths:
-        text, _, checksum = path.read_bytes().rpartition(DUMP_MARK)
-        if checksum.strip() != b"%d" % zlib.crc32(text):
-            raise UsageError(f"--dump-ir: {path} {NOT_OURS}")
-    for path in paths:
-        path.unlink()
+def is_unedited_dump(path: Path) -> bool:
+    text, found, checksum = path.read_bytes().rpartition(DUMP_MARK)
+    return bool(found) and checksum.strip() == b"%d" % zlib.crc32(text)
 
 
 # ---- 9. The result as text, and as a bug report
@@ -1352,4 +1353,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 4e5417243a97f5ea
+# While this digest fits the file, reprogen may replace or remove it: 658298327d4e404c

@@ -118,8 +118,8 @@ import signal
 import tempfile
 import time
 import traceback
-import types
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -517,7 +517,7 @@ def choose_sizes(samples: Any, chosen: Record, limits: list[str]) -> Any:
             raise UsageError(f"{cause}: choose other values with --var")
 
 
-def plan_samples(script: Record, chosen: Record) -> Any:
+def plan_samples(script: Record, chosen: Record) -> Iterator[Sample]:
     known, analysis = list(script["DYM_VAR_DICT"]), script["ANALYSIS"]
     timed, extra = script["SAMPLES"], analysis.get("extra_samples", [])
     if unknown := [name for name in chosen if name not in known]:
@@ -1150,22 +1150,22 @@ def dump_ir(trial: Trial, mod: Any, after: str) -> None:
     text = f"{mod.script(show_meta=True)}\n".encode()
     try:
         os.makedirs(folder, exist_ok=True)
-        if trial.dumps == 1:
-            remove_dumps(list(Path(folder).glob(f"{name}-[0-9][0-9][0-9]-*.py")))
+        if trial.dumps == 1:  # an earlier run's last files would pass for this run's
+            earlier = Path(folder).glob(f"{name}-[0-9][0-9][0-9]-*.py")
+            for stale in filter(is_unedited_dump, earlier):
+                stale.unlink()
         path = Path(folder, f"{name}-{trial.dumps:03}-{after}.py")
-        path.write_bytes(text + DUMP_MARK + b"%d\n" % zlib.crc32(text))
+        with path.open("xb") as file:
+            file.write(text + DUMP_MARK + b"%d\n" % zlib.crc32(text))
+    except FileExistsError as error:
+        raise UsageError(f"--dump-ir: {error.filename} {NOT_OURS}")
     except OSError as error:
         raise UsageError(f"--dump-ir: {error}. Choose another folder.")
 
 
-def remove_dumps(paths: list[Path]) -> None:
-    """An earlier run's last files would pass for this run's."""
-    for path in paths:
-        text, _, checksum = path.read_bytes().rpartition(DUMP_MARK)
-        if checksum.strip() != b"%d" % zlib.crc32(text):
-            raise UsageError(f"--dump-ir: {path} {NOT_OURS}")
-    for path in paths:
-        path.unlink()
+def is_unedited_dump(path: Path) -> bool:
+    text, found, checksum = path.read_bytes().rpartition(DUMP_MARK)
+    return bool(found) and checksum.strip() == b"%d" % zlib.crc32(text)
 
 
 # ---- 9. The result as text, and as a bug report
@@ -1345,15 +1345,15 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 
 # ---- 11. Cheap sizes that take the same path through the kernel as those that cost too much
 LARGEST_SUBSTITUTE = 1025  # of one variable: a search beyond that would itself be slow
-INDEX_ARITHMETIC = types.SimpleNamespace(
-    int32=int,
-    int64=int,
-    min=min,
-    max=max,
-    Cast=lambda dtype, value: value,
-    Select=lambda test, yes, no: yes if test else no,
-    if_then_else=lambda test, yes, no: yes if test else no,
-)
+
+
+class IndexArithmetic:
+    """It stands for T when an expression of sizes and indices is worked out."""
+
+    int32 = int64 = int
+    min, max = min, max
+    Cast = staticmethod(lambda dtype, value: value)
+    Select = if_then_else = staticmethod(lambda test, yes, no: yes if test else no)
 
 
 def substitute_for(trial: Trial, costly: Sample, cheap: list[Sample]) -> Sample:
@@ -1381,10 +1381,11 @@ def substitute_for(trial: Trial, costly: Sample, cheap: list[Sample]) -> Sample:
 
 def sample_at(trial: Trial, case: int, sizes: dict[str, int]) -> Sample | None:
     with contextlib.suppress(UsageError):  # these sizes are outside the kernel's limits
-        sample: Sample
+
         for sample in plan_samples(trial.script, {n: [v] for n, v in sizes.items()}):
             if sample.case == case:
-                return dataclasses.replace(sample, timed=False)
+                sample.timed = False
+                return sample
     return None
 
 
@@ -1463,7 +1464,7 @@ def note(target: Any, values: list[Any], known: Record) -> None:
 def value_of(node: ast.expr, known: Record) -> Any:
     """None if it depends on a tensor's values, or on more than index arithmetic."""
     try:
-        return eval(compiled(node), {"T": INDEX_ARITHMETIC, "__builtins__": {}}, known)
+        return eval(compiled(node), {"T": IndexArithmetic, "__builtins__": {}}, known)
     except (ArithmeticError, AttributeError, NameError, TypeError):
         return None
 
@@ -1484,4 +1485,4 @@ BEFORE_JOB.update(DYM_VAR_DICT=use_substitutes)
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: f5a660e35c77219d
+# While this digest fits the file, reprogen may replace or remove it: d96614549e1d60c3

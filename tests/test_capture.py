@@ -11,6 +11,7 @@ import tvm
 
 import reprogen
 from reprogen.capturing.scripts import KernelScripts
+from reprogen.model.finding import Values
 from reprogen.script.read import read_file
 
 from . import kernels
@@ -60,7 +61,7 @@ print("built")
 
 
 def test_a_script_that_was_rendered_ahead_has_the_last_builds_settings(tmp_path):
-    scripts, first = KernelScripts("m", []), reproducer_of(COLUMN_SUM)
+    scripts, first = KernelScripts("m", Values.PRIVATE, []), reproducer_of(COLUMN_SUM)
     scripts.keep(first)
     scripts.render_one_ahead()
     scripts.keep(replace(first, pass_context={"opt_level": 1}))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import reprogen
+from reprogen.compare.measuring import judge_twice
 from reprogen.compare.verdicts import Sides, judge
 from reprogen.model.result_json import result_from_json
 
@@ -207,3 +208,14 @@ def test_a_damaged_result_is_named_with_its_key(key, value, cli, save):
     ]
     code, _, err = cli("compare", *files)
     assert code == 2 and "new.json" in err and key in err
+
+
+@pytest.mark.parametrize(("again", "regressed"), [(1.0, False), (1.5, True)])
+def test_what_seems_slower_gets_a_second_look(again, regressed):
+    factors = iter([1.5, again])
+
+    def measure():
+        both = (result_from_json(result([f] * 20)) for f in (1, next(factors)))
+        return Sides("k", "k", *both, in_turns=True)
+
+    assert judge_twice([measure], 0.05).regressed == regressed

@@ -113,14 +113,16 @@ def test_it_is_for_cuda_alone(by_hand, cli):
     assert code == 2 and "--target llvm" in err
 
 
-@pytest.mark.parametrize("name", ["saxpy", "rowsum", "scalar"])
-def test_tirx_threads_that_keep_apart_are_checked_against_numpy(name, by_hand, check):
+@pytest.mark.parametrize("name", ["saxpy", "rowsum", "scalar", "histogram"])
+def test_tirx_threads_that_keep_apart_or_add_atomically_are_checked_against_numpy(
+    name, by_hand, check
+):
     result = check(by_hand / f"{name}.py", schedules=("dlight",))
     assert (result.status, result.check) == ("passed", "matched"), result.error
     assert result.checked[0].reference == "numpy"
 
 
-@pytest.mark.parametrize("name", ["histogram", "staged", "tiled", "transpose"])
+@pytest.mark.parametrize("name", ["staged", "tiled", "transpose"])
 def test_other_tirx_kernels_are_checked_for_hazards(name, by_hand, check):
     result = check(by_hand / f"{name}.py")
     assert result.status == "passed", result.error
@@ -196,3 +198,32 @@ class Module:
 """
     code, out, _ = cli("verify", save(model), "--emulate")
     assert code == 0 and "against NumPy: all agree" in out
+
+
+HISTOGRAM = """
+@T.prim_func
+def histogram(ids: T.Buffer((64,), "int32"), counts: T.Buffer((256,), "int32")):
+    T.device_entry()
+    b = T.cta_id([2])
+    t = T.thread_id([32])
+    {}
+"""
+
+
+def test_a_histogram_with_atomics_is_checked(script, check):
+    add = "T.cuda.atomic_add(counts.ptr_to([ids[b * 32 + t]]), 1)"
+    assert check(script(HISTOGRAM.format(add))).check == "matched"
+
+
+def test_one_without_them_meets_indices_that_repeat(script, check):
+    add = "counts[ids[b * 32 + t]] = counts[ids[b * 32 + t]] + 1"
+    assert {each.kind for each in check(script(HISTOGRAM.format(add))).hazards} == {
+        "race"
+    }
+
+
+def test_a_wrong_value_in_one_middle_block_is_found(script, check):
+    path = script(kernels.thread_bound(threads=256, blocks=64))
+    edit(path, "def reference(x, y", "def reference(x, y, at=37 * 256")
+    edit(path, '\n"""\n\n# Worked out', '\n    y[at] += 1\n"""\n\n# Worked out')
+    assert check(path).stage == "check"

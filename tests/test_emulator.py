@@ -45,6 +45,8 @@ def _launch(source, arrays, blocks, threads, shared, budget):
     arguments = (ctypes.c_void_p * len(arrays))(*map(ctypes.addressof, pointers))
     with driver.within(budget):
         if not native.cuModuleGetFunction(ctypes.byref(function), image, b"k"):
+            if shared > 48 << 10:  # as TVM does. 8 is the most dynamic shared memory
+                native.cuFuncSetAttribute(function, 8, shared)
             native.cuLaunchKernelEx(config, function, arguments, None)
         final = driver.final_bytes(pointers[-1].value, arrays[-1].nbytes)
     y = np.frombuffer(
@@ -356,3 +358,77 @@ def test_an_image_keeps_its_bytes_and_gives_back_its_source():
         assert marked.raw.startswith(image)
         assert source_behind(ctypes.addressof(marked)) == module
         assert source_behind(ctypes.addressof(plain)) is None
+
+
+def test_a_power_of_a_negative_base_is_nan_as_under_fast_math(cuda):
+    y = cuda("y[t] = powf(x[t], 2.0f);", threads=2, x=np.float32([-3, 3])).y
+    assert np.array_equal(y, [np.nan, 9], equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("cast", "expected"),
+    [
+        ("(int)x[t]", [2**31 - 1, -(2**31), -1, 300, 0]),
+        ("(uint32_t)x[t]", [3e9, 0, 0, 300, 0]),
+        ("(unsigned char)x[t]", [0, 0, 0, 44, 0]),  # the low byte of the row above
+        ("(signed char)((half)x[t])", [127, -128, -1, 127, 0]),
+        ("(int64_t)(x[t] * 1e10f)", [2**63, -(2**63), -1.5e10, 3e12, -(2**63)]),
+    ],
+)
+def test_a_cast_to_an_integer_saturates(cuda, cast, expected):
+    x, y = np.float32([3e9, -3e9, -1.5, 300, np.nan]), np.zeros(5, "float64")
+    got = cuda(f"y[t] = {cast};", threads=5, x=x, y=y, types="float double").y
+    assert got.tolist() == pytest.approx(expected, rel=1e-7)
+
+
+def test_a_double_is_rounded_to_half_once(cuda):
+    x = 1 + 2.0**-11 + np.float64([2.0**-40, 0, -(2.0**-40)])  # around a tie
+    y = np.zeros(3, "float16")
+    got = cuda("y[t] = (half)x[t];", threads=3, x=x, y=y, types="double half").y
+    assert got.tolist() == [1 + 2.0**-10, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("dynamic", "runs"),
+    [(32 << 10, True), (33 << 10, False), (83 << 10, True), (96 << 10, False)],
+)
+def test_static_shared_memory_counts_at_the_launch(cuda, dynamic, runs):
+    body = "__shared__ float s[4096];\ns[t] = x[t];\ny[t] = s[t];"
+    assert cuda(body, shared=dynamic).y.any() == runs
+
+
+LAST_BLOCK_ADDS_UP = """
+    __shared__ bool is_last;
+    y[blockIdx.x * 4 + t] = x[t];
+    FENCE
+    __syncthreads();
+    if (t == 0) is_last = atomicAdd(&y[16], 1.0f) == 4;
+    __syncthreads();
+    if (is_last) y[t] = y[t] + y[4 + t] + y[8 + t] + y[12 + t];
+    if (is_last && t == 0) y[16] = 0;
+"""
+
+
+@pytest.mark.parametrize(
+    ("fence", "kinds"), [("__threadfence();", set()), ("", {"race"})]
+)
+def test_a_fence_and_an_atomic_order_two_blocks(cuda, fence, kinds):
+    body = LAST_BLOCK_ADDS_UP.replace("FENCE", fence)
+    run = cuda(body, blocks=4, threads=4, y=np.ones(17, "float32"))
+    assert {kind for kind, *_ in run.found} == kinds
+
+
+@pytest.mark.parametrize("more", ["", "atomicAdd(&y[64], 1.0f);"])
+def test_a_fence_doesnt_excuse_a_race_between_blocks(cuda, more):
+    body = f"y[t] = y[t] + x[t];\n__threadfence();\n{more}"
+    run = cuda(body, blocks=4, y=np.ones(65, "float32"))
+    assert {kind for kind, *_ in run.found} == {"race"}
+
+
+def test_an_unwritten_value_that_matters_in_one_middle_block_is_found(cuda):
+    body = """
+        __shared__ float s[64];
+        float v = s[t];
+        y[blockIdx.x * 64 + t] = blockIdx.x == 37 ? fmaxf(v, x[t]) : x[t];
+    """
+    assert [kind for kind, *_ in cuda(body, blocks=64).found] == ["uninitialised"]

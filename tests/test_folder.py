@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from reprogen import files
 from reprogen.model.reproducer import Pair
 from reprogen.script.names import script_names
+from reprogen.writing import write_files
 
 from . import kernels
 from .support import ROOT, edit
@@ -179,7 +180,7 @@ def test_file_names_are_safe_distinct_and_stable(labels):
 
 def test_a_link_is_written_through(tmp_path):
     (tmp_path / "link").symlink_to("real")
-    files.write_atomically(tmp_path / "link", "text")
+    write_files({tmp_path / "link": "text"})
     assert (tmp_path / "link").is_symlink() and (
         tmp_path / "real"
     ).read_text() == "text"

@@ -324,3 +324,7 @@ def test_torch_export(wheel, tmp_path):
     )
     found = finding_in(python, "torch_integer_true_division", tmp_path)
     assert found == ("operator", "aten.div.Tensor", True)
+    printed = call(python, ROOT / "tests/torch_verdicts.py", cwd=tmp_path)
+    verdicts = json.loads(next(n for n in printed.splitlines() if n.startswith("{")))
+    blamed = {model: names for model, names in verdicts.items() if names}
+    assert blamed == {"wrong beside a None": ["aten.div.Tensor"]}

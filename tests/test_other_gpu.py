@@ -123,6 +123,13 @@ def test_resume_and_ranking_keep_to_one_kind_of_card(
         assert run("--resume") == ("sm_80", True)
 
 
+def test_resume_runs_again_under_another_driver(simple, cli, with_standin, monkeypatch):
+    cli("run", simple, *ONE_SIZE)
+    monkeypatch.setenv("STANDIN_DRIVER", "13020")
+    out = cli("run", simple, *ONE_SIZE, "--resume", "--json", "-")[1]
+    assert json.loads(out)["results"][0]["environment"]["driver"] == 13020
+
+
 def test_each_card_has_its_own_ranking():
     def on(card, result):
         about = replace(result.environment, device=card, target=None)

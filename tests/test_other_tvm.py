@@ -15,7 +15,7 @@ from reprogen.model.failure import Cause
 from reprogen.model.finding import Kind
 from reprogen.model.graph import Call, Graph, GraphReproducer, Tolerance
 from reprogen.model.reproducer import TvmVersions
-from reprogen.script.graph_script import write_graph_script
+from reprogen.script.graph_script import graph_files
 from reprogen.script.read import read_file
 from reprogen.script.render import Renderer
 
@@ -157,7 +157,8 @@ def test_a_module_script_that_this_tvm_cant_read(tmp_path):
         recorded_tvm=TvmVersions("0.27.0", "0.1.14.post1"),
         call=call,
     )
-    write_graph_script(case, path := tmp_path / "module.py")
+    path = tmp_path / "module.py"
+    path.write_text(graph_files(case, path.name)[path.name])
     assert run_plain(path).code == 1
     outcome = run_plain(edit(path, "T.sblock(", "T.moved_away("))
     assert outcome.code == 125 and "not tested here" in outcome.text

@@ -12,6 +12,7 @@ from tvm import relax
 import reprogen
 from reprogen.analysis.real_calls import locate
 from reprogen.capturing.profiles import Usage, as_it_ran
+from reprogen.model.finding import Values
 from reprogen.script.read import read_file
 from reprogen.script.supplied import supplied_arrays
 
@@ -37,7 +38,8 @@ def test_the_ranking_is_the_programs_profile(tmp_path, cli):
     assert code == 0 and [kernel["weight"] for kernel in ranking["kernels"]] == [24]
 
 
-def test_a_table_of_offsets_is_kept_and_no_float_is(tmp_path, cpu):
+@pytest.mark.parametrize("keep_values", [False, True])
+def test_tables_of_offsets_are_stored_and_no_float_is(keep_values, tmp_path, cpu):
     table = 'T.Buffer((2,), "int32")'
     signature = f'x: T.Buffer((64,), "float32"), starts: {table}, lengths: {table}, '
     body = """
@@ -48,14 +50,13 @@ def test_a_table_of_offsets_is_kept_and_no_float_is(tmp_path, cpu):
     """
     text = kernels.prim_func(signature + 'y: T.Buffer((2,), "float32")', body)
     tables = {"starts": np.int32([0, 20]), "lengths": np.int32([20, 44])}
-    with reprogen.capture(tmp_path):
+    with reprogen.capture(tmp_path, keep_values=keep_values):
         built = tvm.tirx.build(tvm.script.from_source(text), "llvm")
         args = np.full(64, models.SECRET), *tables.values(), np.zeros(2, "float32")
         built["kernel"](*map(tvm.runtime.tensor, args))
     stored = supplied_arrays(read_file(path := tmp_path / "kernel.py").inputs, path)
-    assert {k: list(v) for k, v in stored.items()} == {
-        k: list(v) for k, v in tables.items()
-    }
+    assert stored.keys() == tables.keys()
+    assert np.array_equal(stored["lengths"], tables["lengths"]) == keep_values
     assert cpu(path).checks == {"matched"}
 
 
@@ -96,7 +97,7 @@ def test_every_call_is_counted_at_a_size_that_occurred(counts):
     assert all(
         locate(DYNAMIC.pair, key) == (0, {"n": key[1][0]}) for key in usage.counts
     )
-    fitted, _ = as_it_ran(DYNAMIC, usage, "kernel.py")
+    fitted, _ = as_it_ran(DYNAMIC, usage, "kernel.py", Values.PRIVATE)
     sizes = [sample["n"] for sample in fitted.samples]
     assert set(sizes) <= set(counts) and len(sizes) == min(len(counts), 8)
     assert fitted.pair.calls == sum(counts.values())

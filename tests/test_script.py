@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from . import kernels
-from .support import ROOT, add_to_harness, edit, run_cold
+from .support import ROOT, add_to_harness, run_cold
 
 
 def test_cold_start_beside_files_that_shadow_libraries(tmp_path):
@@ -96,12 +96,6 @@ def test_without_a_gpu_it_compiles_and_says_so(no_gpu):
 def test_failures_have_their_stage(kernel, stage, words, script, no_gpu):
     outcome = no_gpu(script(kernel))
     assert outcome.verdict == (1, "failed", stage) and words in outcome.text
-
-
-def test_parse_error_is_a_result(script, cpu):
-    assert cpu(
-        edit(script(kernels.elementwise("T.exp(x[v])")), "T.exp(", "T.no_such(")
-    ).verdict == (1, "failed", "parse")
 
 
 def test_library_that_this_tvm_lacks(script, cpu):

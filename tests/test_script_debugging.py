@@ -57,7 +57,8 @@ def test_the_module_is_dumped_after_the_schedule_and_each_pass(
 ):
     path, folder = script(kernels.elementwise("x[v]")), tmp_path / "new/ir"
     assert no_gpu(path, "--build-only", "--dump-ir", folder).code == 0
-    (earlier := folder / "dlight-999-of_an_earlier_run.py").touch()
+    earlier = folder / "dlight-999-of_an_earlier_run.py"
+    (folder / "dlight-001-schedule.py").rename(earlier)
     assert no_gpu(path, "--build-only", "--dump-ir", folder).code == 0
     assert not earlier.exists()
     first, *passes = sorted(folder.iterdir())

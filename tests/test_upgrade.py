@@ -71,7 +71,7 @@ def test_the_analysis_changes_only_with_its_version():
     scripts = sorted((ROOT / "generated").glob("*.py"))
     analyses = [replace(read_file(p).analysis, checksum=None) for p in scripts]
     digest = hashlib.sha256(repr(list(map(literal, analyses))).encode()).hexdigest()
-    assert (summary.VERSION, digest[:16]) == (4, "a5f403f712020035")
+    assert (summary.VERSION, digest[:16]) == (5, "6fc100079c6a8aff")
 
 
 @pytest.fixture

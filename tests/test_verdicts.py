@@ -205,10 +205,12 @@ def test_real_values_reproduce_a_bug_that_depends_on_data(
     assert f"worst at [{size - 1}]: got 100.0, expected 101.0" in cpu(path).text
     if beside:
         data.rename(tmp_path / "away")
+        assert cpu(path).code == 125
+        data.write_bytes(b"other values")
         assert cpu(path).code == 2
-        (tmp_path / "away").rename(data)
+    path.unlink()
     cli(*options)
-    assert "on wide inputs" in cpu(path).text and not data.exists()
+    assert "on wide inputs" in cpu(path).text
 
 
 def test_inputs_and_references_that_cannot_work(script, cpu):

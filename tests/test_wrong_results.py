@@ -262,7 +262,7 @@ def test_the_first_infinity_is_named_and_not_a_mask_before_it(checked, tmp_path,
     data[:, 0] = 3
     err = checked(lambda: models.run(relax_module(model, dtype="float16"), data))
     assert "the kernel tir_exp is right, but not for these values" in err, err
-    assert "first infinity" in err and "real inputs" in err and "NOT" not in err
+    assert "first infinity" in err and "stand-ins" in err and "NOT" not in err
     code, out, err = cli("export", tmp_path / "values_tir_exp.py", "--format", "pytest")
     assert code == 0 and "np.isfinite" in out, err
 

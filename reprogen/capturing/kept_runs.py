@@ -100,12 +100,12 @@ def _size(values: Any) -> int:
 
 
 def is_plain(values: Any) -> bool:
-    """Whether they are tensors, shapes, numbers and tuples of those, with no state."""
+    """Whether they are tensors, shapes, numbers, None and tuples of those, with no state."""
     return all(
         (
             is_plain(each)
             if is_tuple(each)
-            else is_tensor(each) or isinstance(each, int | float | tuple)
+            else is_tensor(each) or isinstance(each, int | float | tuple | None)
         )
         for each in values
     )

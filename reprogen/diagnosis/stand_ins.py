@@ -60,7 +60,7 @@ class StandIns:
 
     def __init__(self, recipe: Recipe, public: Iterable[Array] = ()) -> None:
         """The `public` arrays give shapes or axes, and stay as they are."""
-        self._recipe = recipe
+        self.recipe = recipe
         self._made = {_identity(array): array for array in public}
 
     def of(self, value: Any) -> Any:
@@ -70,8 +70,8 @@ class StandIns:
         if not isinstance(value, np.ndarray) or not _may_be_private(value):
             return value
         if (key := _identity(value)) not in self._made:
-            generator = np.random.default_rng([self._recipe.seed, len(self._made)])
-            self._made[key] = _stand_in(value, self._recipe, generator)
+            generator = np.random.default_rng([self.recipe.seed, len(self._made)])
+            self._made[key] = _stand_in(value, self.recipe, generator)
         return self._made[key]
 
     def knows(self, array: Array) -> bool:

@@ -45,10 +45,9 @@ class TorchModel:
         self.parameters = [name_of(each) for each in imported.module["main"].params]
 
     def outputs(self, values: Values) -> list[Any]:
-        """TVM returns the buffers that were changed too. A None is no array."""
-        [output] = (node for node in self.program.graph.nodes if node.op == "output")
-        given = (each for each in output.args[0] if each is not None)
-        return [values[each.name] if hasattr(each, "name") else each for each in given]
+        """Each is the name of a value, a number, or a None, which is no array."""
+        outputs = self.program.graph_signature.user_outputs
+        return [values.get(each, each) for each in outputs if each is not None]
 
     def operators(self) -> list[Operator]:
         """A tuple's items count as outputs of the operator that made it."""

@@ -36,19 +36,19 @@ def dump_ir(trial: Trial, mod: Any, after: str) -> None:
     text = f"{mod.script(show_meta=True)}\n".encode()
     try:
         os.makedirs(folder, exist_ok=True)
-        if trial.dumps == 1:
-            remove_dumps(list(Path(folder).glob(f"{name}-[0-9][0-9][0-9]-*.py")))
+        if trial.dumps == 1:  # an earlier run's last files would pass for this run's
+            earlier = Path(folder).glob(f"{name}-[0-9][0-9][0-9]-*.py")
+            for stale in filter(is_unedited_dump, earlier):
+                stale.unlink()
         path = Path(folder, f"{name}-{trial.dumps:03}-{after}.py")
-        path.write_bytes(text + DUMP_MARK + b"%d\n" % zlib.crc32(text))
+        with path.open("xb") as file:
+            file.write(text + DUMP_MARK + b"%d\n" % zlib.crc32(text))
+    except FileExistsError as error:
+        raise UsageError(f"--dump-ir: {error.filename} {NOT_OURS}")
     except OSError as error:
         raise UsageError(f"--dump-ir: {error}. Choose another folder.")
 
 
-def remove_dumps(paths: list[Path]) -> None:
-    """An earlier run's last files would pass for this run's."""
-    for path in paths:
-        text, _, checksum = path.read_bytes().rpartition(DUMP_MARK)
-        if checksum.strip() != b"%d" % zlib.crc32(text):
-            raise UsageError(f"--dump-ir: {path} {NOT_OURS}")
-    for path in paths:
-        path.unlink()
+def is_unedited_dump(path: Path) -> bool:
+    text, found, checksum = path.read_bytes().rpartition(DUMP_MARK)
+    return bool(found) and checksum.strip() == b"%d" % zlib.crc32(text)

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import dataclasses
 import functools
-import types
 from typing import Any
 
 from .trial import BEFORE_JOB, Record, Sample, Trial, UsageError, plan_samples
 
 LARGEST_SUBSTITUTE = 1025  # of one variable: a search beyond that would itself be slow
-INDEX_ARITHMETIC = types.SimpleNamespace(
-    int32=int,
-    int64=int,
-    min=min,
-    max=max,
-    Cast=lambda dtype, value: value,
-    Select=lambda test, yes, no: yes if test else no,
-    if_then_else=lambda test, yes, no: yes if test else no,
-)
+
+
+class IndexArithmetic:
+    """It stands for T when an expression of sizes and indices is worked out."""
+
+    int32 = int64 = int
+    min, max = min, max
+    Cast = staticmethod(lambda dtype, value: value)
+    Select = if_then_else = staticmethod(lambda test, yes, no: yes if test else no)
 
 
 def substitute_for(trial: Trial, costly: Sample, cheap: list[Sample]) -> Sample:
@@ -48,10 +46,11 @@ def substitute_for(trial: Trial, costly: Sample, cheap: list[Sample]) -> Sample:
 
 def sample_at(trial: Trial, case: int, sizes: dict[str, int]) -> Sample | None:
     with contextlib.suppress(UsageError):  # these sizes are outside the kernel's limits
-        sample: Sample
+
         for sample in plan_samples(trial.script, {n: [v] for n, v in sizes.items()}):
             if sample.case == case:
-                return dataclasses.replace(sample, timed=False)
+                sample.timed = False
+                return sample
     return None
 
 
@@ -130,7 +129,7 @@ def note(target: Any, values: list[Any], known: Record) -> None:
 def value_of(node: ast.expr, known: Record) -> Any:
     """None if it depends on a tensor's values, or on more than index arithmetic."""
     try:
-        return eval(compiled(node), {"T": INDEX_ARITHMETIC, "__builtins__": {}}, known)
+        return eval(compiled(node), {"T": IndexArithmetic, "__builtins__": {}}, known)
     except (ArithmeticError, AttributeError, NameError, TypeError):
         return None
 

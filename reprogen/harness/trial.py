@@ -7,6 +7,7 @@ import dataclasses
 import itertools
 import pickle
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 Record = dict[str, Any]
@@ -110,7 +111,7 @@ def choose_sizes(samples: Any, chosen: Record, limits: list[str]) -> Any:
             raise UsageError(f"{cause}: choose other values with --var")
 
 
-def plan_samples(script: Record, chosen: Record) -> Any:
+def plan_samples(script: Record, chosen: Record) -> Iterator[Sample]:
     known, analysis = list(script["DYM_VAR_DICT"]), script["ANALYSIS"]
     timed, extra = script["SAMPLES"], analysis.get("extra_samples", [])
     if unknown := [name for name in chosen if name not in known]:

@@ -47,14 +47,10 @@ class Import:
         return {each.name for each in getattr(self.model, "initializer", ())}
 
     def output_names(self) -> list[str]:
-        """As TVM returns them: with torch's changed buffers, and without a None."""
+        """Without a None, which is no array."""
         if self.framework == TORCH:
-            outputs = self.model.graph_signature.output_specs
-            return [
-                each.arg.name
-                for each in outputs
-                if getattr(each.arg, "value", 0) is not None
-            ]
+            outputs = self.model.graph_signature.user_outputs
+            return [str(each) for each in outputs if each is not None]
         return [each.name for each in self.model.output]
 
 

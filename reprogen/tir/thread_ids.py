@@ -29,14 +29,18 @@ def with_ids_as_loops(kernel: str) -> str:
         if scope := _SCOPES.get(callee(call)):
             call.func = expression("T.alloc_buffer")
             call.keywords.append(ast.keyword("scope", ast.Constant(scope)))
-    tree = _AtomicsAsSums().visit(tree)
-    for function in functions_in(tree):
+    atomics = _AtomicsAsSums()
+    for function in functions_in(atomics.visit(tree)):
         function.body = _body(function.body)
-    return ast.unparse(ast.fix_missing_locations(tree))
+    text = ast.unparse(ast.fix_missing_locations(tree))
+    # Loops over threads are taken to keep apart, and those with atomics don't.
+    return text.replace("T.thread_binding(", "T.serial(") if atomics.has_found else text
 
 
 class _AtomicsAsSums(ast.NodeTransformer):
     """With one thread at a time, an atomic add whose result is unused is a plain one."""
+
+    has_found = False
 
     def visit_Expr(self, node: ast.Expr) -> ast.stmt:
         match node.value:
@@ -52,6 +56,7 @@ class _AtomicsAsSums(ast.NodeTransformer):
                 return node
         if not callee(node.value).endswith("atomic_add"):
             return node
+        self.has_found = True
         return ast.parse(f"{place} = {place} + ({ast.unparse(term)})").body[0]
 
 
