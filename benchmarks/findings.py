@@ -125,7 +125,9 @@ def _in_a_word(found: Verification | str) -> str:
     if isinstance(found, str):
         return "unverifiable"
     if found.findings:
-        return "confirmed" if found.findings[0].confirmed else "unconfirmed"
+        if not (first := found.findings[0]).confirmed:
+            return "unconfirmed"
+        return "confirmed, with a private file" if first.private else "confirmed"
     return "passed" if found.passed else "unexplained"
 
 

@@ -1133,9 +1133,7 @@ def medians(result: Record) -> dict[str, float]:
 
 # ---- 8. The files that --json and --dump-ir write, which never replace somebody else's
 # Those of a script, and of reprogen's commands, differ in their second key.
-JSON_REPORT = (
-    rb'\{\s*"format": \d+,\s*"(func_hash|summary|pairs|total|threshold|compared)":'
-)
+JSON_REPORT = rb'\{\s*"format": \d+,\s*"(func_hash|model|summary|pairs|total|threshold|compared)":'
 OPEN_STREAMS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 NOT_OURS = "isn't reprogen's to replace. Choose another name, or remove the file."
 DUMP_MARK = b"# While this checksum fits, --dump-ir may replace this file: "
@@ -1311,7 +1309,8 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 # A folder's name may have spaces in it, but it doesn't go on after a file's name.
 FOLDER = r"""(?! )(?:(?!\.(?:py|c[cu]|so|json) )[^\n/\\"':]|\b'\b)+(?<! )[/\\]+"""
 ABSOLUTE = rf"(?<![\w/.>)\]])(?:[A-Z]:|~)?[/\\]+(?:{FOLDER})+"
-RELATIVE = rf"""(?:(?<=['"])(?:{FOLDER})+|[^\s='"]+/)(?=\w[\w -]*\.[a-z])"""
+IN_QUOTES = rf"""(?<=['"])(?<!\w')(?:{FOLDER})+"""
+RELATIVE = rf"""(?:{IN_QUOTES}|[^\s='"]+/)(?<!\.\.\./)(?=\w[\w -]*\.[a-z])"""
 ONE_ELEMENT = r"; (worst )?at \[[\d, ]*\]:? (got|expected) \S+, \w+ [\w.+-]*\w"
 FREE_TEXT = {"error", "log", "warnings", "reason", "recorded", "nvrtc_error"}
 
@@ -1493,4 +1492,4 @@ BEFORE_JOB.update(DYM_VAR_DICT=use_substitutes)
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: d66e6058ab819b64
+# While this digest fits the file, reprogen may replace or remove it: b7fdc541d7db4a73

@@ -12,7 +12,7 @@ import pytest
 import tvm
 from hypothesis import given
 from hypothesis import strategies as st
-from tvm import relax
+from tvm import relax, te
 from tvm.relax.frontend.onnx import from_onnx
 
 import reprogen
@@ -83,17 +83,10 @@ def test_a_path_that_only_costly_sizes_take_is_checked(where, miscompiled):
     assert outcome.verdict == (1, "failed", "check")
 
 
-def test_a_path_that_no_cheap_size_takes_is_no_pass(script, cpu):
-    slow = kernels.prim_func(
-        "a: T.handle",
-        """
-        n = T.int64()
-        y = T.match_buffer(a, (n,), "float32")
-        for i, j in T.grid(n, T.Select(n < 2000, T.int64(1), T.int64(1000000000))):
-            y[i] = y[i] + T.float32(1)
-        """,
-    )
-    outcome = cpu(script(slow), "--check-only")
+def test_a_path_that_no_cheap_size_takes_is_no_pass(miscompiled):
+    term, kernel = "x[v_b, v_i, v_k] *", kernels.matmul(None, 2048, 2048)
+    wrong = "T.Select(n < 2000, x[v_b, v_i, v_k], T.float16(0)) *"
+    outcome = miscompiled(kernel, term, wrong, "--check-only", "--cpu-budget", 0)
     assert outcome.code == 125
     assert "n=2048" in outcome.result["error"]
 
@@ -191,13 +184,17 @@ def test_so_does_verify(source, index, tmp_path):
         "g (float[10] x, int64[2] ids) => (float[2] y) { y = Gather(x, ids) }"
     )
     if source == "relax":
-        table = relax.const(models.values(10))
-        model = models.relax_module(
-            lambda ids: relax.op.take(table, ids), (2,), "int64"
-        )
-    name = "ids" if source == "onnx" else "x0"
+        builder = relax.BlockBuilder()
+        x = relax.Var("x", relax.TensorType((10,), "float32"))
+        ids = relax.Var("ids", relax.TensorType((2,), "int64"))
+        with builder.function("main", [x, ids]):
+            take = builder.call_te(
+                lambda x, i: te.compute((2,), lambda n: x[i[n]]), x, ids
+            )
+            builder.emit_func_output(take)
+        model = builder.get()
     with pytest.raises(ReprogenError, match=f"index {index}"):
-        reprogen.verify(model, {name: np.int64([1, index])}, out_dir=tmp_path)
+        reprogen.verify(model, {"ids": np.int64([1, index])}, out_dir=tmp_path)
 
 
 # ---- Arrays as people save them

@@ -193,16 +193,33 @@ def test_the_two_options_exclude_each_other(cli):
     assert cli("verify", "m.onnx", "--keep-values", "--no-values")[0] == 2
 
 
-def test_the_constants_of_a_pass_that_fails_are_replaced(tmp_path):
-    @tvm.transform.module_pass(opt_level=0, name="Refuses")
-    def refuses(module, context):
-        raise ValueError("not this one")
+def failing_pass(folder, function, module):
+    with pytest.raises(ValueError), reprogen.capture(folder):
+        tvm.transform.module_pass(function, opt_level=0, name="Refuses")(module)
+    return folder / "pass_Refuses.py"
 
+
+def refuses(module, context):
+    # See /srv/acme corp/notes.txt
+    raise ValueError("can't open /srv/acme corp/table.bin")
+
+
+def test_the_constants_of_a_pass_that_fails_are_replaced(tmp_path):
     module = models.relax_module(lambda x: x * relax.const(np.full(8, models.SECRET)))
-    with pytest.raises(ValueError), reprogen.capture(tmp_path):
-        refuses(module)
+    script = failing_pass(tmp_path, refuses, module)
     assert files_with(models.SECRET, tmp_path) == []
-    assert run_plain(tmp_path / "pass_Refuses.py").code == 1
+    assert "same failure" in run_plain(script).text
+
+
+def test_the_source_of_a_pass_names_no_folder(tmp_path):
+    script = failing_pass(tmp_path, refuses, models.relax_module(relax.op.exp))
+    assert "acme" not in script.read_text()
+
+
+def test_a_script_that_lacks_its_pass_blames_nobody(tmp_path):
+    nameless = eval("lambda module, context: int('x')")
+    script = failing_pass(tmp_path, nameless, models.relax_module(relax.op.exp))
+    assert run_plain(script).code == 125
 
 
 def test_a_module_as_json_names_no_folder(save, tmp_path):
@@ -212,18 +229,6 @@ def test_a_module_as_json_names_no_folder(save, tmp_path):
     graph = json_graph(tvm.IRModule({"main": scope["kernel"]}))
     assert "secret" not in graph.text
     assert module_of(graph)["main"].params
-
-
-def test_the_source_of_a_pass_names_no_folder(tmp_path):
-    @tvm.transform.module_pass(opt_level=0, name="Logs")
-    def logs(module, context):
-        # See /srv/acme corp/notes.txt
-        raise ValueError("can't open /srv/acme corp/table.bin")
-
-    with pytest.raises(ValueError), reprogen.capture(tmp_path):
-        logs(models.relax_module(relax.op.exp))
-    assert "acme" not in (tmp_path / "pass_Logs.py").read_text()
-    assert "same failure" in run_plain(tmp_path / "pass_Logs.py").text
 
 
 def test_the_constants_in_a_branch_of_an_onnx_node_are_replaced(tmp_path):

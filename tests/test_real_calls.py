@@ -4,6 +4,7 @@ import json
 from collections import Counter
 
 import numpy as np
+import pytest
 import tvm
 from hypothesis import given
 from hypothesis import strategies as st

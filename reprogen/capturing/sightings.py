@@ -25,6 +25,11 @@ from .makers import Makers, sources_from, users_files
 from .settings import pass_context, rules_schedule
 from .tally import Profile
 
+# An ImportError ends the script with 125, since it says nothing of the pass.
+_NO_SOURCE = (
+    'raise ImportError("The pass has no source. Define it here, as the_pass.")\n'
+)
+
 
 @dataclass
 class KernelFailure:
@@ -59,7 +64,7 @@ def pass_failure(
     """Of the innermost pass that can be made again. Large constants become ones."""
     files = users_files(error)
     ways = [(each, sources_from(makers.of(each.info, files))) for each in passes[::-1]]
-    unknown = passes[-1], ["the_pass = None  # put the pass here\n"]
+    unknown = passes[-1], [_NO_SOURCE]
     applied, sources = next((way for way in ways if way[1]), unknown)
     graphs = []
     with contextlib.suppress(Exception):  # TVM's printer has gaps

@@ -12,7 +12,8 @@ from typing import Any
 # A folder's name may have spaces in it, but it doesn't go on after a file's name.
 FOLDER = r"""(?! )(?:(?!\.(?:py|c[cu]|so|json) )[^\n/\\"':]|\b'\b)+(?<! )[/\\]+"""
 ABSOLUTE = rf"(?<![\w/.>)\]])(?:[A-Z]:|~)?[/\\]+(?:{FOLDER})+"
-RELATIVE = rf"""(?:(?<=['"])(?:{FOLDER})+|[^\s='"]+/)(?=\w[\w -]*\.[a-z])"""
+IN_QUOTES = rf"""(?<=['"])(?<!\w')(?:{FOLDER})+"""
+RELATIVE = rf"""(?:{IN_QUOTES}|[^\s='"]+/)(?<!\.\.\./)(?=\w[\w -]*\.[a-z])"""
 ONE_ELEMENT = r"; (worst )?at \[[\d, ]*\]:? (got|expected) \S+, \w+ [\w.+-]*\w"
 FREE_TEXT = {"error", "log", "warnings", "reason", "recorded", "nvrtc_error"}
 

@@ -11,9 +11,7 @@ from typing import Any
 from .trial import Trial, UsageError
 
 # Those of a script, and of reprogen's commands, differ in their second key.
-JSON_REPORT = (
-    rb'\{\s*"format": \d+,\s*"(func_hash|summary|pairs|total|threshold|compared)":'
-)
+JSON_REPORT = rb'\{\s*"format": \d+,\s*"(func_hash|model|summary|pairs|total|threshold|compared)":'
 OPEN_STREAMS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 NOT_OURS = "isn't reprogen's to replace. Choose another name, or remove the file."
 DUMP_MARK = b"# While this checksum fits, --dump-ir may replace this file: "

@@ -7,8 +7,8 @@ from pathlib import Path
 
 _ENOUGH_BYTES = 1024
 _STARTS = [
-    # JSON, by its second key: of a script, run, list, diff, compare, and findings.
-    rb'\{\s*"format": \d+,\s*"(func_hash|summary|pairs|total|threshold|compared)":',
+    # JSON, by its second key: of a script in two releases, run, list, diff, compare, and findings.
+    rb'\{\s*"format": \d+,\s*"(func_hash|model|summary|pairs|total|threshold|compared)":',
     rb"script,model,relax_func,prim_func,status,",
     rb'<\?xml [^>]*>\s*<testsuites>\s*<testsuite name="reprogen"',
     rb"(?s)<!doctype html>.*<title>reprogen (run|compare)</title>",
