@@ -15,7 +15,7 @@ from pathlib import Path
 import reprogen
 from reprogen.errors import headline
 from reprogen.model.reproducer import Reproducer
-from reprogen.model.result import Check, Result, Stage, Status
+from reprogen.model.result import Check, Result, Status
 from reprogen.script.read import read_file
 from reprogen.script.render import Renderer
 
@@ -49,24 +49,17 @@ def corpus_kernels(corpus: Path, folder: Path) -> list[Path]:
 
 def false_alarms(title: str, results: list[Result]) -> None:
     failed = [r for r in results if r.status is Status.FAILED]
-    # TVM itself can't build a thread-bound kernel for a CPU.
-    unbuildable = [
-        r
-        for r in failed
-        if r.stage is Stage.BUILD
-        and "T.thread_binding" in (r.kernel or "")
-        and "llvm" in title
-    ]
     checks = Counter(r.check.value for r in results if r.status is Status.PASSED)
+    skipped = sum(r.status is Status.SKIPPED for r in results)
     print(
-        f"{title}: {len(failed) - len(unbuildable)} false alarms in {len(results)} distinct kernels; {dict(checks)}, {len(unbuildable)} thread-bound"
+        f"{title}: {len(failed)} false alarms in {len(results)} distinct kernels; {dict(checks)}, {skipped} skipped"
     )
     for result in (
         r
         for r in results
-        if r not in unbuildable and (r in failed or r.check is not Check.MATCHED)
+        if r.status is not Status.PASSED or r.check is not Check.MATCHED
     ):
-        reasons = [row.reason for row in result.measurements]
+        reasons = [row.reason for row in result.measurements] or [None]
         print(f"  {result.script}: {headline(result.error or reasons[0])}")
 
 

@@ -796,10 +796,13 @@ def require_device(trial: Trial, device: Any) -> None:
         raise UntestableError(f"No CUDA GPU was found. {WITHOUT_A_GPU}")
 
 
+def is_bound_to_threads(tvmscript: str) -> bool:
+    return bool(re.search(r'"(blockIdx|threadIdx)\.[xyz]"|device_entry', tvmscript))
+
+
 def require_threads(trial: Trial, target: Any) -> None:
     """A CPU has none. Only if a captured program built it for one is that a fault."""
-    is_bound = re.search(r'"(blockIdx|threadIdx)\.[xyz]"|device_entry', trial.scheduled)
-    if is_bound and target.kind.name == "llvm":
+    if target.kind.name == "llvm" and is_bound_to_threads(trial.scheduled):
         named = trial.script["TARGET"]
         is_for_a_cpu = named != "cuda" and make_target(named).kind.name == "llvm"
         if not (is_for_a_cpu and "RECORDED_TVM" in trial.script):
@@ -1002,7 +1005,7 @@ def main(script: Record) -> int:
         say("warning: --max-slowdown does nothing without --baseline", sys.stderr)
     try:
         if options.json not in (None, "-"):
-            require_room_for_result(Path(options.json))
+            require_room_for_result(Path(options.json), options.baseline)
         runner = run_against_baseline if options.baseline else run_schedules
         if (result := runner(script, options))["ending"] == "usage":
             raise UsageError(result["error"])
@@ -1134,7 +1137,9 @@ NOT_OURS = "isn't reprogen's to replace. Choose another name, or remove the file
 DUMP_MARK = b"# While this checksum fits, --dump-ir may replace this file: "
 
 
-def require_room_for_result(path: Path) -> None:
+def require_room_for_result(path: Path, baseline: str | None) -> None:
+    if baseline and path.resolve() == Path(baseline).resolve():
+        raise UsageError(f"--json: {path} is the baseline. Choose another name.")
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise UsageError(f"--json: {path} can't be written. Choose another place.")
     if path.is_file() and not str(path).startswith(OPEN_STREAMS):
@@ -1268,6 +1273,13 @@ def bug_report(script: Record, result: Record) -> str:
     parts += ["### Actual behavior", fenced(anonymous(summarise(result)))]
     parts += ["### Environment", anonymous("\n".join(about))]
     parts += ["### Steps to reproduce", "Run the attached script, with TVM and NumPy."]
+    if beside := script.get("INPUTS", {}).get("file"):
+        how = (
+            "private, and not attached"
+            if "sha256" not in script["INPUTS"]
+            else "attached"
+        )
+        parts += [f"It needs {beside} beside it. That file is {how}."]
     parts += [fenced(command, "sh"), fenced(script["KERNEL"], "python")]
     return "\n\n".join([*parts, "### Triage", "- needs-triage"])
 
@@ -1305,15 +1317,20 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 FOLDER = r"""(?! )(?:(?!\.(?:py|c[cu]|so|json) )[^\n/\\"':]|\b'\b)+(?<! )[/\\]+"""
 ABSOLUTE = rf"(?<![\w/.>)\]])(?:[A-Z]:|~)?[/\\]+(?:{FOLDER})+"
 IN_QUOTES = rf"""(?<=['"])(?<!\w')(?:{FOLDER})+"""
-RELATIVE = rf"""(?:{IN_QUOTES}|[^\s='"]+/)(?<!\.\.\./)(?=\w[\w -]*\.[a-z])"""
+BEFORE_A_FILE = rf"""(?:{IN_QUOTES}|[^\s='"]+/)(?<!\.\.\./)(?=\w[\w -]*\.[A-Za-z])"""
+# One slash alone may be a target's tag or a unit.
+RELATIVE = r"(?<![\w/.:-])(?:\.\.?/(?:[\w.-]+/)*|(?:[\w.-]+/){2,})(?=\w)"
+LAST_PART = r"""([^\s/\\"':,]*)((?: [\w-]+)*)"""
 ONE_ELEMENT = r"; (worst )?at \[[\d, ]*\]:? (got|expected) \S+, \w+ [\w.+-]*\w"
+FLOATS = r"\[[-+e\d,\s]*\d\.[-+e\d.,\s]*\]"  # as an error may print a tensor
 FREE_TEXT = {"error", "log", "warnings", "reason", "recorded", "nvrtc_error"}
 
 
 def anonymous(text: str) -> str:
     """Without folders, the user's name or the machine's."""
-    text = re.sub(rf"""({ABSOLUTE})([^\s/\\"':,]*)((?: [\w-]+)*)""", last_part, text)
-    text = re.sub(RELATIVE, ".../", text)
+    text = re.sub(rf"({ABSOLUTE}){LAST_PART}", last_part, text)
+    text = re.sub(BEFORE_A_FILE, ".../", text)
+    text = re.sub(rf"({RELATIVE}){LAST_PART}", last_part, text)
     names = {platform.node(): "<host>"}
     with contextlib.suppress(KeyError, OSError, ImportError):  # a user with no name
         names[getpass.getuser()] = "<user>"
@@ -1333,7 +1350,7 @@ def last_part(path: re.Match[str]) -> str:
 
 def without_values(text: str) -> str:
     """A comparison quotes its worst element, which is part of somebody's data."""
-    return re.sub(ONE_ELEMENT, "", text)
+    return re.sub(FLOATS, "[...]", re.sub(ONE_ELEMENT, "", text))
 
 
 def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
@@ -1349,4 +1366,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 6773ab1a863baf80
+# While this digest fits the file, reprogen may replace or remove it: 3d2f2f1df3271fde

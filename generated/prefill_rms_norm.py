@@ -121,6 +121,7 @@ import itertools
 import json
 import mmap
 import multiprocessing
+import operator
 import pickle
 import platform
 import re
@@ -804,10 +805,13 @@ def require_device(trial: Trial, device: Any) -> None:
         raise UntestableError(f"No CUDA GPU was found. {WITHOUT_A_GPU}")
 
 
+def is_bound_to_threads(tvmscript: str) -> bool:
+    return bool(re.search(r'"(blockIdx|threadIdx)\.[xyz]"|device_entry', tvmscript))
+
+
 def require_threads(trial: Trial, target: Any) -> None:
     """A CPU has none. Only if a captured program built it for one is that a fault."""
-    is_bound = re.search(r'"(blockIdx|threadIdx)\.[xyz]"|device_entry', trial.scheduled)
-    if is_bound and target.kind.name == "llvm":
+    if target.kind.name == "llvm" and is_bound_to_threads(trial.scheduled):
         named = trial.script["TARGET"]
         is_for_a_cpu = named != "cuda" and make_target(named).kind.name == "llvm"
         if not (is_for_a_cpu and "RECORDED_TVM" in trial.script):
@@ -1010,7 +1014,7 @@ def main(script: Record) -> int:
         say("warning: --max-slowdown does nothing without --baseline", sys.stderr)
     try:
         if options.json not in (None, "-"):
-            require_room_for_result(Path(options.json))
+            require_room_for_result(Path(options.json), options.baseline)
         runner = run_against_baseline if options.baseline else run_schedules
         if (result := runner(script, options))["ending"] == "usage":
             raise UsageError(result["error"])
@@ -1142,7 +1146,9 @@ NOT_OURS = "isn't reprogen's to replace. Choose another name, or remove the file
 DUMP_MARK = b"# While this checksum fits, --dump-ir may replace this file: "
 
 
-def require_room_for_result(path: Path) -> None:
+def require_room_for_result(path: Path, baseline: str | None) -> None:
+    if baseline and path.resolve() == Path(baseline).resolve():
+        raise UsageError(f"--json: {path} is the baseline. Choose another name.")
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise UsageError(f"--json: {path} can't be written. Choose another place.")
     if path.is_file() and not str(path).startswith(OPEN_STREAMS):
@@ -1276,6 +1282,13 @@ def bug_report(script: Record, result: Record) -> str:
     parts += ["### Actual behavior", fenced(anonymous(summarise(result)))]
     parts += ["### Environment", anonymous("\n".join(about))]
     parts += ["### Steps to reproduce", "Run the attached script, with TVM and NumPy."]
+    if beside := script.get("INPUTS", {}).get("file"):
+        how = (
+            "private, and not attached"
+            if "sha256" not in script["INPUTS"]
+            else "attached"
+        )
+        parts += [f"It needs {beside} beside it. That file is {how}."]
     parts += [fenced(command, "sh"), fenced(script["KERNEL"], "python")]
     return "\n\n".join([*parts, "### Triage", "- needs-triage"])
 
@@ -1313,15 +1326,20 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
 FOLDER = r"""(?! )(?:(?!\.(?:py|c[cu]|so|json) )[^\n/\\"':]|\b'\b)+(?<! )[/\\]+"""
 ABSOLUTE = rf"(?<![\w/.>)\]])(?:[A-Z]:|~)?[/\\]+(?:{FOLDER})+"
 IN_QUOTES = rf"""(?<=['"])(?<!\w')(?:{FOLDER})+"""
-RELATIVE = rf"""(?:{IN_QUOTES}|[^\s='"]+/)(?<!\.\.\./)(?=\w[\w -]*\.[a-z])"""
+BEFORE_A_FILE = rf"""(?:{IN_QUOTES}|[^\s='"]+/)(?<!\.\.\./)(?=\w[\w -]*\.[A-Za-z])"""
+# One slash alone may be a target's tag or a unit.
+RELATIVE = r"(?<![\w/.:-])(?:\.\.?/(?:[\w.-]+/)*|(?:[\w.-]+/){2,})(?=\w)"
+LAST_PART = r"""([^\s/\\"':,]*)((?: [\w-]+)*)"""
 ONE_ELEMENT = r"; (worst )?at \[[\d, ]*\]:? (got|expected) \S+, \w+ [\w.+-]*\w"
+FLOATS = r"\[[-+e\d,\s]*\d\.[-+e\d.,\s]*\]"  # as an error may print a tensor
 FREE_TEXT = {"error", "log", "warnings", "reason", "recorded", "nvrtc_error"}
 
 
 def anonymous(text: str) -> str:
     """Without folders, the user's name or the machine's."""
-    text = re.sub(rf"""({ABSOLUTE})([^\s/\\"':,]*)((?: [\w-]+)*)""", last_part, text)
-    text = re.sub(RELATIVE, ".../", text)
+    text = re.sub(rf"({ABSOLUTE}){LAST_PART}", last_part, text)
+    text = re.sub(BEFORE_A_FILE, ".../", text)
+    text = re.sub(rf"({RELATIVE}){LAST_PART}", last_part, text)
     names = {platform.node(): "<host>"}
     with contextlib.suppress(KeyError, OSError, ImportError):  # a user with no name
         names[getpass.getuser()] = "<user>"
@@ -1341,7 +1359,7 @@ def last_part(path: re.Match[str]) -> str:
 
 def without_values(text: str) -> str:
     """A comparison quotes its worst element, which is part of somebody's data."""
-    return re.sub(ONE_ELEMENT, "", text)
+    return re.sub(FLOATS, "[...]", re.sub(ONE_ELEMENT, "", text))
 
 
 def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
@@ -1361,7 +1379,9 @@ class IndexArithmetic:
     """It stands for T when an expression of sizes and indices is worked out."""
 
     int32 = int64 = int
-    min, max = min, max
+    float16 = float32 = float64 = float
+    min, max, shift_left, shift_right = min, max, operator.lshift, operator.rshift
+    bitwise_and, truncdiv, truncmod = operator.and_, operator.floordiv, operator.mod
     Cast = staticmethod(lambda dtype, value: value)
     Select = if_then_else = staticmethod(lambda test, yes, no: yes if test else no)
 
@@ -1399,8 +1419,8 @@ def sample_at(trial: Trial, case: int, sizes: dict[str, int]) -> Sample | None:
     return None
 
 
-def path_through(main: ast.FunctionDef, sample: Sample) -> list[bool]:
-    """Which loops repeat, and how each test of a size or an index comes out.
+def path_through(main: ast.FunctionDef, sample: Sample) -> list[Any]:
+    """Which loops repeat, which indices wrap, and how each test of a size or an index comes out.
 
     It follows the last iteration of every loop: there a tile is whole or has a remainder.
     """
@@ -1440,12 +1460,28 @@ def follow(node: Any, known: Record) -> Any:
         yield from follow_loop(node.targets[0], node.value, known)
     elif isinstance(node, ast.Assign):
         note(node.targets[0], values_given_by(node.value, known), known)
+    elif isinstance(node, ast.AnnAssign) and node.value:
+        note(node.target, [value_of(node.value, known)], known)
     elif isinstance(node, ast.Compare):
-        yield bool(value_of(node, known))
+        yield outcome_of(node, known)
+    elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv | ast.Mod):
+        number, divisor = value_of(node.left, known), value_of(node.right, known)
+        yield None not in (number, divisor) and number >= divisor  # it has wrapped
     elif called(node) in ("min", "max"):
         yield value_of(node, known) == value_of(node.args[0], known)
     for child in ast.iter_child_nodes(node):
         yield from follow(child, known)
+
+
+def outcome_of(test: ast.Compare, known: Record) -> Any:
+    """If a test of sizes can't be worked out, only the same sizes surely pass it alike."""
+    if (outcome := value_of(test, known)) is not None:
+        return outcome
+    if any(isinstance(part, ast.Subscript) for part in ast.walk(test)):
+        return None
+    names = (part.id for part in ast.walk(test) if isinstance(part, ast.Name))
+    values = [known.get(name) for name in names if name != "T"]
+    return None if None in values else values
 
 
 def follow_loop(target: Any, call: Any, known: Record) -> Any:
@@ -1475,7 +1511,7 @@ def value_of(node: ast.expr, known: Record) -> Any:
     """None if it depends on a tensor's values, or on more than index arithmetic."""
     try:
         return eval(compiled(node), {"T": IndexArithmetic, "__builtins__": {}}, known)
-    except (ArithmeticError, AttributeError, NameError, TypeError):
+    except (ArithmeticError, AttributeError, NameError, TypeError, ValueError):
         return None
 
 
@@ -1495,4 +1531,4 @@ BEFORE_JOB.update(DYM_VAR_DICT=use_substitutes)
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: e5c254a7cc8707e2
+# While this digest fits the file, reprogen may replace or remove it: 711f4664c9e75e47

@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -117,6 +119,9 @@ def test_case(name, tmp_path, cpu, no_gpu):
             (on_cpu, wanted["llvm"]),
             (no_gpu(path, "--build-only"), wanted["cuda"]),
         ):
+            if outcome is on_cpu and said != "ok" and name == "thread_bound.py":
+                assert outcome.code == 125, outcome.text  # the kernel is right
+                continue
             stage = {
                 "ok": None,
                 "nvcc": "build",
@@ -163,9 +168,13 @@ def test_old_dialect(cli, tmp_path):
     )
 
 
-@pytest.mark.parametrize(
-    "path", sorted(CORPUS.glob("verdicts/*.py")), ids=lambda path: path.stem
-)
+# The others are programs, which take arguments.
+MISLEADING = [
+    p for p in sorted(CORPUS.glob("verdicts/*.py")) if "sys.argv" not in p.read_text()
+]
+
+
+@pytest.mark.parametrize("path", MISLEADING, ids=lambda path: path.stem)
 def test_a_kernel_that_misleads_the_check(path, script, cpu):
     outcome = cpu(script(path.read_text()), "--check-only")
     if path.stem == "index_while_bound":
@@ -178,3 +187,25 @@ def test_a_comparison_with_minus_infinity_that_is_folded_away(miscompiled):
     kernel = (CORPUS / "verdicts/mask_of_minus_infinity.py").read_text()
     right = 'lv73[v_ax0, v_ax1, v_ax2, v_ax3] == T.float32("-inf")'
     assert miscompiled(kernel, right, "T.bool(False)").checks == {"mismatched"}
+
+
+def written_by(program, folder):
+    subprocess.run(
+        [sys.executable, "-B", CORPUS / "verdicts" / program, folder], check=True
+    )
+    return folder
+
+
+def test_a_kernel_that_is_wrong_only_at_costly_sizes(cpu, tmp_path):
+    path = written_by("over_budget.py", tmp_path) / "scripts/projection.py"
+    assert cpu(path, "--schedule", "bad", "--check-only").code == 1
+
+
+def test_each_wrong_cuda_kernel_fails_and_no_right_one(cli, tmp_path):
+    out = cli("run", written_by("cuda_pairs.py", tmp_path), "--emulate", "--json", "-")[
+        1
+    ]
+    statuses = {
+        (r["script"].partition("_")[0], r["status"]) for r in json.loads(out)["results"]
+    }
+    assert statuses == {("good", "passed"), ("bad", "failed")}

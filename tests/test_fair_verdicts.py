@@ -75,11 +75,33 @@ DOUBLE = "x[v] * T.float32(2.0)"
 
 @pytest.mark.parametrize(
     "where",
-    ["n >= 16", "v >= 100", "n % 32 == 0", "T.min(n, 40) < n", "v // 128 > 0"],
+    [
+        "n >= 16",
+        "v >= 100",
+        "n % 32 == 0",
+        "T.min(n, 40) < n",
+        "v // 128 > 0",
+        "T.log2(T.Cast('float32', n)) > T.float32(4)",
+    ],
 )
 def test_a_path_that_only_costly_sizes_take_is_checked(where, miscompiled):
     wrong = f"T.Select({where}, x[v], {DOUBLE})"
     outcome = miscompiled(kernels.dynamic(), DOUBLE, wrong, "--cpu-budget", 0)
+    assert outcome.verdict == (1, "failed", "check")
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        "y[v] = x[v % 16] * T.float32(2.0)",
+        "tiles: T.let[T.int64] = n // 16\n            y[v] = T.Select(tiles < 1, x[v] + x[v], x[v])",
+    ],
+    ids=["an index wraps", "a test of a named value"],
+)
+def test_so_is_one_that_is_less_plain(wrong, miscompiled):
+    outcome = miscompiled(
+        kernels.dynamic(), f"y[v] = {DOUBLE}", wrong, "--cpu-budget", 0
+    )
     assert outcome.verdict == (1, "failed", "check")
 
 
@@ -102,6 +124,19 @@ def test_the_last_line_names_the_sizes_that_were_left_out(script, cpu):
 @pytest.mark.parametrize("target", ["nvidia/geforce-rtx-3070", "llvm"])
 def test_a_kernel_on_threads_cant_be_tested_on_a_cpu(target, script, cpu):
     assert cpu(script(kernels.thread_bound(), target=target)).code == 125
+
+
+def test_nor_can_a_model_that_has_one(cli, save):
+    builder = relax.BlockBuilder()
+    x = relax.Var("x", relax.TensorType((64,), "float32"))
+    kernel = tvm.script.from_source(kernels.thread_bound()).without_attr(
+        "global_symbol"
+    )
+    with builder.function("main", [x]):
+        builder.emit_func_output(
+            relax.call_tir(builder.add_func(kernel, "double"), x, x.ty)
+        )
+    assert cli("verify", save(tvm.ir.save_json(builder.get()), "model.json"))[0] == 125
 
 
 def on_threads(sch):
@@ -193,8 +228,21 @@ def test_so_does_verify(source, index, tmp_path):
             )
             builder.emit_func_output(take)
         model = builder.get()
-    with pytest.raises(ReprogenError, match=f"index {index}"):
+    with pytest.raises(ReprogenError, match=f"{index}.*valid indices"):
         reprogen.verify(model, {"ids": np.int64([1, index])}, out_dir=tmp_path)
+
+
+def test_verify_refuses_an_index_that_only_the_framework_finds(tmp_path):
+    graph = """g (float[2, 4] x, int64[1, 1] ids, float[1, 1] new) => (float[2, 4] y) {
+        y = ScatterElements<axis = 1>(x, ids, new)
+    }"""
+    with pytest.raises(ReprogenError, match="valid indices"):
+        reprogen.verify(onnx_text(graph), {"ids": np.int64([[5]])}, out_dir=tmp_path)
+
+
+def test_indices_that_the_kernel_clears_afterwards_are_valid(script):
+    clears = TAKE + "    for i in range(4):\n        ids[i] = -1\n"
+    assert script(clears, inputs={"ids": np.int32([1, 2, 3, 4])}).exists()
 
 
 # ---- Arrays as people save them
@@ -229,12 +277,24 @@ def test_expected_values_give_the_clean_result(way, factor, tmp_path):
 
 @pytest.mark.parametrize(
     "expected",
-    [{"prob": PROBS}, {"probs": PROBS.T}, {"probs": np.array(["a"])}, {"x": X}],
-    ids=["misspelled", "transposed", "text", "only the input"],
+    [
+        {"prob": PROBS},
+        {"probs": PROBS.T},
+        {"probs": np.array(["a"])},
+        {"x": X},
+        {"labels": X, "probs": PROBS},
+        [PROBS],
+    ],
+    ids=["misspelled", "transposed", "text", "only the input", "a stranger", "no name"],
 )
 def test_doubtful_expected_values_are_bad_input(expected, tmp_path):
     with pytest.raises(ReprogenError, match="--expected"):
         reprogen.verify(onnx_text(TWO_OUTPUTS), {"x": X}, expected, out_dir=tmp_path)
+
+
+def test_expected_values_may_have_underflowed_in_their_type(tmp_path):
+    x, module = X * np.float32(1e-6), models.relax_module(relax.op.negative, X.shape)
+    assert reprogen.verify(module, [x], [-x.astype("float16")], out_dir=tmp_path).passed
 
 
 ABS = "g (int32[2] ids) => (int32[2] y) { y = Abs(ids) }"

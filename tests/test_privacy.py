@@ -216,6 +216,35 @@ def test_the_source_of_a_pass_names_no_folder(tmp_path):
     assert "acme" not in script.read_text()
 
 
+def quotes_a_weight(module, context):
+    weight = module["main"].body.blocks[0].bindings[0].value.args[1]
+    raise ValueError(f"can't quantise {weight.value.numpy()[0]!s}")
+
+
+def test_the_error_of_a_pass_quotes_no_real_value(tmp_path, capfd):
+    module = models.relax_module(lambda x: x * relax.const(np.full(8, models.SECRET)))
+    failing_pass(tmp_path, quotes_a_weight, module)
+    assert files_with(models.SECRET, tmp_path) == []
+    assert str(models.SECRET) not in capfd.readouterr().err
+
+
+def scaled_by(scales):
+    @tvm.transform.module_pass(opt_level=0, name="Scale")
+    def scale(module, context):
+        builder, [x] = relax.BlockBuilder(), module["main"].params
+        with builder.function("main", [x]):
+            builder.emit_func_output(x * relax.const(scales, "float32"))
+        return builder.get()
+
+    models.run(scale(models.relax_module(relax.op.exp)), models.values())
+
+
+@pytest.mark.parametrize("keep_values", [False, True])
+def test_a_table_that_a_pass_is_given_stays_out(keep_values, tmp_path):
+    captured(tmp_path, scaled_by, [1234.5678] * 8, keep_values=keep_values)
+    assert ("1234.5678" in (tmp_path / "pass_Scale.py").read_text()) == keep_values
+
+
 def test_a_script_that_lacks_its_pass_blames_nobody(tmp_path):
     nameless = eval("lambda module, context: int('x')")
     script = failing_pass(tmp_path, nameless, models.relax_module(relax.op.exp))
@@ -330,6 +359,7 @@ def test_git_ignores_a_private_file_and_what_it_ignored(private_finding):
 def test_a_script_fails_with_its_private_file_and_skips_without(private_finding, save):
     script = private_finding[0]
     assert run_plain(script).code == 1
+    assert str(SECRET_ID) not in run_plain(script).text
     assert run_plain(save(script.read_text(), script.name)).code == 125
 
 
@@ -381,6 +411,19 @@ def test_the_json_names_the_private_file_and_quotes_no_value(cli, save):
 )
 def test_a_comparison_loses_the_element_that_it_quotes(text):
     assert without_values(text) == "2 of 8 elements of y differ (rtol 0.1)"
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "../acme/calib/scales",
+        "clients/acme/run1",
+        "acme/Model.ONNX",
+        "-L/home/acme/lib",
+    ],
+)
+def test_a_relative_path_loses_its_folders(path):
+    assert "acme" not in anonymous(f"can't open '{path}' or {path}")
 
 
 def test_a_path_that_ends_in_a_folder_loses_that_too(tmp_path):

@@ -133,6 +133,12 @@ def test_a_scripts_json_replaces_an_earlier_result(script, cpu, save):
     assert json.loads(earlier.read_text())["measurements"] == []
 
 
+def test_a_scripts_json_leaves_its_baseline(script, cpu, save):
+    base = save(RESULT.read_bytes(), "base.json")
+    assert cpu(script(kernels.dynamic()), "--baseline", base, "--json", base).code == 2
+    assert base.read_bytes() == RESULT.read_bytes()
+
+
 def test_a_dump_that_was_edited_stays(script, cpu, tmp_path):
     flags = script(kernels.dynamic()), "--build-only", "--dump-ir", tmp_path / "ir"
     cpu(*flags)

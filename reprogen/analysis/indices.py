@@ -189,7 +189,9 @@ class _Points:
                 np.clip(i, 0, n - 1) for i, n in zip(at, array.shape, strict=True)
             )
             return _as_index(array[tuple(inside)])
-        if len(stores) != 1 or stores[0].context.guards or not stores[0].target:
+        if name in self.flow.tensors or len(stores) != 1:
+            raise _UnknownError
+        if stores[0].context.guards or not stores[0].target:
             raise _UnknownError
         # A buffer that an earlier step fills element by element, as a fused cast does.
         names = [dotted(each) for each in elements(stores[0].target.slice)]

@@ -82,7 +82,7 @@ class Collector:
                 Confirmer(self.folder, self.scripts, pool, self.values), outcome
             )
         outcome.compared = [
-            replace(each, detail=self._discreet(each.detail))
+            replace(each, detail=self._discreet(anonymous(each.detail)))
             for each in outcome.compared
         ]
         if self.diagnoses and not outcome.findings:
@@ -94,7 +94,7 @@ class Collector:
 
     def _discreet(self, text: str) -> str:
         """The summary and the JSON end up in reports and in the logs of CI."""
-        return anonymous(text if self.values is Values.KEPT else without_values(text))
+        return text if self.values is Values.KEPT else without_values(text)
 
     def _write_the_kernels(self, pool: Pool | None, outcome: Outcome) -> None:
         """Those that failed to build have their failure in them."""
@@ -123,7 +123,7 @@ class Collector:
         for failure in self.failures.values():
             if isinstance(failure, PassFailure):
                 finding = confirmer.of_failed_pass(failure)
-                heading = f"the build failed: {failure.cause}"
+                heading = f"the build failed: {finding.detail}"
                 where = f"in the pass {finding.name}, which works on the whole module"
                 outcome.add(finding, [heading, where, *script_lines(finding)])
         for diagnosis in self.diagnoses:

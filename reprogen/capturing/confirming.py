@@ -14,13 +14,14 @@ from pathlib import Path
 
 from ..diagnosis.disguise import disguised, disguised_graph
 from ..diagnosis.report import Departure, Diagnosis, Suspect, Symptom
-from ..diagnosis.stand_ins import attempts
+from ..diagnosis.stand_ins import attempts, holds_a_table
 from ..diagnosis.tensors import check_indices_of
 from ..engine import Pool
 from ..engine.graphs import failure_of_graph
 from ..engine.pool import WorkerDiedError
 from ..engine.probe import Probe
 from ..errors import headline
+from ..harness.anonymity import anonymous
 from ..model.captured import KernelCall
 from ..model.failure import failure_of
 from ..model.finding import KERNELS, Comparison, Finding, Kind, Values
@@ -47,6 +48,10 @@ from .sightings import PassFailure
 FilesOf = Callable[[str], Mapping[str, Content]]
 """From the name of a script to that script and its values, by name."""
 _OPTIONS = RunOptions(check_only=True)
+_HAS_A_TABLE = (
+    "The pass is left out, since its source or its arguments hold a table of numbers: "
+    "--keep-values puts it in"
+)
 _ONLY_THERE = (
     "There is no script: in another process the kernel is right. The program may change "
     "how TVM compiles, as by registering a lowering of its own"
@@ -85,42 +90,56 @@ class Confirmer:
     # ---- Operators and passes
 
     def of_failed_pass(self, failure: PassFailure) -> Finding:
-        finding = Finding(Kind.PASS, failure.pass_name, str(failure.cause))
-        confirmed = next(filter(self._fails_alike, failure.candidates), None)
-        if not (case := confirmed or next(iter(failure.candidates), None)):
-            return finding
-        finding = replace(finding, confirmed=bool(confirmed))
-        if self.values is Values.KEPT or not case.graph.constants:
-            return self._with_script(finding, lambda name: graph_files(case, name))
+        """The program's own error may quote its values, so the script's takes its place."""
+        name, is_kept = failure.pass_name, self.values is Values.KEPT
+        cause = failure.cause if is_kept else failure.cause.without_numbers()
+        finding = Finding(Kind.PASS, name, str(cause))
+        usable = [
+            c for c in failure.candidates if is_kept or not holds_a_table(c.the_pass)
+        ]
+        if not usable:
+            return replace(finding, detail=f"{cause}. {_HAS_A_TABLE}")
+        real = next(filter(self._as_it_fails, usable), None)
+        case = real or replace(usable[0], failure=cause)
+        if is_kept:
+            return self._with_graph(replace(finding, confirmed=bool(real)), case)
         for stand_ins in attempts(list(case.graph.constants), failure.shapes):
             public = replace(case, graph=disguised_graph(case.graph, stand_ins))
-            if not confirmed or self._fails_alike(public):
-                break
-        else:
-            return self._on_real_values(finding, case)
-        return self._with_script(finding, lambda name: graph_files(public, name))
+            if not real:
+                return self._with_graph(finding, public)
+            if seen := self._as_it_fails(public):
+                return self._with_graph(
+                    Finding(Kind.PASS, name, str(seen.failure), confirmed=True), seen
+                )
+        return self._on_real_values(replace(finding, confirmed=True), case)
 
     def _of_departure(self, departure: Departure) -> Finding:
         finding = Finding(departure.kind, departure.name, departure.detail)
-        public = None
         if self.values is not Values.KEPT:
+            if departure.without_the_pass:
+                finding = replace(finding, detail=f"{finding.detail}. {_HAS_A_TABLE}")
+                departure = replace(departure, reproducer=departure.without_the_pass)
             with contextlib.suppress(WorkerDiedError):
                 public = self.pool.call(disguised, departure)
-        if public and self._fails_alike(public):
-            finding = replace(finding, confirmed=True)
-            return self._with_script(finding, lambda name: graph_files(public, name))
+                if public and self._as_it_fails(public):
+                    return self._with_graph(replace(finding, confirmed=True), public)
         case = departure.reproducer
-        finding = replace(finding, confirmed=self._fails_alike(case))
+        finding = replace(finding, confirmed=bool(self._as_it_fails(case)))
         return self._on_real_values(finding, case)
 
     def _on_real_values(self, finding: Finding, case: GraphReproducer) -> Finding:
         if self.values is Values.LEFT_OUT:
             return replace(finding, confirmed=False, is_withheld=True)
-        case = replace(case, is_private=self.values is Values.PRIVATE)
-        return self._with_script(finding, lambda name: graph_files(case, name))
+        is_private = self.values is Values.PRIVATE
+        return self._with_graph(finding, replace(case, is_private=is_private))
 
-    def _fails_alike(self, case: GraphReproducer) -> bool:
-        return failure_of_graph(case, self.pool, _OPTIONS.timeout) == case.failure
+    def _as_it_fails(self, case: GraphReproducer) -> GraphReproducer | None:
+        """With the error that its script gives, if that is the same failure."""
+        seen = failure_of_graph(case, self.pool, _OPTIONS.timeout)
+        return replace(case, failure=seen) if seen and seen == case.failure else None
+
+    def _with_graph(self, finding: Finding, case: GraphReproducer) -> Finding:
+        return self._with_script(finding, lambda name: graph_files(case, name))
 
     # ---- Kernels
 
@@ -235,7 +254,7 @@ def _distinct(leads: list[Departure | Suspect]) -> list[Departure | Suspect]:
 
 def _error_of(result: Result) -> str:
     """The script calls its rounds exact and random, though they have the stored values."""
-    return headline(result.error).rpartition(" inputs: ")[2]
+    return headline(anonymous(result.error or "")).rpartition(" inputs: ")[2]
 
 
 def _described(call: KernelCall) -> str:

@@ -129,8 +129,9 @@ def sources_from(makers: list[Maker]) -> list[str]:
 
 def _made_anonymous(text: re.Match[str]) -> str:
     """A pass that needs one of its paths then fails, and counts as having no source."""
-    # In source a backslash starts an escape, and is no part of a path.
-    return "\\".join(map(anonymous, text[0].split("\\")))
+    # In source a backslash starts an escape, unless a drive's letter is before it.
+    source = re.sub(r"\b[A-Z]:\\.*", lambda path: anonymous(path[0]), text[0])
+    return "\\".join(map(anonymous, source.split("\\")))
 
 
 def users_files(error: BaseException | None = None) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..engine.graphs import apply_pass, difference
@@ -16,7 +16,8 @@ from .evaluator import Evaluator, lowering_after
 from .history import Version
 from .isolation import isolated
 from .report import Departure, Earlier
-from .rounding import allowing_for, least_rtol, precision_of
+from .rounding import allowing_for, least_rtol
+from .stand_ins import holds_a_table
 from .storing import graph_of, shapes_in
 
 _MOST_NAMED = 3
@@ -29,6 +30,8 @@ class PassSearch:
     """That of the program's own run. Only that one counts against a pass."""
     right: list[Array] | None = None
     """The outputs, if a framework or the user has said what they are."""
+    precision: float = 0
+    """The least rtol that those allow, as they were saved."""
 
     def __post_init__(self) -> None:
         evaluator = self.evaluator
@@ -43,9 +46,7 @@ class PassSearch:
         kernels = self.evaluator.build.kernels.values()
         self._kernel_texts = " ".join(kernel.pair.kernel for kernel in kernels)
         """They name the float types in use."""
-        self.rtol = max(
-            least_rtol([self._kernel_texts]), precision_of(self.right or ())
-        )
+        self.rtol = max(least_rtol([self._kernel_texts]), self.precision)
 
     def among_the_users(self) -> Departure | None:
         """The likeliest ones. It takes a right result before them to be sure."""
@@ -153,7 +154,7 @@ class PassSearch:
         reproducer = GraphReproducer(
             Kind.PASS,
             step.name,
-            graph if source else graph_of(evaluator.unscheduled(version.module)),
+            graph,
             failure,
             tvm_versions(),
             source,
@@ -161,6 +162,12 @@ class PassSearch:
             step.target,
             call=call,
         )
+        without_the_pass = None
+        if not source or holds_a_table(source):
+            after = graph_of(evaluator.unscheduled(version.module))
+            without_the_pass = replace(reproducer, graph=after, the_pass=None)
+            if not source:
+                reproducer, without_the_pass = without_the_pass, None
         given = tuple(evaluator.inputs_for(earlier.module))
         shapes = shapes_in(earlier.module[evaluator.function], given)
         types = self._kernel_texts
@@ -168,7 +175,13 @@ class PassSearch:
             graph, given, lowering_after(earlier), least_rtol([types]), types
         )
         return Departure(
-            Kind.PASS, step.name, detail, reproducer, tuple(shapes), before
+            Kind.PASS,
+            step.name,
+            detail,
+            reproducer,
+            tuple(shapes),
+            before,
+            without_the_pass,
         )
 
     def _changes_something(self, version: Version) -> bool:

@@ -52,6 +52,8 @@ class Departure:
     shapes: tuple[Array, ...] = ()
     """Those of its arrays that give a shape or an axis, and so are nobody's data."""
     earlier: Earlier | None = None
+    without_the_pass: GraphReproducer | None = None
+    """With the module after it, if the pass's source holds numbers that may be private."""
 
 
 @dataclass

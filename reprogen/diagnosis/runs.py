@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,11 @@ from .operators import OPERATOR_RTOL, OperatorSearch, source_model
 from .passes import PassSearch
 from .replay import replay
 from .report import Departure, Diagnosis, Suspect, Symptom
+from .rounding import precision_of
 from .storing import graph_of
+
+_BAD_INDEX = re.compile(r"(?i)(ind(ex|ices)|idx)\b.* out of (data )?(bounds|range)")
+"""As ONNX Runtime, NumPy and PyTorch say it."""
 
 
 class RunDiagnosis:
@@ -38,7 +43,8 @@ class RunDiagnosis:
         self.evaluator = Evaluator(run)
         self._ask_the_framework()
         self._take_the_expected_values()
-        self.passes = PassSearch(self.evaluator, run.failure, self.right)
+        precision = precision_of(facts.expected.values())
+        self.passes = PassSearch(self.evaluator, run.failure, self.right, precision)
 
     def make(self) -> None:
         if self.diagnosis.bad_input:
@@ -90,6 +96,9 @@ class RunDiagnosis:
             return model.name, values
 
         if not isinstance(outcome := isolated(evaluate), tuple):
+            if self.facts.judges_inputs and _BAD_INDEX.search(str(outcome)):
+                cause = f"its framework finds an index out of range ({outcome})"
+                self.diagnosis.bad_input = f"{cause}. Give valid indices with --inputs"
             self.diagnosis.could_not(OPERATORS, f"no right values to be had: {outcome}")
             return
         name, values = outcome

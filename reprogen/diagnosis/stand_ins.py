@@ -9,6 +9,7 @@ look at places: where a NaN or an infinity is, and whether integers are sorted.
 
 from __future__ import annotations
 
+import ast
 import hashlib
 import math
 from collections.abc import Iterable, Iterator
@@ -23,6 +24,7 @@ from ..model.graph import Array, is_ones
 
 # With so few elements, whether a fault shows is luck, and another try costs little.
 _FEW_ELEMENTS, _MORE_SEEDS = 256, (1, 2)
+_MOST_AXES = 6
 _LONGEST_TABLE = 1 << 20  # a longer array of integers is taken for weights, not indices
 
 
@@ -98,6 +100,26 @@ def attempts(values: list[Any], public: Iterable[Array] = ()) -> Iterator[StandI
         if (key := stand_ins.identity()) not in seen:
             seen.add(key)
             yield stand_ins
+
+
+def holds_a_table(source: str | None) -> bool:
+    """Whether a literal in it has more numbers than a range, a shape or a list of axes."""
+    for node in ast.walk(ast.parse(source or "")):
+        if isinstance(node, ast.List | ast.Tuple | ast.Set | ast.Dict):
+            kinds = [
+                type(n.value) for n in ast.walk(node) if isinstance(n, ast.Constant)
+            ]
+            is_long = kinds.count(int) > _MOST_AXES and not _has_shapes_by_name(node)
+            if kinds.count(float) > 2 or is_long:
+                return True
+    return False
+
+
+def _has_shapes_by_name(node: ast.AST) -> bool:
+    """Each of its lists is looked at by itself."""
+    return isinstance(node, ast.Dict) and not any(
+        isinstance(each, ast.Constant) for each in node.values
+    )
 
 
 def _may_be_private(array: Array) -> bool:

@@ -13,15 +13,20 @@ from typing import Any
 FOLDER = r"""(?! )(?:(?!\.(?:py|c[cu]|so|json) )[^\n/\\"':]|\b'\b)+(?<! )[/\\]+"""
 ABSOLUTE = rf"(?<![\w/.>)\]])(?:[A-Z]:|~)?[/\\]+(?:{FOLDER})+"
 IN_QUOTES = rf"""(?<=['"])(?<!\w')(?:{FOLDER})+"""
-RELATIVE = rf"""(?:{IN_QUOTES}|[^\s='"]+/)(?<!\.\.\./)(?=\w[\w -]*\.[a-z])"""
+BEFORE_A_FILE = rf"""(?:{IN_QUOTES}|[^\s='"]+/)(?<!\.\.\./)(?=\w[\w -]*\.[A-Za-z])"""
+# One slash alone may be a target's tag or a unit.
+RELATIVE = r"(?<![\w/.:-])(?:\.\.?/(?:[\w.-]+/)*|(?:[\w.-]+/){2,})(?=\w)"
+LAST_PART = r"""([^\s/\\"':,]*)((?: [\w-]+)*)"""
 ONE_ELEMENT = r"; (worst )?at \[[\d, ]*\]:? (got|expected) \S+, \w+ [\w.+-]*\w"
+FLOATS = r"\[[-+e\d,\s]*\d\.[-+e\d.,\s]*\]"  # as an error may print a tensor
 FREE_TEXT = {"error", "log", "warnings", "reason", "recorded", "nvrtc_error"}
 
 
 def anonymous(text: str) -> str:
     """Without folders, the user's name or the machine's."""
-    text = re.sub(rf"""({ABSOLUTE})([^\s/\\"':,]*)((?: [\w-]+)*)""", last_part, text)
-    text = re.sub(RELATIVE, ".../", text)
+    text = re.sub(rf"({ABSOLUTE}){LAST_PART}", last_part, text)
+    text = re.sub(BEFORE_A_FILE, ".../", text)
+    text = re.sub(rf"({RELATIVE}){LAST_PART}", last_part, text)
     names = {platform.node(): "<host>"}
     with contextlib.suppress(KeyError, OSError, ImportError):  # a user with no name
         names[getpass.getuser()] = "<user>"
@@ -41,7 +46,7 @@ def last_part(path: re.Match[str]) -> str:
 
 def without_values(text: str) -> str:
     """A comparison quotes its worst element, which is part of somebody's data."""
-    return re.sub(ONE_ELEMENT, "", text)
+    return re.sub(FLOATS, "[...]", re.sub(ONE_ELEMENT, "", text))
 
 
 def with_text_changed(value: Any, change: Any, key: str = "") -> Any:

@@ -29,7 +29,7 @@ def main(script: Record) -> int:
         say("warning: --max-slowdown does nothing without --baseline", sys.stderr)
     try:
         if options.json not in (None, "-"):
-            require_room_for_result(Path(options.json))
+            require_room_for_result(Path(options.json), options.baseline)
         runner = run_against_baseline if options.baseline else run_schedules
         if (result := runner(script, options))["ending"] == "usage":
             raise UsageError(result["error"])

@@ -44,7 +44,10 @@ def reproduce(script: dict[str, Any]) -> None:
         got = run_plainly(module, script["LOWERING"], script["FUNCTION"], inputs)
         expected = fetch(script["EXPECTED"], arrays)
         if found := difference(got, expected, script["RTOL"], script["SPARE"]):
-            raise WrongResultError(found)
+            is_private = (
+                script.get("VALUES", {}).get("file", "").endswith(".private.npz")
+            )
+            raise WrongResultError(found.partition("; at ")[0] if is_private else found)
         print("the outputs are as expected")
 
 
@@ -235,6 +238,9 @@ def run_script(script: dict[str, Any]) -> int:
         else:
             reproduce(script)
         return 0
+    if flags := sys.argv[1:]:
+        print(f"{script['__doc__']}\nIts only option is --in-process.", file=sys.stderr)
+        return 0 if flags in (["-h"], ["--help"]) else 2
     beside = script.get("VALUES", {}).get("file")
     if beside and not Path(script["__file__"]).with_name(beside).exists():
         print(f"not tested: {beside} is missing. Copy it here.", file=sys.stderr)

@@ -175,10 +175,13 @@ def require_device(trial: Trial, device: Any) -> None:
         raise UntestableError(f"No CUDA GPU was found. {WITHOUT_A_GPU}")
 
 
+def is_bound_to_threads(tvmscript: str) -> bool:
+    return bool(re.search(r'"(blockIdx|threadIdx)\.[xyz]"|device_entry', tvmscript))
+
+
 def require_threads(trial: Trial, target: Any) -> None:
     """A CPU has none. Only if a captured program built it for one is that a fault."""
-    is_bound = re.search(r'"(blockIdx|threadIdx)\.[xyz]"|device_entry', trial.scheduled)
-    if is_bound and target.kind.name == "llvm":
+    if target.kind.name == "llvm" and is_bound_to_threads(trial.scheduled):
         named = trial.script["TARGET"]
         is_for_a_cpu = named != "cuda" and make_target(named).kind.name == "llvm"
         if not (is_for_a_cpu and "RECORDED_TVM" in trial.script):

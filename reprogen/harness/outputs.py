@@ -17,7 +17,9 @@ NOT_OURS = "isn't reprogen's to replace. Choose another name, or remove the file
 DUMP_MARK = b"# While this checksum fits, --dump-ir may replace this file: "
 
 
-def require_room_for_result(path: Path) -> None:
+def require_room_for_result(path: Path, baseline: str | None) -> None:
+    if baseline and path.resolve() == Path(baseline).resolve():
+        raise UsageError(f"--json: {path} is the baseline. Choose another name.")
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise UsageError(f"--json: {path} can't be written. Choose another place.")
     if path.is_file() and not str(path).startswith(OPEN_STREAMS):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import operator
 from typing import Any
 
 from .trial import BEFORE_JOB, Record, Sample, Trial, UsageError, plan_samples
@@ -16,7 +17,9 @@ class IndexArithmetic:
     """It stands for T when an expression of sizes and indices is worked out."""
 
     int32 = int64 = int
-    min, max = min, max
+    float16 = float32 = float64 = float
+    min, max, shift_left, shift_right = min, max, operator.lshift, operator.rshift
+    bitwise_and, truncdiv, truncmod = operator.and_, operator.floordiv, operator.mod
     Cast = staticmethod(lambda dtype, value: value)
     Select = if_then_else = staticmethod(lambda test, yes, no: yes if test else no)
 
@@ -54,8 +57,8 @@ def sample_at(trial: Trial, case: int, sizes: dict[str, int]) -> Sample | None:
     return None
 
 
-def path_through(main: ast.FunctionDef, sample: Sample) -> list[bool]:
-    """Which loops repeat, and how each test of a size or an index comes out.
+def path_through(main: ast.FunctionDef, sample: Sample) -> list[Any]:
+    """Which loops repeat, which indices wrap, and how each test of a size or an index comes out.
 
     It follows the last iteration of every loop: there a tile is whole or has a remainder.
     """
@@ -95,12 +98,28 @@ def follow(node: Any, known: Record) -> Any:
         yield from follow_loop(node.targets[0], node.value, known)
     elif isinstance(node, ast.Assign):
         note(node.targets[0], values_given_by(node.value, known), known)
+    elif isinstance(node, ast.AnnAssign) and node.value:
+        note(node.target, [value_of(node.value, known)], known)
     elif isinstance(node, ast.Compare):
-        yield bool(value_of(node, known))
+        yield outcome_of(node, known)
+    elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv | ast.Mod):
+        number, divisor = value_of(node.left, known), value_of(node.right, known)
+        yield None not in (number, divisor) and number >= divisor  # it has wrapped
     elif called(node) in ("min", "max"):
         yield value_of(node, known) == value_of(node.args[0], known)
     for child in ast.iter_child_nodes(node):
         yield from follow(child, known)
+
+
+def outcome_of(test: ast.Compare, known: Record) -> Any:
+    """If a test of sizes can't be worked out, only the same sizes surely pass it alike."""
+    if (outcome := value_of(test, known)) is not None:
+        return outcome
+    if any(isinstance(part, ast.Subscript) for part in ast.walk(test)):
+        return None
+    names = (part.id for part in ast.walk(test) if isinstance(part, ast.Name))
+    values = [known.get(name) for name in names if name != "T"]
+    return None if None in values else values
 
 
 def follow_loop(target: Any, call: Any, known: Record) -> Any:
@@ -130,7 +149,7 @@ def value_of(node: ast.expr, known: Record) -> Any:
     """None if it depends on a tensor's values, or on more than index arithmetic."""
     try:
         return eval(compiled(node), {"T": IndexArithmetic, "__builtins__": {}}, known)
-    except (ArithmeticError, AttributeError, NameError, TypeError):
+    except (ArithmeticError, AttributeError, NameError, TypeError, ValueError):
         return None
 
 

@@ -112,6 +112,13 @@ def bug_report(script: Record, result: Record) -> str:
     parts += ["### Actual behavior", fenced(anonymous(summarise(result)))]
     parts += ["### Environment", anonymous("\n".join(about))]
     parts += ["### Steps to reproduce", "Run the attached script, with TVM and NumPy."]
+    if beside := script.get("INPUTS", {}).get("file"):
+        how = (
+            "private, and not attached"
+            if "sha256" not in script["INPUTS"]
+            else "attached"
+        )
+        parts += [f"It needs {beside} beside it. That file is {how}."]
     parts += [fenced(command, "sh"), fenced(script["KERNEL"], "python")]
     return "\n\n".join([*parts, "### Triage", "- needs-triage"])
 

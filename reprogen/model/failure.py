@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..errors import compiler_complaint, headline, stated_cause
-from ..harness.anonymity import anonymous
+from ..harness.anonymity import anonymous, without_values
 from .result import Ending, Result, Stage, Status
 
 _LEFT_OUT = r"\.\.\./|<user>|<host>"  # what `anonymous` leaves in their place
@@ -26,6 +26,13 @@ class Cause:
 
     def __str__(self) -> str:
         return self.text
+
+    def without_numbers(self) -> Cause:
+        """For a failure on private values: its error may quote any of them."""
+        return replace(
+            self,
+            text=re.sub(r"(?<![A-Za-z\d])\d[\d.]*", "N", without_values(self.text)),
+        )
 
 
 @dataclass(frozen=True)

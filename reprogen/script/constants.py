@@ -6,7 +6,6 @@ import io
 import pickle
 from typing import Any
 
-from ..harness.anonymity import without_values
 from ..model.analysis import Analysis
 from ..model.reproducer import Arg, Reproducer, StoredInputs
 from ..model.result_json import fields_as_json
@@ -95,11 +94,11 @@ def _recorded_tvm(reproducer: Reproducer) -> dict[str, Any] | None:
 def _expected_failure(reproducer: Reproducer) -> dict[str, Any] | None:
     if not (failure := reproducer.expected_failure):
         return None
-    error = failure.cause.text
+    cause = failure.cause.without_numbers() if reproducer.is_private else failure.cause
     return {
         "target_kind": reproducer.target.kind.value,
         "stage": failure.stage and failure.stage.value,
-        "error": without_values(error) if reproducer.is_private else error,
+        "error": cause.text,
         "phrases": list(failure.cause.phrases),
     }
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ..errors import ReprogenError, describe
-from ..harness.anonymity import without_values
 from ..harness.graph import fetch, load_arrays
 from ..model.failure import Cause
 from ..model.finding import Kind
@@ -114,7 +113,7 @@ def graph_constants(case: GraphReproducer, arrays: dict[str, Array]) -> Constant
         return names[key]
 
     node, call, failure = case.node, case.call, case.failure
-    error = without_values(failure.text) if case.is_private else failure.text
+    error = (failure.without_numbers() if case.is_private else failure).text
     constants: Constants = {
         "FORMAT": FORMAT,
         "KIND": case.kind.value,

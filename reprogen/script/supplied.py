@@ -31,12 +31,14 @@ _PRIVATE_MARK = b"Private values, stored by reprogen"
 def load_arrays(path: Path) -> dict[str, Any]:
     require_file(path, 4 << 30)
     try:
-        with np.load(path, allow_pickle=False) as archive:
+        if isinstance(loaded := np.load(path, allow_pickle=False), np.ndarray):
+            return {"arr_0": loaded}  # from numpy.save
+        with loaded as archive:
             return dict(archive)
     except Exception as error:
         raise ReprogenError(
             f"{path}: not an .npz archive of arrays ({describe(error)}). Write one with "
-            "numpy.savez(FILE, NAME=array), named as the kernel's parameters."
+            "numpy.savez(FILE, NAME=array), named as the inputs or outputs."
         ) from None
 
 

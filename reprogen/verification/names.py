@@ -60,10 +60,10 @@ def by_output(
     keys = keys_by_name(names, given)
     inputs = {name.casefold() for name in input_names(function, imported)}
     rest = [k for k in given if k in keys.values() or k.casefold() not in inputs]
-    in_order = dict(zip(names, rest, strict=False))
-    if len(rest) == len(names) and keys.items() <= in_order.items():
-        keys = in_order
-    is_doubtful = len(keys) < len(names) and len(keys) < len(rest)
+    if not keys and len(rest) == len(names):
+        keys = dict(zip(names, rest, strict=True))
+    # Another array may be a missing output, misspelled. And arr_0 alone may be any of them.
+    is_doubtful = len(keys) < len(names) and (len(keys) < len(rest) or "arr_0" in rest)
     if not keys or is_doubtful or not all(is_numeric(given[k]) for k in keys.values()):
         raise ReprogenError(
             f"{label}: --expected has {', '.join(given)}, which doesn't say what its "

@@ -13,10 +13,10 @@ import numpy as np
 from ..capturing.spy import Spy
 from ..diagnosis.history import Facts
 from ..engine.graphs import to_tvm, trivial_module
-from ..engine.rules import make_target
+from ..engine.rules import is_bound_to_threads, make_target
 from ..engine.worker import silence
 from ..errors import ReprogenError, describe
-from ..extract.adapter import graphs_of
+from ..extract.adapter import graphs_of, kernels_of
 from ..extract.install import require_tvm
 from ..extract.targets import ForeignTargetError, target_name
 from ..model.graph import Array
@@ -55,6 +55,13 @@ def run_watched(program: Program, notes: Path) -> None:
         model = _load(program)
         [module], imported = model.modules, model.imported
         function = _function(module, program)
+        if target.kind.name == "llvm" and any(
+            is_bound_to_threads(each.script()) for each in kernels_of(module).values()
+        ):
+            raise UnverifiableError(
+                f"{program.model}: a kernel of it is bound to GPU threads, which a CPU "
+                "lacks. Add --emulate, or --target cuda."
+            )
         inputs, made_up = inputs_for(
             module[function], imported, program.inputs, program.model
         )
