@@ -118,6 +118,13 @@ def test_the_last_line_names_the_sizes_that_were_left_out(script, cpu):
     assert outcome.text.strip().endswith("not checked: n=131, n=512, n=2048")
 
 
+def test_and_that_of_run_counts_such_scripts(script, cli):
+    out = cli("run", script(kernels.dynamic()), "--target", "llvm", "--cpu-budget", 0)[
+        1
+    ]
+    assert "not checked" in out.splitlines()[-1]
+
+
 # ---- Exit code 1 is for the kernel's faults
 
 
@@ -351,6 +358,16 @@ def test_other_weights_than_the_stored_ones_blame_nobody(is_bound, summary, tmp_
     said = summary(program)
     assert list(tmp_path.glob("operator_*")) == []
     assert ("no verdict" if is_bound else "nothing departs") in said
+
+
+def test_one_draw_of_a_live_dropout_is_no_verdict(cli, save):
+    graph = """g (float[64] x) => (float[64] y) <float ratio = {0.5}, bool on = {1}> {
+        y = Dropout(x, ratio, on)
+    }"""
+    np.savez("y.npz", y=np.resize(np.float32([0, 2]), 64))
+    np.savez("x.npz", x=np.ones(64, "float32"))
+    model = save(onnx_text(graph).SerializeToString(), "model.onnx")
+    assert cli("verify", model, "--inputs", "x.npz", "--expected", "y.npz")[0] == 125
 
 
 def test_the_judge_keeps_the_models_own_opset(summary, tmp_path):

@@ -27,11 +27,11 @@ class Function(torch.nn.Module):
         return self.function(x)
 
 
-def verified(model, x):
+def verified(model, x, expected=None):
     model = model if isinstance(model, torch.nn.Module) else Function(model)
     with tempfile.TemporaryDirectory() as folder:
         found = reprogen.verify(
-            torch.export.export(model, (x,)), [x.numpy()], out_dir=folder
+            torch.export.export(model, (x,)), [x.numpy()], expected, out_dir=folder
         )
     return [each.name for each in found.findings] or found.unexplained
 
@@ -62,6 +62,9 @@ if __name__ == "__main__":
     verdicts = {
         "ties in topk": verified(lambda x: ramp[torch.topk(x[:8], 3)[1]], ties),
         "ties in sort": verified(lambda x: tuple(torch.sort(x, descending=True)), ties),
+        "ties, with torch's indices expected": verified(
+            lambda x: torch.topk(x, 3)[1], ties, [torch.topk(ties, 3)[1].numpy()]
+        ),
         "live dropout": verified(torch.nn.Dropout(0.5), ties),
         "batch norm in training": verified(
             torch.nn.BatchNorm1d(1), torch.tensor([[1.0], [3.0]])

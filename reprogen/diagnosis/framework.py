@@ -16,6 +16,10 @@ class UnavailableError(Exception):
     """The framework can't say what is right."""
 
 
+class RandomModelError(UnavailableError):
+    """No one result is right."""
+
+
 @dataclass(frozen=True)
 class Operator:
     name: str

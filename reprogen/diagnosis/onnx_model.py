@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import describe
 from ..model.graph import Array
 from ..sources.imports import Import, onnx_label
-from .framework import Alone, Operator, UnavailableError, Values
+from .framework import Alone, Operator, RandomModelError, UnavailableError, Values
 from .onnx_node import IR_VERSION, cut_out, inputs_of
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
@@ -124,4 +124,4 @@ def _require_determinism(graph: Any, values: Values) -> None:
         )
         drops = node.op_type == "Dropout" and training and (ratio or not node.input[1])
         if drops or node.op_type.startswith(_RANDOM):
-            raise UnavailableError(f"{node.op_type} draws random numbers")
+            raise RandomModelError(f"{node.op_type} draws random numbers")

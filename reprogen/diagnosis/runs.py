@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..model.finding import KERNELS, OPERATORS, OUTPUTS, PASSES, Kind
 from ..model.graph import Array, Call, GraphReproducer, Tolerance, wrong_result
 from .evaluator import Evaluator, lowering_after
 from .expected import BadExpectedError, fitted_to
-from .framework import UnavailableError, Values
+from .framework import RandomModelError, UnavailableError, Values
 from .history import Facts, Run
 from .isolation import isolated
 from .kernels import KernelCheck
@@ -38,8 +39,10 @@ class RunDiagnosis:
         self.judge = "the expected values"
         self.operators: OperatorSearch | None = None
         self.framework_outputs: list[Array] | None = None
-        self.knows_the_weights = True
-        """Whether the framework was given the weights that the program ran with."""
+        self.doubt: str | None = None
+        """Why the outputs may differ from `right` with nothing being wrong."""
+        self.is_stale = False
+        """Whether the tensors that were only held are no longer those of the call."""
         self.evaluator = Evaluator(run)
         self._ask_the_framework()
         self._take_the_expected_values()
@@ -49,12 +52,11 @@ class RunDiagnosis:
     def make(self) -> None:
         if self.diagnosis.bad_input:
             return
-        if self._is_stale():
-            reason = f"the tensors of {self.run.function} have changed since its call"
-            self.diagnosis.could_not(OUTPUTS, reason)
-            return
+        self._replace_stale_outputs()
         if self._is_right():
             return
+        if self.doubt and self.right is not None:
+            self.diagnosis.could_not(OUTPUTS, self.doubt)
         if found := self.passes.among_the_users():
             self.diagnosis.departures.append(found)
             return
@@ -77,25 +79,25 @@ class RunDiagnosis:
                 reason = "the module came from neither ONNX nor torch.export"
                 self.diagnosis.could_not(OPERATORS, reason)
             return
-        model, inputs = source_model(imported), self.evaluator.inputs_for(
-            imported.module
-        )
-        wanted = imported.module["main"].params
-        if len(inputs) != len(wanted) or any(isinstance(each, list) for each in inputs):
-            # A pass has bound or bundled them, so the framework has only its own.
-            inputs, self.knows_the_weights = (
-                inputs[: len(imported.input_names())],
-                False,
+        model = source_model(imported)
+        inputs = self.evaluator.inputs_for(imported.module)
+        is_bundled = any(isinstance(each, list) for each in inputs)
+        if is_bundled or len(inputs) != len(imported.module["main"].params):
+            inputs = inputs[: len(imported.input_names())]
+            self.doubt = (
+                "a pass took over the weights, so the framework may have others"
             )
 
-        def evaluate() -> tuple[str, Values] | str:
+        def evaluate() -> tuple[str, Values] | UnavailableError:
             try:
                 values = model.values(inputs)
             except UnavailableError as error:
-                return str(error)
+                return error
             return model.name, values
 
         if not isinstance(outcome := isolated(evaluate), tuple):
+            if isinstance(outcome, RandomModelError):
+                self.doubt = str(outcome)
             if self.facts.judges_inputs and _BAD_INDEX.search(str(outcome)):
                 cause = f"its framework finds an index out of range ({outcome})"
                 self.diagnosis.bad_input = f"{cause}. Give valid indices with --inputs"
@@ -109,11 +111,11 @@ class RunDiagnosis:
 
     def _take_the_expected_values(self) -> None:
         """An output that the user has left out is held against the framework's."""
-        expected = self.facts.expected
-        if (
-            not expected
-            or (known := self.framework_outputs or self.run.outputs) is None
-        ):
+        expected, known = (
+            self.facts.expected,
+            self.framework_outputs or self.run.outputs,
+        )
+        if not expected or known is None:
             return
         try:
             self.right = fitted_to(known, expected)
@@ -127,15 +129,18 @@ class RunDiagnosis:
     def _replayed(self) -> KernelCheck | Cause:
         return replay(self.run.build, self.run.function, self.run.inputs)
 
-    def _is_stale(self) -> bool:
-        """Whether the tensors that were only held are no longer those of the call."""
+    def _replace_stale_outputs(self) -> None:
+        """If the program has refilled its tensors, a call on the new values is searched."""
         got, rtol = self.run.outputs, self.passes.rtol
         if self.run.is_copy or got is None:
-            return False
+            return
         if self.right is not None and not difference(got, self.right, rtol, 0):
-            return False
+            return
         again = None if isinstance(self._replayed, Cause) else self._replayed.outputs
-        return again is not None and bool(difference(again, got, rtol, 0))
+        if again is not None and difference(again, got, rtol, 0):
+            self.run, self.is_stale = replace(self.run, outputs=again), True
+            reason = f"the tensors of {self.run.function} have changed since its call"
+            self.diagnosis.could_not(OUTPUTS, reason)
 
     def _is_right(self) -> bool:
         got, rtol = self.run.outputs, self.passes.rtol
@@ -165,7 +170,7 @@ class RunDiagnosis:
         if self.facts.has_made_up_inputs:  # they may well be outside a domain
             suspects = list(filter(_has_finite_inputs, suspects))
         is_meant = self.right and not all(map(_is_finite, self.right))
-        if is_meant or self.facts.has_made_up_inputs:
+        if is_meant or self.is_stale or self.facts.has_made_up_inputs:
             suspects = [s for s in suspects if s.symptom is not Symptom.NOT_FINITE]
         return [*suspects, *check.for_scripts]
 
@@ -182,11 +187,6 @@ class RunDiagnosis:
         if search.disputed:
             reason = f"{search.disputed} has several right results, and TVM gives one"
             self.diagnosis.could_not(OPERATORS, reason)
-        if not self.knows_the_weights:
-            reason = (
-                "a pass took over the weights, so the framework may have had others"
-            )
-            self.diagnosis.could_not(OUTPUTS, reason)
         return None
 
     def _is_plainly_right(self) -> bool:
@@ -250,10 +250,14 @@ class RunDiagnosis:
                 self.diagnosis.did(OUTPUTS, f"{where}: rounding explains that")
 
     def _is_disputed(self) -> bool:
-        """Whether the framework's outputs need not be TVM's."""
-        if self.facts.expected or not self.operators:
+        """Whether TVM's outputs need not be those that are called right."""
+        if self.doubt:
+            return True
+        if not (self.operators and self.operators.disputed):
             return False
-        return bool(self.operators.disputed) or not self.knows_the_weights
+        # The user's expected values are as open as the framework's, if they are the same.
+        theirs, right = self.framework_outputs or [], self.right or []
+        return not difference(right, theirs, self.passes.rtol, 0)
 
     def _beyond_rounding(self) -> Tolerance:
         tolerance = self.passes.tolerance_at(self.passes.first)

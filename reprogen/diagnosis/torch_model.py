@@ -12,7 +12,7 @@ import numpy as np
 from ..extract.adapter import name_of
 from ..model.graph import Array, Node
 from ..sources.imports import TORCH, Import, torch_label
-from .framework import Alone, Operator, UnavailableError, Values
+from .framework import Alone, Operator, RandomModelError, Values
 
 _ORDERINGS = ("aten.topk", "aten.sort", "aten.argsort")
 _NODE = """\
@@ -66,7 +66,7 @@ class TorchModel:
 
         for each in self.operators():
             if _is_random(each.node):
-                raise UnavailableError(f"{each.name} draws random numbers")
+                raise RandomModelError(f"{each.name} draws random numbers")
         stored = {**self.program.state_dict, **self.program.constants}
         given, args = dict(zip(self.parameters, inputs, strict=False)), []
         for spec in self.program.graph_signature.input_specs:

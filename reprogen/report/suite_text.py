@@ -146,4 +146,15 @@ def _count_line(suite: Suite) -> str:
     elif unchecked:
         detail = f" ({unchecked} of them not checked)"
     failed, skipped = suite.counts[Status.FAILED], suite.counts[Status.SKIPPED]
-    return f"{len(passed)} passed{detail}, {failed} failed, {skipped} skipped"
+    counts = f"{len(passed)} passed{detail}, {failed} failed, {skipped} skipped"
+    matched = (result for result in passed if result.check is Check.MATCHED)
+    if partly := sum(map(_was_checked_in_part, matched)):
+        return f"{counts}; in {partly}, some samples or blocks were not checked"
+    return counts
+
+
+def _was_checked_in_part(result: Result) -> bool:
+    return any(
+        row.check is Check.NOT_CHECKED or row.blocks_run != row.blocks
+        for row in result.measurements
+    )

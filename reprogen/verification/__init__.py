@@ -18,7 +18,7 @@ from ..engine import Pool
 from ..engine.pool import WorkerDiedError
 from ..errors import ReprogenError, headline
 from ..generation.settings import StrPath
-from ..model.finding import Values, Verification
+from ..model.finding import OUTPUTS, Values, Verification
 from ..model.graph import Array
 from ..script.supplied import load_arrays
 from .program import Program, UnverifiableError, run_watched, trivial_failure
@@ -87,6 +87,11 @@ def verify_program(
         reasons += [*outcome.notes, *(each.detail for each in found.compared)]
         raise UnverifiableError(
             f"{program.model}: nothing could be compared: {headline('; '.join(reasons))}."
+        )
+    left_out = [c.detail for c in found.compared if c.step == OUTPUTS and not c.done]
+    if found.passed and left_out:
+        raise UnverifiableError(
+            f"{program.model}: its outputs can't be compared: {left_out[0]}."
         )
     return outcome
 
