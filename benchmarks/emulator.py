@@ -12,9 +12,9 @@ from pathlib import Path
 
 from reprogen.emulator.session import emulating
 from reprogen.engine import Pool
-from reprogen.errors import headline
 from reprogen.model.result import Check, Status
 from reprogen.model.result_json import result_from_json
+from reprogen.system.errors import headline
 
 from . import seeded_hazards
 from .common import REPROGEN, results_of, scratch, seconds

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator
 
-from reprogen.tir.syntax import callee, dotted, elements, expression
+from reprogen.kernel.text.syntax import callee, dotted, elements, expression
 
 Fault = Callable[[], None]
 

@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from reprogen.kernel.text.syntax import Param, callee, dotted, expression, read_kernel
 from reprogen.model.analysis import Role
 from reprogen.model.reproducer import Reproducer
-from reprogen.tir.syntax import Param, callee, dotted, expression, read_kernel
 
 from .mutants import replacing_schedule
 

@@ -13,11 +13,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import reprogen
-from reprogen.errors import headline
 from reprogen.model.reproducer import Reproducer
 from reprogen.model.result import Check, Result, Status
 from reprogen.script.read import read_file
 from reprogen.script.render import Renderer
+from reprogen.system.errors import headline
 
 from .common import generate, results_of, scratch, standin
 from .mutants import mutants, replacing_schedule

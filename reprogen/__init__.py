@@ -8,10 +8,9 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .errors import ReprogenError
+from .system.errors import ReprogenError
 
 if TYPE_CHECKING:
-    from .analysis.samplers import grid_sampler, list_sampler, random_sampler
     from .capturing import capture
     from .compat.dlight_bench import DlightBench
     from .compat.extraction_functions import (
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
         benchmark_relax_func,
     )
     from .generation.public import generate, list_pairs
+    from .kernel.inputs.samplers import grid_sampler, list_sampler, random_sampler
     from .verification import verify
 
 __all__ = [
@@ -57,10 +57,10 @@ _MODULE_OF = {
     "extract_func_info_from_prim_func": "compat.extraction_functions",
     "extract_prim_func": "compat.extraction_functions",
     "generate": "generation.public",
-    "grid_sampler": "analysis.samplers",
+    "grid_sampler": "kernel.inputs.samplers",
     "list_pairs": "generation.public",
-    "list_sampler": "analysis.samplers",
-    "random_sampler": "analysis.samplers",
+    "list_sampler": "kernel.inputs.samplers",
+    "random_sampler": "kernel.inputs.samplers",
     "verify": "verification",
 }
 

@@ -11,8 +11,8 @@ import reprogen
 from reprogen.cli import main
 from reprogen.emulator.session import emulating
 from reprogen.engine import Pool
-from reprogen.errors import CantEmulateError
 from reprogen.script.read import read_file
+from reprogen.system.errors import CantEmulateError
 
 from . import standin
 from .support import Machine, replacing_schedule

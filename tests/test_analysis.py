@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reprogen import ReprogenError, grid_sampler, list_sampler, random_sampler
-from reprogen.analysis.samplers import Sampling
-from reprogen.analysis.sizes import fit, propose
+from reprogen.kernel.inputs.samplers import Sampling
+from reprogen.kernel.inputs.sizes import fit, propose
 from reprogen.model.analysis import Fill, Role
 from reprogen.model.formulas import broken_limits, evaluate
 

@@ -5,8 +5,9 @@ import tvm
 from tvm.relax.frontend.nn.llm import kv_cache
 
 import reprogen
-from reprogen.analysis import fills, summary
 from reprogen.engine import run
+from reprogen.kernel import analysing as summary
+from reprogen.kernel.inputs import fills
 from reprogen.model.options import RunOptions
 from reprogen.script.read import read_file
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reprogen.errors import describe, headline
 from reprogen.model.failure import cause_of_exception, cause_of_signal
+from reprogen.system.errors import describe, headline
 
 from . import kernels
 

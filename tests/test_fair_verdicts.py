@@ -16,11 +16,11 @@ from tvm import relax, te
 from tvm.relax.frontend.onnx import from_onnx
 
 import reprogen
-from reprogen.analysis.indices import check_indices
 from reprogen.capturing import kept_runs
-from reprogen.errors import ReprogenError
 from reprogen.extract.cases import make_pair
+from reprogen.kernel.analysis.indices import check_indices
 from reprogen.script.graph_script import graph_files, read_graph_script
+from reprogen.system.errors import ReprogenError
 
 from . import kernels, models
 from .support import ROOT, edit, run_plain

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reprogen import files
 from reprogen.model.reproducer import Pair
 from reprogen.script.names import script_names
-from reprogen.writing import write_files
+from reprogen.system import files
+from reprogen.system.writing import write_files
 
 from . import kernels
 from .support import ROOT, edit

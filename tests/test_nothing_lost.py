@@ -16,11 +16,11 @@ from tvm.s_tir import meta_schedule as ms
 
 import reprogen
 from reprogen.emulator import toolchain
-from reprogen.files import cache_folder
 from reprogen.model.ranking import Suite, Unfinished
 from reprogen.report.suite_tables import as_junit
 from reprogen.report.suite_text import suite_lines
 from reprogen.script.read import read_file
+from reprogen.system.files import cache_folder
 from reprogen.tune.search import Tuner
 
 from . import kernels

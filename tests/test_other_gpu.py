@@ -13,7 +13,7 @@ import pytest
 from reprogen.harness.machine import add_statistics
 from reprogen.harness.trial import Argument, Sample
 from reprogen.model.ranking import rank
-from reprogen.pip_cuda import pip_cuda
+from reprogen.system.pip_cuda import pip_cuda
 
 from . import kernels, standin
 from .support import QUICK, ROOT, add_to_harness

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from tvm import relax
 
 import reprogen
-from reprogen.analysis.real_calls import locate
 from reprogen.capturing.profiles import Usage, as_it_ran
+from reprogen.kernel.real_calls import locate
 from reprogen.model.finding import Values
 from reprogen.script.read import read_file
 from reprogen.script.supplied import supplied_arrays

@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 from tvm import te, topi
 
 from reprogen.harness.anonymity import anonymous
+from reprogen.kernel.analysis.soundness import is_sound
+from reprogen.kernel.text.digest import normalised
 from reprogen.reduce.isolating import single_call
 from reprogen.reduce.passes import KERNEL_PASSES
-from reprogen.reduce.soundness import is_sound
 from reprogen.script.read import read_file
-from reprogen.tir.digest import normalised
 
 from . import kernels
 from .support import reproducer_of

@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reprogen.kernel.text.digest import func_hash
 from reprogen.model.analysis import Analysis, CaseAnalysis, Fill, Role, Round, Thinning
 from reprogen.model.failure import Cause, Failure
 from reprogen.model.reproducer import (
@@ -30,7 +31,6 @@ from reprogen.script.bundle import EXTRA_SECTIONS, SECTIONS, bundle
 from reprogen.script.layout import FORMAT
 from reprogen.script.read import read
 from reprogen.script.render import Renderer
-from reprogen.tir.digest import func_hash
 
 from . import kernels
 from .support import ROOT, edit

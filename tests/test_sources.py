@@ -12,7 +12,7 @@ import tvm
 from onnx import helper
 
 import reprogen
-from reprogen import files
+from reprogen.system import files
 
 from . import kernels
 

@@ -12,8 +12,8 @@ from tvm import te, topi
 
 from reprogen.engine.rules import parse_kernel
 from reprogen.extract.printing import Printer
-from reprogen.tir.syntax import read_kernel, substitute
-from reprogen.translation import UntranslatableError, translate
+from reprogen.kernel.numpy_form import UntranslatableError, translate
+from reprogen.kernel.text.syntax import read_kernel, substitute
 
 from . import kernels
 from .kernels import elementwise, prim_func

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import reprogen
-from reprogen.analysis import summary
+from reprogen.kernel import analysing as summary
 from reprogen.script.constants import literal
 from reprogen.script.layout import FORMAT
 from reprogen.script.read import read_file

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 
 import reprogen
 from reprogen.cli import _parser
-from reprogen.errors import ReprogenError
 from reprogen.report.ownership import is_report
 from reprogen.script.read import read_file
-from reprogen.writing import write_files
+from reprogen.system.errors import ReprogenError
+from reprogen.system.writing import write_files
 
 from . import kernels, models
 from .support import ROOT

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 
 from ..engine.commands import run_in_foreground
 from ..engine.pool import Pool, importable_copy, require_fork
-from ..errors import ReprogenError, printable
 from ..model.finding import Values, Verification
+from ..system.errors import ReprogenError, printable
 
 if TYPE_CHECKING:
     from .collector import Collector, Outcome

@@ -20,7 +20,6 @@ from ..engine import Pool
 from ..engine.graphs import failure_of_graph
 from ..engine.pool import WorkerDiedError
 from ..engine.probe import Probe
-from ..errors import headline
 from ..harness.anonymity import anonymous
 from ..model.captured import KernelCall
 from ..model.failure import failure_of
@@ -32,7 +31,8 @@ from ..model.result import Check, Result, Stage, Status
 from ..reduce.blame import Blame, find_blame
 from ..script.graph_script import graph_files
 from ..script.render import Renderer
-from ..writing import (
+from ..system.errors import headline
+from ..system.writing import (
     PRIVATE_SUFFIX,
     Content,
     any_file,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..extract.adapter import kernels_of
-from ..tir.traces import without_steps
+from ..kernel.text.traces import without_steps
 from .recent import Recent
 
 

@@ -15,10 +15,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..errors import ReprogenError
 from ..harness.anonymity import anonymous
-from ..patching import hooked
 from ..script.supplied import definition_source, function_source
+from ..system.errors import ReprogenError
+from ..system.patching import hooked
 from .recent import Recent
 
 Maker = Callable[[], str]

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import describe
 from ..extract.targets import ForeignTargetError
+from ..system.errors import describe
 from .sightings import Sighting
 
 

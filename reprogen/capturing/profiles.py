@@ -7,17 +7,17 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ..analysis.paged_cache import cache_call
-from ..analysis.real_calls import locate, only_compared, pair_of_call
-from ..analysis.summary import analyse
 from ..diagnosis.stand_ins import LIKE_A_TABLE, StandIns
 from ..diagnosis.tensors import check_indices_of, inputs_by_name
+from ..kernel.analysing import analyse
+from ..kernel.attention.tables import cache_call
+from ..kernel.real_calls import locate, only_compared, pair_of_call
+from ..kernel.text.syntax import read_kernel
 from ..model.captured import KernelCall, Signature
 from ..model.finding import Values
 from ..model.formulas import Sizes
 from ..model.reproducer import Pair, RealCalls, Reproducer
 from ..script.supplied import pack_arrays
-from ..tir.syntax import read_kernel
 
 _MOST_SAMPLES = 8
 

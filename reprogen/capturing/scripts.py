@@ -7,7 +7,6 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import describe
 from ..generation.assemble import assemble
 from ..generation.settings import Settings
 from ..model.captured import Kernel
@@ -17,7 +16,8 @@ from ..report.finding_text import private_line
 from ..script.folder import plan_update
 from ..script.names import script_names
 from ..script.render import Renderer
-from ..writing import PRIVATE_SUFFIX, Content, numbered
+from ..system.errors import describe
+from ..system.writing import PRIVATE_SUFFIX, Content, numbered
 from .profiles import Usage, as_it_ran
 from .tally import Profile
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.rules import DLIGHT_RULES, dlight_rule
-from ..errors import ReprogenError
 from ..script.supplied import definition_source
+from ..system.errors import ReprogenError
 
 # Of opt_level, of the lists of passes, and of config.
 _DEFAULTS: tuple[object, ...] = (2, [], {})

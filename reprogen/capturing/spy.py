@@ -23,8 +23,8 @@ from ..engine.rules import cause_of
 from ..model.captured import Kernel
 from ..model.failure import Cause, cause_of_signal
 from ..model.target import Target
-from ..patching import hooked, patched
 from ..sources.imports import watching_imports
+from ..system.patching import hooked, patched
 from . import FOLDER_VARIABLE
 from .hand_schedules import HandSchedules
 from .lineage import AppliedPass, Lineage, sources_of_kernels

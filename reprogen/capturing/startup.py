@@ -8,7 +8,7 @@ import os
 import sys
 from typing import Any
 
-from reprogen.patching import run_hidden_sitecustomize, when_imported
+from reprogen.system.patching import run_hidden_sitecustomize, when_imported
 
 _waiting = contextlib.ExitStack()
 

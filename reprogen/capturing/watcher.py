@@ -14,7 +14,7 @@ from ..engine.rules import cause_of
 from ..extract.adapter import graphs_of
 from ..model.captured import CallKey, Kernel, KernelCall
 from ..model.failure import Cause
-from ..patching import hooked
+from ..system.patching import hooked
 from .kept_runs import KeptRuns
 from .machines import WatchedMachine
 from .paged_cache import watching_paged_caches

@@ -10,8 +10,8 @@ import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 
-from ..errors import CantEmulateError, ReprogenError
-from ..signals import interrupt, on_termination
+from ..system.errors import CantEmulateError, ReprogenError
+from ..system.signals import interrupt, on_termination
 from . import (
     capture,
     compare,

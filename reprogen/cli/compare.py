@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ..errors import ReprogenError
+from ..system.errors import ReprogenError
 from . import options, output
 from .values import percentage, python
 

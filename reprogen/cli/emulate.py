@@ -6,8 +6,8 @@ import argparse
 import sys
 from collections.abc import Callable
 
-from ..errors import ReprogenError
 from ..model.target import Target
+from ..system.errors import ReprogenError
 from . import options, output
 
 _NO_TIMES = "the program timed its kernels: those are not a GPU's times"

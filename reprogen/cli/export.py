@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from ..export.formats import Format
-from ..writing import any_file, no_file
+from ..system.writing import any_file, no_file
 from . import options, output
 
 

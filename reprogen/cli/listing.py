@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 from collections.abc import Mapping, Sequence
 
-from ..errors import printable
 from ..model.reproducer import Omission, Pair
+from ..system.errors import printable
 from . import options, output
 
 

@@ -7,11 +7,11 @@ import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..analysis.samplers import Sampling, ladder_sampler
-from ..errors import ReprogenError
+from ..kernel.inputs.samplers import Sampling, ladder_sampler
 from ..model.finding import Values
 from ..model.options import RunOptions
 from ..model.target import Target
+from ..system.errors import ReprogenError
 from . import values
 from .values import at_least
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 
-from ..errors import ReprogenError, printable
 from ..report.ownership import is_report
-from ..writing import MayReplace, any_file, require_room, write_files
+from ..system.errors import ReprogenError, printable
+from ..system.writing import MayReplace, any_file, require_room, write_files
 
 
 @contextlib.contextmanager

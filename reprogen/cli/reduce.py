@@ -7,10 +7,10 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import ReprogenError
 from ..harness.anonymity import without_values
 from ..model.options import RunOptions
-from ..writing import PRIVATE_SUFFIX
+from ..system.errors import ReprogenError
+from ..system.writing import PRIVATE_SUFFIX
 from . import options, output
 from .values import at_least
 

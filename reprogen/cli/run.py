@@ -6,9 +6,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..errors import ReprogenError
 from ..model.ranking import Suite
 from ..model.result import Ending, Status
+from ..system.errors import ReprogenError
 from . import options, output
 from .values import at_least
 

@@ -6,8 +6,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..errors import ReprogenError
-from ..files import require_file
+from ..system.errors import ReprogenError
+from ..system.files import require_file
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..errors import ReprogenError
+from ..system.errors import ReprogenError
 from . import output
 
 

@@ -8,7 +8,12 @@ import shutil
 import subprocess
 from collections.abc import Callable
 
-from ..analysis.samplers import Sampling, grid_sampler, list_sampler, random_sampler
+from ..kernel.inputs.samplers import (
+    Sampling,
+    grid_sampler,
+    list_sampler,
+    random_sampler,
+)
 
 
 def at_least(

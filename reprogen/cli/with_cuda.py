@@ -7,7 +7,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from ..errors import ReprogenError
+from ..system.errors import ReprogenError
 from . import options
 
 
@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(given: argparse.Namespace) -> int:
     from ..engine.commands import run_in_foreground
-    from ..pip_cuda import as_toolkit, pip_cuda
+    from ..system.pip_cuda import as_toolkit, pip_cuda
 
     if not (cuda := pip_cuda()):
         raise ReprogenError(

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ..diff.matching import match_results
 from ..diff.sides import load_side
-from ..errors import ReprogenError
 from ..model.changes import Comparison
 from ..model.options import RunOptions
+from ..system.errors import ReprogenError
 from .measuring import Pythons, judge_twice, measuring
 from .verdicts import Sides, judge
 

@@ -9,17 +9,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from ..analysis.samplers import Sampler, Sampling, ladder_sampler
 from ..engine.rules import make_target, parse_kernel, speed_up_parsing
 from ..engine.setup import Scheduled
-from ..errors import ReprogenError, describe
 from ..extract import extract
 from ..extract.single import prim_func_pair
 from ..extract.targets import target_name
 from ..generation.inventory import take_inventory
+from ..kernel.inputs.samplers import Sampler, Sampling, ladder_sampler
 from ..model.reproducer import Pair
 from ..model.result_json import Json, result_to_json
 from ..model.target import DEFAULT_TARGET, Target
+from ..system.errors import ReprogenError, describe
 from .measuring import measure_pairs
 from .table import print_table
 

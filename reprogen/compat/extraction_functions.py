@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..errors import ReprogenError
 from ..extract.adapter import graphs_of, kind
 from ..extract.calls import find_calls
 from ..extract.single import prim_func_pair, read_argument
@@ -16,6 +15,7 @@ from ..generation.public import generate
 from ..generation.settings import Settings, StrPath
 from ..script.names import script_names
 from ..script.render import Renderer
+from ..system.errors import ReprogenError
 
 
 def extract_from_relax(

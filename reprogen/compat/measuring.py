@@ -9,20 +9,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..analysis.samplers import Sampling
 from ..engine import Pool, Setup
 from ..engine.dispatch import Job, run_jobs
 from ..engine.running import result_without_run
 from ..engine.setup import Scheduled
 from ..engine.timers import FixedTimer
 from ..engine.tracker import Tracker
-from ..errors import ReprogenError, describe
 from ..generation.assemble import assemble
 from ..generation.settings import Settings
+from ..kernel.inputs.samplers import Sampling
 from ..model.options import RunOptions
 from ..model.reproducer import Pair
 from ..model.result import Ending, Result, Stage
 from ..model.target import Target
+from ..system.errors import ReprogenError, describe
 
 OPTIONS = RunOptions(schedules=("none",))
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import ReprogenError, headline
 from ..model.result import Result, Status
 from ..report.formatting import align, format_sizes
 from ..report.suite_text import devices_of
+from ..system.errors import ReprogenError, headline
 
 Row = dict[str, Any]
 

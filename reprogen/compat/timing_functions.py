@@ -9,13 +9,13 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..analysis.samplers import Sampler, Sampling, list_sampler, random_sampler
-from ..errors import ReprogenError
 from ..extract import extract
 from ..extract.single import prim_func_pair
 from ..extract.targets import target_name
+from ..kernel.inputs.samplers import Sampler, Sampling, list_sampler, random_sampler
 from ..model.reproducer import Pair
 from ..model.result import Status
+from ..system.errors import ReprogenError
 from .measuring import measure_pairs
 from .table import Row, print_table, table_rows
 

@@ -9,9 +9,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..analysis.real_calls import pair_of_call
-from ..analysis.summary import analyse
 from ..engine.graphs import difference
+from ..kernel.analysing import analyse
+from ..kernel.real_calls import pair_of_call
 from ..model.analysis import Analysis, Role
 from ..model.captured import KernelCall
 from ..model.finding import KERNELS

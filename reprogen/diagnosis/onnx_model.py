@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import describe
 from ..model.graph import Array
 from ..sources.imports import Import, onnx_label
+from ..system.errors import describe
 from .framework import Alone, Operator, RandomModelError, UnavailableError, Values
 from .onnx_node import IR_VERSION, cut_out, inputs_of
 

@@ -13,7 +13,7 @@ from ..engine.rules import cause_of, make_target
 from ..model.captured import Kernel, KernelCall
 from ..model.failure import Cause
 from ..model.graph import Input
-from ..tensor_address import address_of
+from ..system.tensor_address import address_of
 from .crashes import on_crash
 from .history import Build
 from .isolation import answer, isolated

@@ -8,8 +8,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..analysis.values import FLOAT_TYPES
 from ..engine.graphs import relative_errors, start_as_nan
+from ..kernel.analysis.values import FLOAT_TYPES
 from ..model.graph import Array, Tolerance
 
 # By the narrowest float type on the way. TVM sums in that type, where frameworks widen it.

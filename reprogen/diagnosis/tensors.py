@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ..analysis.indices import IndexCheck, check_indices
-from ..analysis.real_calls import pair_of_call
+from ..kernel.analysis.indices import IndexCheck, check_indices
+from ..kernel.real_calls import pair_of_call
+from ..kernel.text.syntax import read_kernel
 from ..model.captured import KernelCall, Signature
-from ..tir.syntax import read_kernel
 
 
 def is_tensor(value: Any) -> bool:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..errors import ReprogenError
 from ..model.changes import Diff
+from ..system.errors import ReprogenError
 from .builds import diff_builds
 from .kernels import diff_scripts
 from .sides import load_side

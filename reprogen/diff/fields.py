@@ -8,8 +8,8 @@ import difflib
 import re
 from typing import Any
 
+from ..kernel.text.digest import func_hash
 from ..model.reproducer import Reproducer
-from ..tir.digest import func_hash
 from .naming import calls_by_signature, numbered
 
 Changes = dict[str, list[str]]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..errors import ReprogenError, describe
 from ..model.changes import Diff, KernelChange, Unreadable
 from ..model.reproducer import Reproducer
 from ..script.read import read
+from ..system.errors import ReprogenError, describe
 from .fields import changes_between
 from .matching import Identity, Match, identity_of, match
 from .sides import Side

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
+from ..kernel.text.digest import func_hash, outline_hash
 from ..model.reproducer import Reproducer
 from ..model.result import Result
-from ..tir.digest import func_hash, outline_hash
 from .naming import calls_by_signature
 
 Match = tuple[str | None, str | None]

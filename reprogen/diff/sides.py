@@ -9,13 +9,13 @@ import subprocess
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from ..errors import ReprogenError, headline
-from ..files import decode
 from ..model.result import RESULT_FORMAT, Result
 from ..model.result_json import result_from_json
 from ..model.validation import validated
 from ..script.finding import script_files, script_name, scripts_in
 from ..script.travel import as_written, read_script_text
+from ..system.errors import ReprogenError, headline
+from ..system.files import decode
 
 
 @dataclass

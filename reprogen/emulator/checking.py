@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from ..model.hazard import Hazard
-from ..tensor_address import address_of
+from ..system.tensor_address import address_of
 from .driver import USUAL_ARCHITECTURE, Budget, Coverage, Driver, Heard
 
 _OLDEST_ARCHITECTURE = 75  # that CUDA 13 compiles for

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import CantEmulateError
 from ..model.hazard import Hazard
+from ..system.errors import CantEmulateError
 from .images import source_behind
 from .reports import Notice, NotModelledError, Report, hazard_of, lockstep_warning
 from .rewriting import host_source

@@ -13,9 +13,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..errors import ReprogenError
-from ..patching import hooked, when_imported
-from ..writing import any_file, write_files
+from ..system.errors import ReprogenError
+from ..system.patching import hooked, when_imported
+from ..system.writing import any_file, write_files
 from .driver import USUAL_ARCHITECTURE, Driver
 from .images import Module, with_source
 

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import CantEmulateError
-from ..pip_cuda import as_toolkit
+from ..system.errors import CantEmulateError
+from ..system.pip_cuda import as_toolkit
 from . import toolchain
 from .driver import Heard
 from .process import FOLDER_VARIABLE, LIBRARY_NAME, RUNTIME_NAME

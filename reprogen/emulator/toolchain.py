@@ -15,9 +15,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..errors import CantEmulateError
-from ..files import cache_folder
-from ..pip_cuda import has_headers, pip_cuda
+from ..system.errors import CantEmulateError
+from ..system.files import cache_folder
+from ..system.pip_cuda import has_headers, pip_cuda
 from .reports import NotModelledError
 
 HERE = Path(__file__).resolve().parent

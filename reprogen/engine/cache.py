@@ -11,12 +11,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..errors import describe
-from ..files import cache_folder
 from ..harness import job
 from ..harness.lazy import tvm
 from ..harness.trial import Trial
-from ..writing import any_file, write_files
+from ..system.errors import describe
+from ..system.files import cache_folder
+from ..system.writing import any_file, write_files
 
 _MOST_FILES = 4000
 _VARIABLES = ("TVM_", "NVCC_", "CUDA_HOME", "PYTHONPATH", "LD_")

@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from ..errors import ReprogenError
-from ..signals import on_termination
+from ..system.errors import ReprogenError
+from ..system.signals import on_termination
 from . import watchdog
 from .pool import require_fork
 

@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..errors import ReprogenError
 from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
 from ..model.result import Ending, Result, Stage, Status
 from ..model.target import NATIVE
+from ..system.errors import ReprogenError
 from . import worker
 from .files import run_script_file
 from .pool import Pool

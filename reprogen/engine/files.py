@@ -10,7 +10,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from ..errors import describe
 from ..harness.process import supervise
 from ..harness.trial import Record, Trial
 from ..model.options import RunOptions
@@ -18,6 +17,7 @@ from ..model.reproducer import Reproducer
 from ..model.result import Ending, Result, Stage
 from ..model.result_json import result_from_json
 from ..script.travel import runnable
+from ..system.errors import describe
 from . import worker
 from .commands import run_command
 from .locks import locked

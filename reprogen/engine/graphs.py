@@ -21,7 +21,7 @@ from ..harness.graph import (
 from ..model.failure import Cause, failure_of
 from ..model.graph import WRONG_RESULT, GraphReproducer, wrong_result
 from ..model.result import Result
-from ..writing import write_files
+from ..system.writing import write_files
 from .files import run_program
 from .pool import Pool
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..patching import patched
-from ..tir.portable import portable
-from ..tir.syntax import callee, substitute
+from ..kernel.text.portable import portable
+from ..kernel.text.syntax import callee, substitute
+from ..system.patching import patched
 
 _LAUNCHERS = ("call_ffi_kernel", "call_packed", "tvm_call_packed")
 DYNAMIC_SHARED = "tirx.use_dyn_shared_memory"

@@ -23,7 +23,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..errors import ReprogenError
+from ..system.errors import ReprogenError
 
 _T = TypeVar("_T")
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ..errors import ReprogenError, describe
 from ..harness.lazy import tvm
 from ..harness.machine import choose_target
 from ..harness.trial import Argument, Trial, UntestableError
 from ..model.target import Target
+from ..system.errors import ReprogenError, describe
 from .tracker import Tracker
 
 # TVM has no exception of its own for a connection that broke.

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..errors import ReprogenError
 from ..harness import job, machine, process, trial
+from ..kernel.text.syntax import read_kernel
 from ..model.failure import Cause, cause_of_exception
 from ..model.formulas import Sizes
 from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
-from ..tir.syntax import read_kernel
+from ..system.errors import ReprogenError
 
 DLIGHT_RULES = tuple(job.DLIGHT)
 BUILT_IN_SCHEDULES = ("dlight", *DLIGHT_RULES, *job.OTHER_SCHEDULES)

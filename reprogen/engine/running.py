@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..errors import ReprogenError
 from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
 from ..model.result import Build, Ending, Environment, Result, Stage, Status
 from ..model.result_json import result_from_json
 from ..script.constants import constants_of
+from ..system.errors import ReprogenError
 from . import rules, worker
 from .pool import Pool, WorkerDiedError
 from .setup import Setup

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import ReprogenError, describe
+from ..system.errors import ReprogenError, describe
 from .locks import locked
 
 _ANSWER_SECONDS = 5

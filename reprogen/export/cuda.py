@@ -14,9 +14,10 @@ from ..engine import Pool
 from ..engine.launches import BuildLog
 from ..engine.pool import WorkerDiedError
 from ..engine.worker import compile_and_log, harness_options
-from ..errors import ReprogenError, describe, headline
 from ..harness.machine import find_device, load_tvm
 from ..harness.trial import BEFORE_JOB, Sample, Trial, UntestableError, UsageError
+from ..kernel.arguments import bind_sizes
+from ..kernel.text.syntax import Function, read_kernel
 from ..model.analysis import EXACT, RANDOM, SPECIAL
 from ..model.formulas import evaluate
 from ..model.options import RunOptions
@@ -24,8 +25,7 @@ from ..model.reproducer import Reproducer
 from ..report.formatting import format_sizes
 from ..script.constants import constants_of
 from ..script.render import Renderer
-from ..tir.arguments import bind_sizes
-from ..tir.syntax import Function, read_kernel
+from ..system.errors import ReprogenError, describe, headline
 from .cuda_rounds import Round, make_round
 from .formats import Exported
 from .launcher import UnsupportedError, c_expression, launcher_body

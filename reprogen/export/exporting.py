@@ -9,12 +9,12 @@ from ..engine import Pool
 from ..engine.probe import Probe
 from ..engine.rules import with_choices
 from ..engine.running import require_target
-from ..errors import headline
 from ..model.options import RunOptions
 from ..script.graph_script import read_graph_script
 from ..script.layout import is_graph_script
 from ..script.read import read
 from ..script.travel import read_script_text
+from ..system.errors import headline
 from .cuda import export_cuda
 from .formats import Exported, Format
 from .graphs import export_graph

@@ -11,14 +11,14 @@ from pathlib import Path
 from ..engine import Pool
 from ..engine.files import run_program
 from ..engine.graphs import cause_in, failure_of_graph
-from ..errors import ReprogenError, headline, printable
 from ..harness.anonymity import without_values
+from ..kernel.text.syntax import identifier
 from ..model.graph import WRONG_RESULT, Array, Call, GraphReproducer, Input
 from ..model.options import RunOptions
 from ..script.graph_script import graph_constants
 from ..script.ownership import values_named_by
 from ..script.render import Renderer
-from ..tir.syntax import identifier
+from ..system.errors import ReprogenError, headline, printable
 from .formats import Exported, Format
 from .inline import inline, loaded, needs_private_file, require_small
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ReprogenError
+from ..system.errors import ReprogenError
 
 _MOST_ELEMENTS = 2048
 

@@ -6,7 +6,7 @@ import ast
 import re
 
 from ..engine.launches import DYNAMIC_SHARED, BuildLog
-from ..tir.syntax import Function, buffer_param, callee, dotted
+from ..kernel.text.syntax import Function, buffer_param, callee, dotted
 
 _OPERATORS: dict[type, str] = {
     ast.Add: "({} + {})",

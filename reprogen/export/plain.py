@@ -12,8 +12,8 @@ from pathlib import Path
 from ..engine.files import run_program
 from ..engine.probe import Probe
 from ..engine.rules import DLIGHT_RULES
-from ..errors import ReprogenError, headline
 from ..harness.trial import Argument, Sample, plan_samples
+from ..kernel.text.syntax import entry_of, identifier
 from ..model.analysis import EXACT, RANDOM, SPECIAL, Role
 from ..model.failure import failure_of
 from ..model.formulas import evaluate
@@ -25,7 +25,7 @@ from ..reduce.isolating import isolate
 from ..script.constants import constants_of
 from ..script.render import Renderer
 from ..script.supplied import supplied_arrays
-from ..tir.syntax import entry_of, identifier
+from ..system.errors import ReprogenError, headline
 from .formats import Exported, Format
 from .inline import inline, loaded, needs_private_file, require_small
 

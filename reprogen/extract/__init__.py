@@ -7,8 +7,8 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..errors import describe
 from ..model.reproducer import Omission, Pair
+from ..system.errors import describe
 from .calls import CallSites, find_calls
 from .cases import make_pair
 from .lower import lower

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..kernel.arguments import Passed, complete_arguments
+from ..kernel.text.formulas import variables_in
+from ..kernel.text.syntax import read_kernel
 from ..model.reproducer import Arg, Case, Pair
-from ..tir.arguments import Passed, complete_arguments
-from ..tir.formulas import variables_in
-from ..tir.syntax import read_kernel
 from .adapter import dims_of, kind
 from .calls import CallSites, Operand
 from .sizes import Sizes

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import importlib
 
-from ..errors import ReprogenError, describe
 from ..model.reproducer import TvmVersions
+from ..system.errors import ReprogenError, describe
 
 
 def require_tvm() -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..errors import describe
 from ..model.reproducer import Omission
+from ..system.errors import describe
 from .adapter import operator, walk
 from .calls import find_calls
 

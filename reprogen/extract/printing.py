@@ -6,9 +6,9 @@ import json
 import re
 from typing import Any
 
+from ..kernel.text.portable import portable
+from ..kernel.text.syntax import identifier
 from ..model.reproducer import is_tirx
-from ..tir.portable import portable
-from ..tir.syntax import identifier
 from .adapter import as_tvmscript
 
 _MARK = 1 << 20  # an alignment that no kernel has

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ..engine.rules import parse_kernel
-from ..errors import describe
+from ..system.errors import describe
 
 # Parsing is slow, and kernels of these names and plain text alone are not known to fail.
 _USUAL_NAME = re.compile(

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..errors import ReprogenError
+from ..kernel.arguments import Passed
+from ..kernel.text.syntax import read_kernel
 from ..model.reproducer import Pair
-from ..tir.arguments import Passed
-from ..tir.syntax import read_kernel
+from ..system.errors import ReprogenError
 from .adapter import dims_of, kind
 from .cases import signature_pair
 from .printing import Printer

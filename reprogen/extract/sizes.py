@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..kernel.text.formulas import formula, tidy
+from ..kernel.text.syntax import expression, identifier, names_in
 from ..model.formulas import Dim
-from ..tir.formulas import formula, tidy
-from ..tir.syntax import expression, identifier, names_in
 from .adapter import dims_of, dtype_of, kind, leaves, name_of, type_of
 
 _FORMS = {

@@ -6,8 +6,8 @@ import json
 from typing import Any
 
 from ..engine.rules import make_target
-from ..errors import ReprogenError
 from ..model.target import DEFAULT_TARGET, Target
+from ..system.errors import ReprogenError
 from .install import require_tvm
 
 

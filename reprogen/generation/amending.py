@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import ReprogenError
 from ..model.reproducer import Reproducer
 from ..script import rewrite
 from ..script.finding import holds_script, script_name
@@ -15,6 +14,7 @@ from ..script.layout import shares_harness
 from ..script.read import read
 from ..script.replacing import replace_script
 from ..script.travel import read_script_text
+from ..system.errors import ReprogenError
 from .assemble import assemble
 from .settings import Settings
 

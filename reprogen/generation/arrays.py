@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ReprogenError
+from ..kernel.text.syntax import read_kernel
 from ..model.formulas import Sizes, evaluate
 from ..model.reproducer import Arg, Pair
-from ..tir.syntax import read_kernel
+from ..system.errors import ReprogenError
 
 
 def fit_arrays(

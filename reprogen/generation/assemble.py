@@ -8,18 +8,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..analysis.indices import check_indices
-from ..analysis.sizes import fit, propose
-from ..analysis.summary import analyse
 from ..engine.rules import choose_sizes
-from ..errors import ReprogenError
+from ..kernel.analysing import analyse
+from ..kernel.analysis.indices import check_indices
+from ..kernel.attention.reference import attention_reference, with_usual_scalars
+from ..kernel.inputs.sizes import fit, propose
+from ..kernel.text.digest import func_hash
 from ..metaschedule.workloads import TUNED
 from ..model.formulas import Sizes, broken_limits
 from ..model.reproducer import Pair, Reproducer
 from ..script.supplied import pack_arrays
-from ..tir.digest import func_hash
+from ..system.errors import ReprogenError
 from .arrays import fit_arrays
-from .attention import attention_reference, with_usual_scalars
 from .settings import Settings
 
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from ..extract.cases import make_pair
 from ..extract.targets import target_name
+from ..kernel.text.digest import func_hash
 from ..metaschedule.lookup import Databases
 from ..metaschedule.store import fastest_first, seconds_of
 from ..metaschedule.workloads import TUNED, by_workload, tuned_name
 from ..model.reproducer import Pair
 from ..model.target import Target
 from ..script.supplied import schedule_source
-from ..tir.digest import func_hash
 from .settings import Settings
 
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import ReprogenError
 from ..extract import extract
 from ..extract.install import require_tvm
 from ..extract.origins import Origin
@@ -20,6 +19,7 @@ from ..metaschedule.store import Store, is_database
 from ..model.reproducer import Omission, Pair
 from ..script.names import script_names
 from ..sources import load
+from ..system.errors import ReprogenError
 from .from_database import record_pairs
 from .settings import Settings
 

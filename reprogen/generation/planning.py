@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..errors import ReprogenError, describe
 from ..model.reproducer import Omission, Reproducer
 from ..script.finding import script_name
 from ..script.folder import Plan, plan_update
 from ..script.layout import SHARED_HARNESS
 from ..script.render import Renderer
+from ..system.errors import ReprogenError, describe
 from .assemble import assemble
 from .inventory import Inventory, Progress
 from .settings import Settings

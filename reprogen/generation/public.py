@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..analysis.samplers import Sampler, Sampling
+from ..kernel.inputs.samplers import Sampler, Sampling
 from ..metaschedule.lookup import Databases, open_databases
 from ..report.json_files import pair_json
 from .amending import amend, script_among

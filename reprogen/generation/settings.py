@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..analysis.samplers import Sampling
-from ..analysis.sizes import DEFAULT_COUNT
 from ..engine.rules import BUILT_IN_SCHEDULES, require_schedule
-from ..errors import ReprogenError
 from ..extract.targets import target_name
+from ..kernel.inputs.samplers import Sampling
+from ..kernel.inputs.sizes import DEFAULT_COUNT
 from ..metaschedule.lookup import Databases
 from ..metaschedule.workloads import TUNED
 from ..model.target import DEFAULT_TARGET, Target
 from ..script.supplied import function_source, load_arrays, schedule_source
+from ..system.errors import ReprogenError
 
 StrPath = str | os.PathLike[str]
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import ReprogenError
+from ..kernel.text.syntax import read_kernel
 from ..model.reproducer import Pair, Reproducer
 from ..script.finding import text_if_readable
 from ..script.ownership import has_users_inputs, has_users_reference
 from ..script.read import read
 from ..script.supplied import supplied_arrays
-from ..tir.syntax import read_kernel
+from ..system.errors import ReprogenError
 from .arrays import fit_arrays
 from .settings import Settings
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from ..errors import ReprogenError
 from ..model.reproducer import Omission, Pair
 from ..script.finding import holds_script, script_name, scripts_in
 from ..script.read import read_file
+from ..system.errors import ReprogenError
 
 Listing = tuple[dict[str, Pair], list[Omission]]
 """Each pair by the name of its script, and what has no script."""

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.rules import make_target
-from ..errors import describe
+from ..kernel.text.digest import func_hash
 from ..model.reproducer import Reproducer
-from ..tir.digest import func_hash
+from ..system.errors import describe
 from .store import Store, fastest_first
 from .workloads import by_workload, kernel_of, why_untunable, with_traces, workload_of
 

@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ..errors import ReprogenError, describe
 from ..extract.install import require_tvm
-from ..writing import any_file, numbered, write_files
+from ..system.errors import ReprogenError, describe
+from ..system.writing import any_file, numbered, write_files
 
 # In the order in which they are saved: a record names a workload.
 FILES = ("database_workload.json", "database_tuning_record.json")

@@ -9,11 +9,11 @@ from typing import Any
 
 from ..engine.rules import parse_kernel
 from ..extract.printing import Printer
+from ..kernel.editing import specialised
+from ..kernel.text.syntax import read_kernel
 from ..model.reproducer import Reproducer
 from ..script.render import text_block
 from ..script.supplied import schedule_source
-from ..tir.editing import specialised
-from ..tir.syntax import read_kernel
 
 TUNED = "tuned"
 

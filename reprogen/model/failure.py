@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ..errors import compiler_complaint, headline, stated_cause
 from ..harness.anonymity import anonymous, without_values
+from ..system.errors import compiler_complaint, headline, stated_cause
 from .result import Ending, Result, Stage, Status
 
 _LEFT_OUT = r"\.\.\./|<user>|<host>"  # what `anonymous` leaves in their place

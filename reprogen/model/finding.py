@@ -7,7 +7,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
-from ..errors import ReprogenError
+from ..system.errors import ReprogenError
 from .text_enum import TextEnum
 
 FINDINGS_FORMAT = 1

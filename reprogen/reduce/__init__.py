@@ -13,7 +13,6 @@ from ..engine import Pool
 from ..engine.dispatch import cores, may_use_tensor_cores
 from ..engine.probe import Probe
 from ..engine.running import require_target
-from ..errors import ReprogenError, headline
 from ..model.failure import failure_of
 from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
@@ -22,6 +21,7 @@ from ..script.render import Renderer
 from ..script.replacing import Destination
 from ..script.seal import unsealed
 from ..script.supplied import supplied_arrays
+from ..system.errors import ReprogenError, headline
 from .blame import culprit, find_blame
 from .isolating import isolate
 from .search import Search, kernel_lines

@@ -10,8 +10,8 @@ from typing import TypeGuard
 
 import numpy as np
 
+from ..kernel.text.syntax import dotted, expression, names_in
 from ..model.graph import Array, Graph, Input
-from ..tir.syntax import dotted, expression, names_in
 from .cropping import cropped, smaller_sizes
 
 _CONSTANT = re.compile(r"(metadata\[[^\]]+\])\[(\d+)\]")

@@ -15,10 +15,10 @@ from ..engine import Pool
 from ..engine.dispatch import cores
 from ..engine.graphs import failure_of_graph
 from ..engine.pool import WorkerDiedError
-from ..errors import ReprogenError
 from ..model.graph import Array, GraphReproducer
 from ..script.graph_script import as_users_own, graph_files
 from ..script.replacing import Destination
+from ..system.errors import ReprogenError
 from . import Limits
 from .cropping import cropped, smaller_sizes
 from .graph_edits import Subject, main_function, smaller_subjects

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from ..kernel.text.formulas import limits_within
 from ..model.formulas import Sizes
 from ..model.reproducer import Reproducer
-from ..tir.formulas import limits_within
 
 
 def isolate(

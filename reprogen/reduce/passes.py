@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeGuard
 
-from ..analysis.flow import loads_in
-from ..tir.editing import kernel_text
-from ..tir.syntax import (
+from ..kernel.analysis.flow import loads_in
+from ..kernel.editing import kernel_text
+from ..kernel.text.syntax import (
     SCALAR_TYPE,
     callee,
     declared,

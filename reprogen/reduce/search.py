@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import replace
 
-from ..analysis.refit import refitted
+from ..kernel.analysis.soundness import is_sound
+from ..kernel.editing import specialised
+from ..kernel.refit import refitted
+from ..kernel.text.syntax import read_kernel
+from ..kernel.text.traces import without_steps
 from ..model.reproducer import Reproducer
-from ..tir.editing import specialised
-from ..tir.syntax import read_kernel
-from ..tir.traces import without_steps
 from .cropping import smaller_sizes
 from .passes import KERNEL_PASSES, drop_notes
-from .soundness import is_sound
 from .stored_inputs import StoredValues
 
 Pass = Callable[[Reproducer], Iterator[Reproducer]]

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ..analysis.fills import guess_fills
-from ..analysis.flattening import flatten
-from ..analysis.supplied import Supplied
+from ..kernel.analysis.flattening import flatten
+from ..kernel.inputs.fills import guess_fills
+from ..kernel.inputs.supplied import Supplied
+from ..kernel.text.syntax import read_kernel
 from ..model.formulas import evaluate
 from ..model.reproducer import Reproducer
 from ..script.supplied import pack_arrays, supplied_arrays
-from ..tir.syntax import read_kernel
-from ..writing import write_files
+from ..system.writing import write_files
 from .cropping import cropped
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..errors import headline
 from ..model.changes import Comparison, Ratio, SampleComparison, Verdict
+from ..system.errors import headline
 from .diff_text import title_of
 from .formatting import (
     align,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import jinja2
 
-from ..errors import headline
+from ..system.errors import headline
 from . import charts
 from .formatting import format_rate, format_seconds, format_sizes
 

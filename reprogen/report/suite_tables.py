@@ -7,9 +7,9 @@ import io
 import re
 from xml.etree import ElementTree
 
-from ..errors import headline
 from ..model.ranking import Suite
 from ..model.result import Measurement, Result, Status
+from ..system.errors import headline
 from .formatting import format_sizes
 
 _COLUMNS = [

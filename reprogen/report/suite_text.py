@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ..errors import headline
 from ..model.changes import Device
 from ..model.ranking import Ranking, Suite, rank
 from ..model.result import Check, Reference, Result, Status
+from ..system.errors import headline
 from .formatting import (
     align,
     format_device,

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from ..engine.cache import digest
 from ..engine.dispatch import Job
-from ..files import cache_folder
 from ..model.result import Result, Status
 from ..model.result_json import result_from_json, result_to_json
+from ..system.files import cache_folder
 
 
 class Journal:

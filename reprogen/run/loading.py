@@ -7,17 +7,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ..analysis.samplers import Sampling
-from ..analysis.sizes import fit
 from ..engine.dispatch import Job
 from ..engine.rules import BUILT_IN_SCHEDULES, require_schedule
 from ..engine.setup import Setup
-from ..errors import ReprogenError
+from ..kernel.inputs.samplers import Sampling
+from ..kernel.inputs.sizes import fit
 from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
 from ..script.finding import has_edited_harness
 from ..script.read import read
 from ..script.seal import is_unedited
+from ..system.errors import ReprogenError
 
 
 def make_jobs(

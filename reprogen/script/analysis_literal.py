@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..analysis import draws
-from ..analysis.cost import check_seconds, run_seconds
+from ..kernel.analysis.cost import check_seconds, run_seconds
+from ..kernel.inputs import draws
 from ..model.analysis import EXACT, RANDOM, Analysis, CaseAnalysis, Role
 from ..model.reproducer import Case
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..errors import ReprogenError
+from ..system.errors import ReprogenError
 from .layout import SHARED_HARNESS, is_graph_script, shares_harness
 from .read import is_script
 from .seal import is_unedited

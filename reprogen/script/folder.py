@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..errors import ReprogenError
-from ..files import read_text
 from ..model.reproducer import Reproducer
-from ..writing import any_file, write_files
+from ..system.errors import ReprogenError
+from ..system.files import read_text
+from ..system.writing import any_file, write_files
 from .finding import script_name, scripts_in, text_if_readable
 from .layout import SHARED_HARNESS, shares_harness
 from .ownership import has_users_inputs, has_users_reference, values_of

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ReprogenError, describe
 from ..harness.graph import fetch, load_arrays
 from ..model.failure import Cause
 from ..model.finding import Kind
@@ -25,6 +24,7 @@ from ..model.graph import (
 )
 from ..model.reproducer import StoredInputs, TvmVersions
 from ..model.target import Target
+from ..system.errors import ReprogenError, describe
 from .bundle import bundle
 from .constants import Constants, literal
 from .layout import FORMAT, GRAPH_MARKER

@@ -9,7 +9,6 @@ import pickle
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from ..errors import ReprogenError, describe
 from ..model.analysis import Analysis
 from ..model.failure import Failure
 from ..model.formulas import Sizes
@@ -24,6 +23,7 @@ from ..model.reproducer import (
 )
 from ..model.target import Target
 from ..model.validation import validated
+from ..system.errors import ReprogenError, describe
 from .analysis_literal import analysis_fields
 from .constants import Constants
 from .layout import FORMAT, MARKER, split_at_marker

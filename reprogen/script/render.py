@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from ..errors import ReprogenError, describe
 from ..model.reproducer import Arg, Reproducer
+from ..system.errors import ReprogenError, describe
 from .analysis_literal import laid_out
 from .bundle import EXTRA_SECTIONS, IMPORT_OF_SHARED, SECTIONS, bundle, bundle_for
 from .constants import constants_of, literal, pickle_of

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..writing import Content, write_files
+from ..system.writing import Content, write_files
 from .ownership import values_of
 from .travel import has_text_around
 

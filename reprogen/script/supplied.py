@@ -19,10 +19,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ReprogenError, describe
-from ..files import read_text, require_file
 from ..model.reproducer import StoredInputs
-from ..writing import PRIVATE_SUFFIX
+from ..system.errors import ReprogenError, describe
+from ..system.files import read_text, require_file
+from ..system.writing import PRIVATE_SUFFIX
 
 EMBED_LIMIT = 64 << 10
 _PRIVATE_MARK = b"Private values, stored by reprogen"

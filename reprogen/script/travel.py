@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from ..files import read_text
+from ..system.files import read_text
 from .layout import GRAPH_MARKER, HARNESS_END, MARKER
 from .seal import is_unedited
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import ReprogenError, describe
-from ..files import MAX_TEXT_BYTES, decode, read_text
 from ..script.layout import GRAPH_MARKER
 from ..script.read import is_script
+from ..system.errors import ReprogenError, describe
+from ..system.files import MAX_TEXT_BYTES, decode, read_text
 from .frontends import load_json, load_onnx, load_torch
 from .imports import Import, watching_imports
 from .objects import as_modules

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Callable
 
-from ..tir.syntax import callee, dotted, elements, expression
+from ..kernel.text.syntax import callee, dotted, elements, expression
 
 _OLD_KERNELS = re.compile(r"import tir\b|\bT\.block\(|[\"']tir\.noalias|script\.tir\b")
 _RENAMED = {

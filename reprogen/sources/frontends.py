@@ -12,9 +12,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import ReprogenError, describe
 from ..extract.adapter import graphs_of, operator, walk
-from ..files import require_file
+from ..system.errors import ReprogenError, describe
+from ..system.files import require_file
 from .onnx_data import load_external_data
 
 MAX_MODEL_BYTES = 64 << 30

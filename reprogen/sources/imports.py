@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..patching import patched, when_imported
+from ..system.patching import patched, when_imported
 
 ONNX, TORCH = "onnx", "torch"
 _OF_TORCH = "torch.exported_program_translator"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import ReprogenError
+from ..system.errors import ReprogenError
 
 
 def is_ir(value: object) -> bool:

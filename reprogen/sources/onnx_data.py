@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..errors import ReprogenError
+from ..system.errors import ReprogenError
 
 
 def load_external_data(model: Any, path: Path) -> None:

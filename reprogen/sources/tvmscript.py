@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..engine.rules import speed_up_parsing
-from ..errors import ReprogenError, describe
-from ..tir.syntax import dotted
+from ..kernel.text.syntax import dotted
+from ..system.errors import ReprogenError, describe
 from .dialect import modernise
 from .objects import is_ir
 

@@ -10,7 +10,7 @@ from ..engine import Pool
 from ..engine.locks import locked
 from ..engine.rules import speed_up_parsing
 from ..engine.tracker import Tracker
-from ..errors import ReprogenError
+from ..kernel.text.digest import func_hash
 from ..metaschedule.store import Store
 from ..metaschedule.workloads import why_untunable
 from ..model.options import RunOptions
@@ -22,8 +22,8 @@ from ..script.replacing import replace_script
 from ..script.rewrite import with_constants, with_harness
 from ..script.seal import is_unedited, unsealed
 from ..script.travel import read_script_text
-from ..tir.digest import func_hash
-from ..writing import write_files
+from ..system.errors import ReprogenError
+from ..system.writing import write_files
 from .budget import split_budget
 from .search import Tuner
 from .task import Task

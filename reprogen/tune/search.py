@@ -11,13 +11,13 @@ from ..engine import Pool, Setup
 from ..engine.dispatch import Job, cores, run_jobs
 from ..engine.rules import make_target
 from ..engine.tracker import Tracker
-from ..errors import ReprogenError, describe, headline
 from ..metaschedule.store import FAILED, Store, fastest_first
 from ..metaschedule.workloads import TUNED, with_traces, workload_of
 from ..model.formulas import evaluate
 from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
 from ..model.result import Check, Result, Status
+from ..system.errors import ReprogenError, describe, headline
 from .task import Task
 
 _BATCH = 16

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..analysis import summary
-from ..analysis.refit import arguments_fit, reanalysed, refitted
-from ..errors import ReprogenError, describe
-from ..files import read_text
+from ..kernel import analysing as summary
+from ..kernel.refit import arguments_fit, reanalysed, refitted
+from ..kernel.text.digest import checksum
 from ..model.reproducer import Reproducer
 from ..script import rewrite
 from ..script.finding import shared_harness_of, text_if_readable
@@ -19,7 +18,8 @@ from ..script.render import Renderer
 from ..script.replacing import replace_script
 from ..script.seal import is_same_script, is_unedited, with_licence_of
 from ..script.supplied import supplied_arrays
-from ..tir.digest import checksum
+from ..system.errors import ReprogenError, describe
+from ..system.files import read_text
 
 
 @dataclass(frozen=True)

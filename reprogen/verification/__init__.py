@@ -16,11 +16,11 @@ from ..capturing.collector import Collector, Outcome
 from ..capturing.witness import Summons
 from ..engine import Pool
 from ..engine.pool import WorkerDiedError
-from ..errors import ReprogenError, headline
 from ..generation.settings import StrPath
 from ..model.finding import OUTPUTS, Values, Verification
 from ..model.graph import Array
 from ..script.supplied import load_arrays
+from ..system.errors import ReprogenError, headline
 from .program import Program, UnverifiableError, run_watched, trivial_failure
 
 Arrays = StrPath | Mapping[str, Any] | Sequence[Any]

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ReprogenError
 from ..extract.adapter import dims_of, kind, name_of, type_of
 from ..model.formulas import Sizes, evaluate
 from ..model.graph import Array, Input
 from ..sources.imports import Import
+from ..system.errors import ReprogenError
 from .names import by_input, input_names, is_numeric
 
 _DYNAMIC_SIZE = 7

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ReprogenError
 from ..extract.adapter import leaves, name_of
 from ..model.graph import Array
 from ..sources.imports import Import
+from ..system.errors import ReprogenError
 
 
 def keys_by_name(names: Sequence[str], keys: Collection[str]) -> dict[str, str]:

@@ -15,7 +15,6 @@ from ..diagnosis.history import Facts
 from ..engine.graphs import to_tvm, trivial_module
 from ..engine.rules import is_bound_to_threads, make_target
 from ..engine.worker import silence
-from ..errors import ReprogenError, describe
 from ..extract.adapter import graphs_of, kernels_of
 from ..extract.install import require_tvm
 from ..extract.targets import ForeignTargetError, target_name
@@ -23,6 +22,7 @@ from ..model.graph import Array
 from ..model.target import DEFAULT_TARGET
 from ..sources import Model, load
 from ..sources.frontends import OpenSizesError
+from ..system.errors import ReprogenError, describe
 from .inputs import inputs_for
 from .names import by_output, keys_by_name
 

@@ -16,4 +16,4 @@ if "reprogen" not in sys.modules:  # this Python need not have it installed
     _spec.loader.exec_module(sys.modules["reprogen"])
 
 importlib.import_module("reprogen.emulator.process").start()
-importlib.import_module("reprogen.patching").run_hidden_sitecustomize(_HERE)
+importlib.import_module("reprogen.system.patching").run_hidden_sitecustomize(_HERE)

@@ -1,0 +1,1 @@
+"""All that is known of a kernel without TVM. `analysing.analyse` is the way in."""

@@ -1,0 +1,132 @@
+"""A reproducer brought in line with a kernel that somebody has edited."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+
+from ..model.formulas import Dim, Sizes, evaluate
+from ..model.reproducer import Arg, Case, Pair, Reproducer
+from .analysing import analyse
+from .arguments import Passed, complete_arguments
+from .inputs.sizes import fit, propose
+from .inputs.supplied import NOTHING_SUPPLIED, Supplied
+from .text.digest import func_hash
+from .text.formulas import limits_within, variables_in
+from .text.syntax import Function, names_in, read_kernel
+
+
+def reanalysed(old: Reproducer, supplied: Supplied = NOTHING_SUPPLIED) -> Reproducer:
+    analysis = analyse(old.pair, lambda _: old.samples, supplied)[1]
+    new = replace(old, analysis=analysis, func_hash=func_hash(old.pair.kernel))
+    return new.built_as_written()
+
+
+def arguments_fit(reproducer: Reproducer) -> bool:
+    """Whether the kernel takes the arguments of each case, at each sample."""
+    pair, function = reproducer.pair, read_kernel(reproducer.pair.kernel)
+    names = [param.name for param in function.params]
+    for case in pair.cases:
+        if len(case.args) != len(names):
+            return False
+        given = dict(zip(names, case.args, strict=True))
+        taken = _arguments(function, given, dict(pair.variables))
+        for sizes in reproducer.samples:
+            try:
+                if _concrete(taken, sizes) != _concrete(case.args, sizes):
+                    return False
+            except NameError:  # the kernel has a new variable
+                return False
+    return True
+
+
+def refitted(
+    old: Reproducer, kernel: str, supplied: Supplied = NOTHING_SUPPLIED
+) -> Reproducer:
+    """`old` with another kernel, and the cases, samples and analysis that go with it.
+
+    A parameter that is still there keeps its dynamic sizes, or its value.
+    """
+    pair = _refitted_pair(old, kernel)
+    new_sizes = propose(list(pair.variables), len(old.samples))
+    proposals = [
+        {name: sizes.get(name, fresh[name]) for name in pair.variables}
+        for sizes, fresh in zip(old.samples, new_sizes, strict=True)
+    ]
+    samples, analysis = analyse(
+        pair, lambda limits: fit(proposals, (), pair.bounds, limits), supplied
+    )
+    tuned_at = {
+        name: sizes
+        for name, sizes in old.tuned_at.items()
+        if sizes.keys() <= pair.variables.keys()
+    }
+    return replace(
+        old,
+        pair=pair,
+        func_hash=func_hash(kernel),
+        samples=samples,
+        analysis=analysis,
+        tuned_at=tuned_at,
+    )
+
+
+def _refitted_pair(old: Reproducer, kernel: str) -> Pair:
+    function, variables = read_kernel(kernel), dict(old.pair.variables)
+    names = [param.name for param in function.params]
+    old_names = [fill.name for fill in old.analysis.cases[0].fill]
+    cases: dict[tuple[Arg, ...], Case] = {}
+    for case in old.pair.cases:
+        args = _arguments(
+            function, dict(zip(old_names, case.args, strict=False)), variables
+        )
+        outputs = [old_names[index] for index in case.outputs]
+        # With other parameters, the analysis finds the outputs by itself.
+        same_parameters = set(old_names) == set(names)
+        indices = tuple(map(names.index, outputs)) if same_parameters else ()
+        earlier_calls = cases[args].calls if args in cases else 0
+        cases[args] = Case(args, case.calls + earlier_calls, indices)
+    used = {name: variables[name] for name in variables_in(cases.values(), variables)}
+    return replace(
+        old.pair,
+        kernel=kernel,
+        cases=tuple(cases.values()),
+        variables=used,
+        bounds=limits_within(old.pair.bounds, used),
+    )
+
+
+def _arguments(
+    function: Function, given: dict[str, Arg], variables: dict[str, str]
+) -> tuple[Arg, ...]:
+    """The sizes that the signature leaves open come from `given`, the rest from it."""
+    open_sizes = {param.name for param in function.params if param.shape is None}
+    for param in function.params:
+        open_sizes.update(d.id for d in param.shape or [] if isinstance(d, ast.Name))
+    bound: set[str] = set()
+
+    def size(dim: ast.expr, passed: Dim) -> Dim | None:
+        if not isinstance(dim, ast.Name):
+            return None if open_sizes.issuperset(names_in(dim)) else passed
+        if dim.id in bound:
+            return None
+        bound.add(dim.id)
+        return passed
+
+    passed: list[Passed] = []
+    for param in function.params:
+        arg = given.get(param.name)
+        if arg and param.shape is None:
+            passed.append(arg.value)
+        elif arg and arg.shape and param.shape and len(arg.shape) == len(param.shape):
+            passed.append(list(map(size, param.shape, arg.shape)))
+        else:
+            passed.append(None)
+    return complete_arguments(function, passed, variables, {})
+
+
+def _concrete(args: tuple[Arg, ...], sizes: Sizes) -> list[tuple[str, object]]:
+    return [
+        (arg.dtype, arg.shape and [evaluate(dim, sizes) for dim in arg.shape])
+        for arg in args
+    ]

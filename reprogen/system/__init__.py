@@ -1,0 +1,1 @@
+"""Errors, files, signals and the like: nothing here knows of kernels."""
