@@ -8,13 +8,13 @@ import types
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reprogen.kernel.analysis.flattening import flatten
 
 from reprogen.kernel.analysis.bounds import found_outside, proved_inside
-from reprogen.kernel.analysis.flattening import flatten
 from reprogen.kernel.analysis.intervals import Run
 from reprogen.kernel.analysis.values import Value
 from reprogen.kernel.ir.linear import extreme, linear
-from reprogen.kernel.text.syntax import read_kernel
+from reprogen.kernel.ir.reader import read_kernel
 from reprogen.model.formulas import evaluate
 from reprogen.model.reproducer import Arg, Case
 

@@ -12,8 +12,9 @@ from tvm import te, topi
 
 from reprogen.engine.rules import parse_kernel
 from reprogen.extract.printing import Printer
+from reprogen.kernel.ir.reader import read_kernel
 from reprogen.kernel.numpy_form import UntranslatableError, translate
-from reprogen.kernel.text.syntax import read_kernel, substitute
+from reprogen.kernel.text.syntax import substitute
 
 from . import kernels
 from .kernels import elementwise, prim_func
@@ -28,7 +29,7 @@ def numpy_form(kernel):
 def arguments(kernel):
     """Floats in (-4, 4) and integers in [0, 4), so that those can be indices."""
     rng, values = np.random.default_rng(0), []
-    for param in read_kernel(kernel).params:
+    for param in read_kernel(kernel).parameters:
         shape = [eval(ast.unparse(substitute(dim, lambda _: 5))) for dim in param.shape]
         if "float" in param.dtype:
             values.append(np.array(rng.uniform(-4, 4, shape), param.dtype))

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from ..diagnosis.stand_ins import LIKE_A_TABLE, StandIns
 from ..diagnosis.tensors import check_indices_of, inputs_by_name
 from ..kernel.analysing import analyse
-from ..kernel.attention.tables import cache_call
+from ..kernel.attention.signatures import cache_call
+from ..kernel.ir.reader import read_kernel
 from ..kernel.real_calls import locate, only_compared, pair_of_call
-from ..kernel.text.syntax import read_kernel
 from ..model.captured import KernelCall, Signature
 from ..model.finding import Values
 from ..model.formulas import Sizes
@@ -73,9 +73,7 @@ def at_call(
     arrays = inputs_by_name(pair.kernel, call)
     fills = analyse(pair, lambda _: [sizes], arrays)[1].cases[0].fill
     arrays = {f.name: arrays[f.name] for f in fills if f.ends and f.name in arrays}
-    analysis = analyse(
-        pair, lambda _: [sizes], {**only_compared(pair, sizes), **arrays}
-    )[1]
+    analysis = analyse(pair, lambda _: [sizes], {**only_compared(pair), **arrays})[1]
     inputs, files = pack_arrays(arrays, name, is_private) if arrays else (None, {})
     fitted = replace(
         plain, pair=pair, samples=(sizes,), analysis=analysis, inputs=inputs
@@ -84,9 +82,8 @@ def at_call(
 
 
 def _needs_real_tables(plain: Reproducer) -> bool:
-    collides = "collide" in (plain.analysis.no_reference or "")
     has_no_inputs = any(case.no_inputs for case in plain.analysis.cases)
-    return collides or has_no_inputs or _is_of_the_cache(plain)
+    return plain.analysis.writes_collide or has_no_inputs or _is_of_the_cache(plain)
 
 
 def _is_of_the_cache(plain: Reproducer) -> bool:

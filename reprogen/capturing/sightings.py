@@ -13,11 +13,12 @@ from ..extract import extract
 from ..extract.adapter import graphs_of, kernels_of
 from ..extract.install import tvm_versions
 from ..extract.targets import target_name
+from ..kernel.ir.reader import read_kernel
 from ..model.captured import Kernel
 from ..model.failure import Cause
 from ..model.finding import Kind
 from ..model.graph import Array, GraphReproducer
-from ..model.reproducer import Pair, is_tirx
+from ..model.reproducer import Pair
 from ..script.supplied import schedule_source
 from .hand_schedules import HandSchedules
 from .lineage import AppliedPass
@@ -102,7 +103,11 @@ class Sightings:
         found = extract(module, "", fuse=False, without=without)
         for omission in (each for each in found.omissions if each.failed):
             self.note(f"no script for {omission}")
-        return [pair for pair in found.pairs if "tirx.is_host_func" not in pair.kernel]
+        return [
+            pair
+            for pair in found.pairs
+            if "tirx.is_host_func" not in read_kernel(pair.kernel).attributes
+        ]
 
     def _done_by_hand(self, module: Any) -> set[str]:
         """TVM's own schedules leave these kernels alone."""
@@ -167,7 +172,7 @@ class Sightings:
             for k in kernels
             if k.schedule != "none"
             and not (
-                "tirx.is_scheduled" in k.pair.kernel
+                "tirx.is_scheduled" in read_kernel(k.pair.kernel).attributes
                 and k.pair.prim_func in self.unscheduled
             )
         ]
@@ -246,6 +251,6 @@ def _under_its_own_name(module: Any) -> Any:
         return module
     [(var, func)] = module.functions_items()
     symbol = func.attrs.get("global_symbol")
-    if symbol and symbol != var.name_hint and is_tirx(func.script()):
+    if symbol and symbol != var.name_hint and read_kernel(func.script()).is_tirx:
         return tvm.IRModule({str(symbol): func})
     return module

@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from ..kernel.analysis.indices import IndexCheck, check_indices
+from ..kernel.ir.reader import read_kernel
 from ..kernel.real_calls import pair_of_call
-from ..kernel.text.syntax import read_kernel
 from ..model.captured import KernelCall, Signature
 
 
@@ -30,7 +30,7 @@ def arrays_of(args: Any) -> list[Any]:
 
 def inputs_by_name(kernel: str, call: KernelCall) -> dict[str, Any]:
     """The arrays that were copied before the call, by the kernel's parameters."""
-    names = [param.name for param in read_kernel(kernel).params]
+    names = read_kernel(kernel).names
     given = zip(names, call.before, strict=True)
     return {name: array for name, array in given if array is not None}
 

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..kernel.ir.reader import read_kernel
 from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
 from ..model.result import Ending, Result, Stage, Status
@@ -43,9 +44,12 @@ def cores() -> int:
 
 
 def may_use_tensor_cores(reproducer: Reproducer, options: RunOptions) -> bool:
-    kernel, target = reproducer.pair.kernel, options.target or reproducer.target
-    narrow = "float16" in kernel or '"int8"' in kernel
-    return not target.is_cpu and narrow and "T.init()" in kernel
+    """Only a guess, made to import TVM's intrinsics ahead of time."""
+    if (options.target or reproducer.target).is_cpu:
+        return False
+    kernel = read_kernel(reproducer.pair.kernel)
+    is_narrow = kernel.dtypes & {"float16", "bfloat16", "int8"}
+    return bool(is_narrow) and any(block.is_init for block in kernel.blocks)
 
 
 def pool_for(jobs: Sequence[Job], python: str | None = None) -> Pool:

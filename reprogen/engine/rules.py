@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..harness import job, machine, process, trial
-from ..kernel.text.syntax import read_kernel
+from ..kernel.ir.reader import read_kernel
 from ..model.failure import Cause, cause_of_exception
 from ..model.formulas import Sizes
 from ..model.options import RunOptions
@@ -104,7 +104,7 @@ def make_target(name: str) -> Any:
 
 def parse_kernel(kernel: str) -> Any:
     """A fresh IRModule, in which the kernel is called main."""
-    return job.parse(kernel, read_kernel(kernel).node.name)
+    return job.parse(kernel, read_kernel(kernel).name)
 
 
 def is_well_formed_after(kernel: str, schedule: str) -> bool:

@@ -28,7 +28,6 @@ from ..harness import (  # noqa: F401  each adds itself
     rounding,
     stored,
     supplied,
-    threads,
 )
 from ..harness import job as harness_job
 from ..harness.command import run_schedules

@@ -17,7 +17,8 @@ from ..engine.worker import compile_and_log, harness_options
 from ..harness.machine import find_device, load_tvm
 from ..harness.trial import BEFORE_JOB, Sample, Trial, UntestableError, UsageError
 from ..kernel.arguments import bind_sizes
-from ..kernel.text.syntax import Function, read_kernel
+from ..kernel.ir.reader import read_kernel
+from ..kernel.text.syntax import Function
 from ..model.analysis import EXACT, RANDOM, SPECIAL
 from ..model.formulas import evaluate
 from ..model.options import RunOptions

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..kernel.arguments import Passed, complete_arguments
-from ..kernel.text.formulas import variables_in
-from ..kernel.text.syntax import read_kernel
+from ..kernel.ir.formulas import variables_in
+from ..kernel.ir.reader import read_kernel
 from ..model.reproducer import Arg, Case, Pair
 from .adapter import dims_of, kind
 from .calls import CallSites, Operand
@@ -20,7 +20,7 @@ def make_pair(
     function = read_kernel(kernel)
     if caller is None:
         return signature_pair(
-            model_name, None, name, kernel, [None] * len(function.params), {}, 0
+            model_name, None, name, kernel, [None] * len(function.parameters), {}, 0
         )
     cases: dict[tuple[Arg, ...], Case] = {}
     calls = [

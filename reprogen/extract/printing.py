@@ -6,9 +6,9 @@ import json
 import re
 from typing import Any
 
+from ..kernel.ir.reader import read_kernel
 from ..kernel.text.portable import portable
 from ..kernel.text.syntax import identifier
-from ..model.reproducer import is_tirx
 from .adapter import as_tvmscript
 
 _MARK = 1 << 20  # an alignment that no kernel has
@@ -78,11 +78,10 @@ class Printer:
 
 
 def _print(subject: Any, entry: str) -> str:
-    text = as_tvmscript(subject)
-    if is_tirx(text):
-        text = as_tvmscript(_with_marked_arrays(subject))
-        text = text.replace(f", align={_MARK}", "")
-    return portable(text, entry)
+    if not read_kernel(text := portable(as_tvmscript(subject), entry)).is_tirx:
+        return text
+    marked = as_tvmscript(_with_marked_arrays(subject))
+    return portable(marked.replace(f", align={_MARK}", ""), entry)
 
 
 def _with_marked_arrays(subject: Any) -> Any:

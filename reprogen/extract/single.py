@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..kernel.arguments import Passed
-from ..kernel.text.syntax import read_kernel
+from ..kernel.ir.reader import read_kernel
 from ..model.reproducer import Pair
 from ..system.errors import ReprogenError
 from .adapter import dims_of, kind
@@ -32,7 +32,7 @@ def prim_func_pair(
         )
     printer = Printer(tvm.IRModule({name: func}))
     kernel = printer.kernel(name)
-    params = read_kernel(kernel).params
+    params = read_kernel(kernel).parameters
     sizes = Sizes()
     passed = [read_argument(arg, sizes) for arg in func_args or []]
     if not passed or len(passed) == sum(param.shape is not None for param in params):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..kernel.text.formulas import formula, tidy
+from ..kernel.ir.formulas import formula, read_formula, tidy
 from ..kernel.text.syntax import expression, identifier, names_in
 from ..model.formulas import Dim
 from .adapter import dims_of, dtype_of, kind, leaves, name_of, type_of
@@ -46,10 +46,9 @@ class Sizes:
 
     def named(self, text: str) -> Dim:
         """A size that the user wrote as text, such as ``"n * 2"``."""
-        size = expression(text)
-        if formula(size) is None:
+        if formula(read_formula(text)) is None:
             raise ValueError(f"the size {text!r} is not plain arithmetic")
-        for name in names_in(size):
+        for name in names_in(expression(text)):
             self.dtypes.setdefault(name, "int64")
         return tidy(text)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernel.text.syntax import read_kernel
+from ..kernel.ir.reader import read_kernel
 from ..model.formulas import Sizes, evaluate
 from ..model.reproducer import Arg, Pair
 from ..system.errors import ReprogenError
@@ -18,7 +18,7 @@ def fit_arrays(
     pair: Pair, name: str, arrays: Mapping[str, Any]
 ) -> tuple[Pair, dict[str, Any], Sizes]:
     """The pair cut down to the case that the arrays fit; its tensors; the sizes they fix."""
-    names = [param.name for param in read_kernel(pair.kernel).params]
+    names = read_kernel(pair.kernel).names
     by_position = {f"arr_{index}": param for index, param in enumerate(names)}
     given = {
         by_position.get(key, key): np.asarray(value) for key, value in arrays.items()

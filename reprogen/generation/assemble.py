@@ -11,8 +11,13 @@ from typing import Any
 from ..engine.rules import choose_sizes
 from ..kernel.analysing import analyse
 from ..kernel.analysis.indices import check_indices
-from ..kernel.attention.reference import attention_reference, with_usual_scalars
+from ..kernel.attention.reference import (
+    attention_reference,
+    near_miss,
+    with_usual_scalars,
+)
 from ..kernel.inputs.sizes import fit, propose
+from ..kernel.refit import built_as_written
 from ..kernel.text.digest import func_hash
 from ..metaschedule.workloads import TUNED
 from ..model.formulas import Sizes, broken_limits
@@ -44,6 +49,12 @@ def assemble(
                 f"{name}: {variable}=0 would leave this kernel an empty tensor or loop, "
                 "or an index out of range. Give whole numbers from 1 up."
             )
+    if not settings.reference and (difference := near_miss(pair)):
+        warnings.warn(
+            f"{name}: it is nearly one of TVM's attention kernels, but {difference}. So it "
+            "isn't checked against plain attention: give --reference, and --inputs if need be",
+            stacklevel=2,
+        )
     inputs, files = pack_arrays(arrays, name) if arrays else (None, {})
     reproducer = Reproducer(
         pair=pair,
@@ -56,7 +67,7 @@ def assemble(
         reference=settings.reference or attention_reference(pair, analysis),
         inputs=inputs,
     )
-    reproducer = settings.databases.embed(reproducer.built_as_written())
+    reproducer = settings.databases.embed(built_as_written(reproducer))
     if reproducer.schedule == TUNED and TUNED not in reproducer.schedules:
         warnings.warn(
             f"{name}: no database has a record for it, so its schedule is dlight",

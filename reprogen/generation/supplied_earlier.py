@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..kernel.text.syntax import read_kernel
+from ..kernel.ir.reader import read_kernel
 from ..model.reproducer import Pair, Reproducer
 from ..script.finding import text_if_readable
 from ..script.ownership import has_users_inputs, has_users_reference
@@ -40,7 +40,7 @@ def _arguments(old: Reproducer, path: Path) -> dict[str, Any]:
     """As `--inputs` would give them. A scalar's value is in the script's one case."""
     assert old.inputs
     stored, arguments = supplied_arrays(old.inputs, path), {}
-    params = read_kernel(old.pair.kernel).params
+    params = read_kernel(old.pair.kernel).parameters
     for param, arg in zip(params, old.pair.cases[0].args, strict=True):
         if param.name in stored:
             arguments[param.name] = stored[param.name].view(arg.dtype)

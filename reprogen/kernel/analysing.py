@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..model.analysis import Analysis, CaseAnalysis, Fill
-from ..model.formulas import Sizes, broken_limits
+from ..model.formulas import Formula, Sizes, broken_limits, evaluate
 from ..model.reproducer import Case, Pair
-from .analysis import reference
-from .analysis.cost import check_seconds, costs, run_seconds
-from .analysis.flattening import flatten
-from .analysis.intervals import Run
+from . import reference
+from .analysis.cost import Costs, check_seconds, costs, run_seconds
+from .analysis.flow import flow_of
+from .analysis.intervals import IntervalRun
 from .analysis.limits import find_limits
-from .attention import tables as paged_cache
+from .attention import tables
+from .attention.signatures import cache_call
 from .inputs.conditioning import is_sensitive
-from .inputs.fills import Fills, guess_fills, has_room, settle_fills, unproved_inputs
+from .inputs.fills import guess_fills, has_room, settle_fills, unproved_inputs
 from .inputs.rounds import plan_rounds
 from .inputs.scalars import flag_rounds, is_valid_at
-from .inputs.sizes import extra_sizes
+from .inputs.sizes import extra_sizes, large_sizes, multiples_of_tiles
 from .inputs.supplied import NOTHING_SUPPLIED, Supplied
-from .ir.linear import linear
-from .ir.thread_ids import with_ids_as_loops
-from .numpy_form import Translation, UntranslatableError, translate
+from .ir.formulas import limits_within, variables_in
+from .ir.reader import read_kernel
+from .ir.tree import Kernel
+from .numpy_form.lowering import UntranslatableError
+from .numpy_form.translating import Translation
 from .text.digest import checksum
-from .text.formulas import limits_within, variables_in
-from .text.syntax import Function, expression, read_kernel
 
-VERSION = 5
+VERSION = 6
 """Raise it when a kernel's analysis may come out differently: `upgrade` then redoes it."""
+_ANY_SIZE = 64  # for first guesses, which don't depend on it
+_CHEAP_ROUND = 0.01  # seconds: all rounds at all further sizes then take under one
 
 
 def analyse(
@@ -41,77 +43,47 @@ def analyse(
 
     `supplied` has the values of the arguments that the user has given.
     """
-    readable = with_ids_as_loops(pair.kernel)
-    function = read_kernel(readable)
-    flows = [flatten(function, case) for case in pair.cases]
-    any_sizes = dict.fromkeys(pair.variables, 64)
-    guesses: list[Fills] = []
-    formulas: list[str] = []
-    no_reference = None
-    for case, flow in zip(pair.cases, flows, strict=True):
-        found = find_limits(function, case, flow)
-        guesses.append(guess_fills(flow, case, any_sizes))
-        for less, more in guesses[-1].limits:
-            if slack := linear(expression(f"({more}) - ({less})")):
-                found.require(slack)
-        formulas += limits_within(found.formulas, pair.variables)
-        if found.overrun:
-            no_reference = f"the kernel as written indexes outside {found.overrun}"
-        formulas += limits_within(
-            paged_cache.limits(function, case, supplied), pair.variables
+    kernel = read_kernel(pair.kernel)
+    calls = [_Call(kernel, pair, case, supplied) for case in pair.cases]
+    limits = list(dict.fromkeys(limit for call in calls for limit in call.limits))
+    samples = tuple(choose(limits))
+    limits = [each for each in limits if all(_keeps([each], s) for s in samples)]
+    runs = [call.settled(samples) for call in calls]
+
+    outputs = [calls[0].flow.buffers[name].dtype for name in calls[0].fills.outputs]
+    promote, translation, no_numpy = reference.promotion(kernel, outputs), None, None
+    try:
+        translation = reference.useful_translation(
+            kernel, pair.cases, samples, promote or "float64", runs[0].found.residuals
         )
-    if not reference.has_cpu_form(pair.kernel):
-        formulas = [each for each in formulas if not _is_of_a_rounded_grid(each)]
-    formulas = list(dict.fromkeys(formulas))
-    samples = tuple(choose(formulas))
-    unmet = {limit for sample in samples for limit in broken_limits(formulas, sample)}
-    limits = [limit for limit in formulas if limit not in unmet]
-    calls = []
-    for case, flow, fills in zip(pair.cases, flows, guesses, strict=True):
-        tables = paged_cache.tables(function, case, supplied)
-        # On intervals, attention's running softmax looks unsafe at every range.
-        given, ignore_hazards = {*supplied, *tables}, bool(tables)
-        run = settle_fills(flow, fills, samples, given, ignore_hazards)
-        calls.append(_Call(case, fills, run, supplied, tables))
-    for call in calls:
-        no_reference = no_reference or call.fills.no_reference
-    tensors, roles = flows[0].tensors.values(), guesses[0].roles
-    outputs = [each.dtype for each in tensors if roles[each.name].is_written]
-    if not outputs:
-        no_reference = "the kernel has no output"
-    promote = reference.promotion(pair.kernel, outputs)
-    translation, no_numpy = _translated(
-        replace(pair, kernel=readable),
-        function,
-        promote,
-        calls[0].run.found.residuals,
-        samples,
+    except UntranslatableError as error:
+        no_numpy = str(error)
+
+    may_vary = not supplied and not any(c.tables or c.fills.no_inputs for c in calls)
+    plan = _Plan(
+        translation,
+        may_vary,
+        is_sensitive=not (may_vary and translation)
+        or any(
+            is_sensitive(run, call.fills, call.case, samples)
+            for call, run in zip(calls, runs, strict=True)
+        ),
     )
-    if not translation and not reference.has_cpu_form(pair.kernel):
-        no_reference = f"the kernel is bound to GPU threads, and has {no_numpy}"
-    is_made_up = not supplied and not any(call.tables for call in calls)
-    may_vary = is_made_up and not any(call.fills.no_inputs for call in calls)
     all_limits = [*pair.bounds, *limits]
-    extra = _extra_samples(calls, samples, all_limits) if may_vary else []
+    extra = _extra_samples(calls, samples, all_limits, plan) if may_vary else []
     return samples, Analysis(
         version=VERSION,
         checksum=checksum(pair.kernel),
-        entry=function.node.name,
+        entry=kernel.name,
         limits=tuple(limits),
         promote=(promote or "float64") if translation else promote,
-        no_reference=no_reference,
-        cases=tuple(
-            _analyse_case(
-                pair, function, call, [*samples, *extra], translation, may_vary
-            )
-            for call in calls
-        ),
+        no_reference=_why_no_reference(kernel, calls, no_numpy),
+        writes_collide=any(call.fills.colliding for call in calls),
+        cases=tuple(call.analysis([*samples, *extra], plan) for call in calls),
         numpy_kernel=translation.source if translation else None,
         no_numpy=no_numpy,
-        sensitive=not may_vary
-        or not translation
-        or any(is_sensitive(c.run, c.fills, c.case, samples) for c in calls),
-        branches=bool(translation) and reference.may_miss_a_branch(calls[0].run),
+        sensitive=plan.is_sensitive,
+        branches=bool(translation) and reference.may_miss_a_branch(runs[0]),
         extra_samples=tuple(extra),
         may_be_zero=tuple(
             name
@@ -122,105 +94,143 @@ def analyse(
 
 
 @dataclass(frozen=True)
+class _Plan:
+    """What holds for all of a kernel's calls."""
+
+    translation: Translation | None
+    may_vary: bool
+    """Whether all inputs are made up, so that further rounds and sizes can be."""
+    is_sensitive: bool
+
+
 class _Call:
-    case: Case
-    fills: Fills
-    run: Run
-    """With the usual ranges, at the largest sample."""
-    supplied: Supplied
-    tables: dict[str, str]
-    """How to draw them, for a kernel of the paged cache."""
+    """One case of a pair, as its analysis takes shape."""
+
+    run: IntervalRun
+    """With the usual ranges, at the largest sample. `settled` makes it."""
+
+    def __init__(
+        self, kernel: Kernel, pair: Pair, case: Case, supplied: Supplied
+    ) -> None:
+        self.kernel, self.case, self.supplied = kernel, case, supplied
+        self.variables = variables_in([case], pair.variables)
+        self.flow = flow_of(kernel, case)
+        self.costs: Costs = costs(self.flow)
+        self.fills = guess_fills(
+            self.flow, case, dict.fromkeys(pair.variables, _ANY_SIZE)
+        )
+        self.of_cache = cache_call(kernel, case)
+        self.tables = tables.tables(self.of_cache, supplied) if self.of_cache else {}
+        found = find_limits(self.flow, case)
+        for slack in self.fills.slacks:
+            found.require(slack)
+        if self.of_cache and self.tables:
+            found.formulas += tables.limits(self.of_cache)
+        self.limits = limits_within(found.formulas, pair.variables)
+        self.overrun = found.overrun
+
+    def settled(self, samples: Sequence[Sizes]) -> IntervalRun:
+        given = {*self.supplied, *self.tables}
+        # On intervals, attention's running softmax looks unsafe at every range.
+        self.run = settle_fills(
+            self.flow, self.fills, samples, given, bool(self.tables)
+        )
+        return self.run
+
+    def has_inputs_at(self, sizes: Sizes) -> bool:
+        fills = self.fills
+        roomy = all(has_room(self.flow, fills, name, sizes) for name in fills.distinct)
+        return roomy and not unproved_inputs(fills, [sizes], self.run)
+
+    def has_the_usual_values_at(self, sizes: Sizes) -> bool:
+        """If not, as for a longer sum, that size would loosen the rounds of all others."""
+        run = self.fills.run(self.flow, sizes)
+        allowances = (each.found.function_allowance for each in (run, self.run))
+        return run.held == self.run.held and len(set(allowances)) == 1
+
+    def seconds(self, plan: _Plan) -> tuple[Formula, Formula]:
+        """Of one round: the kernel on a CPU, and all the rest."""
+        numpy = None
+        if plan.translation:
+            numpy = reference.numpy_seconds(plan.translation, self.kernel, self.case)
+        dtypes, cost = (arg.dtype for arg in self.case.args), self.costs
+        return run_seconds(cost.work, dtypes), check_seconds(
+            cost.work, cost.bytes, numpy
+        )
+
+    def analysis(self, samples: Sequence[Sizes], plan: _Plan) -> CaseAnalysis:
+        fills, further = self.fills, plan.may_vary and not self.fills.colliding
+        planned = plan_rounds(
+            self.flow, fills, samples, self.supplied, further, plan.is_sensitive
+        )
+        flags = flag_rounds(self.kernel, self.case, fills, samples, planned.rounds[1])
+        running, checking = self.seconds(plan)
+        facts = CaseAnalysis(
+            variables=tuple(self.variables),
+            fill=tuple(
+                Fill(name, role, fills.ranges.get(name, ()))
+                for name, role in fills.roles.items()
+            ),
+            no_inputs=fills.no_inputs,
+            rounds=(*planned.rounds, *(flags if plan.may_vary else ())),
+            thinned=planned.thinned,
+            cpu_only=planned.cpu_only,
+            repeats=planned.repeats,
+            steps=self.run.found.steps,
+            work=self.costs.work,
+            flops=self.costs.flops,
+            bytes=self.costs.bytes,
+            run_seconds=running,
+            check_seconds=checking,
+        )
+        if self.of_cache:
+            return tables.with_tables(self.of_cache, facts, self.tables)
+        return facts
 
 
-def _is_of_a_rounded_grid(limit: str) -> bool:
-    """Whoever rounds a grid up means any size. A limit that follows from it is a lost guard."""
-    divisions = re.findall(r"\+ (\d+)\) // (\d+)", limit)
-    return any(int(added) + 1 == int(divisor) for added, divisor in divisions)
+def _keeps(limits: Sequence[str], sizes: Sizes) -> bool:
+    return not broken_limits(limits, sizes)
 
 
-def _translated(
-    pair: Pair,
-    function: Function,
-    promote: str | None,
-    kept_types: set[str],
-    samples: Sequence[Sizes],
-) -> tuple[Translation | None, str | None]:
-    """The kernel in NumPy, or what it has that stands in the way."""
-    try:
-        translation = translate(pair.kernel, promote or "float64", kept_types)
-    except UntranslatableError as error:
-        return None, str(error)
-    if reference.has_cpu_form(pair.kernel) and any(
-        reference.loops_too_much(translation, function, case, samples)
-        for case in pair.cases
-    ):
-        return None, "long loops whose steps depend on each other"
-    return translation, None
+def _why_no_reference(
+    kernel: Kernel, calls: Sequence[_Call], no_numpy: str | None
+) -> str | None:
+    if no_numpy and kernel.on_threads:
+        return f"the kernel is bound to GPU threads, and has {no_numpy}"
+    if not calls[0].fills.outputs:
+        return "the kernel has no output"
+    for name in filter(None, (call.overrun for call in calls)):
+        return f"the kernel as written indexes outside {name}"
+    for name in filter(None, (call.fills.colliding for call in calls)):
+        return f"random values of {name} make writes collide"
+    return None
 
 
 def _extra_samples(
-    calls: Sequence[_Call], samples: Sequence[Sizes], limits: Sequence[str]
+    calls: Sequence[_Call], samples: Sequence[Sizes], limits: Sequence[str], plan: _Plan
 ) -> list[Sizes]:
-    def has_inputs(call: _Call, sizes: Sizes) -> bool:
-        flow, fills = call.run.flow, call.fills
-        roomy = all(has_room(flow, fills, name, sizes) for name in fills.distinct)
-        return roomy and not unproved_inputs(flow, fills, [sizes], call.run)
+    seconds = [call.seconds(plan) for call in calls]
+
+    def is_cheap(sizes: Sizes) -> bool:
+        rounds = (sum(evaluate(part, sizes) for part in each) for each in seconds)
+        return max(rounds) <= _CHEAP_ROUND
 
     proposed = extra_sizes(samples, limits)
-    return [s for s in proposed if all(has_inputs(call, s) for call in calls)]
+    proposed += filter(is_cheap, multiples_of_tiles(samples, limits))
+    for sizes in filter(is_cheap, large_sizes(samples, limits)):
+        if all(call.has_the_usual_values_at(sizes) for call in calls):
+            proposed.append(sizes)
+    distinct = [s for n, s in enumerate(proposed) if s not in [*samples, *proposed[:n]]]
+    return [s for s in distinct if all(call.has_inputs_at(s) for call in calls)]
 
 
 def _may_be_zero(
     name: str, calls: Sequence[_Call], samples: Sequence[Sizes], limits: Sequence[str]
 ) -> bool:
     zeroed = [sizes | {name: 0} for sizes in samples]
-    allowed = [sizes for sizes in zeroed if not broken_limits(limits, sizes)]
+    allowed = [sizes for sizes in zeroed if _keeps(limits, sizes)]
     return bool(allowed) and all(
-        is_valid_at(call.run.flow, call.fills, call.case, sizes)
+        is_valid_at(call.flow, call.fills, call.case, sizes)
         for sizes in allowed[:2]
         for call in calls
     )
-
-
-def _analyse_case(
-    pair: Pair,
-    function: Function,
-    call: _Call,
-    samples: Sequence[Sizes],
-    translation: Translation | None,
-    may_vary: bool,
-) -> CaseAnalysis:
-    case, fills, run = call.case, call.fills, call.run
-    planned = plan_rounds(
-        run.flow,
-        fills,
-        samples,
-        pair.kernel,
-        further=may_vary and not fills.no_reference,
-        supplied=call.supplied,
-    )
-    flags = flag_rounds(function, case, fills, samples, like=planned.rounds[1])
-    cost = costs(run)
-    numpy = (
-        reference.numpy_seconds(translation, function, case) if translation else None
-    )
-    facts = CaseAnalysis(
-        variables=tuple(variables_in([case], pair.variables)),
-        fill=tuple(
-            Fill(name, role, fills.ranges.get(name, ()))
-            for name, role in fills.roles.items()
-        ),
-        no_inputs=fills.no_inputs,
-        rounds=(*planned.rounds, *(flags if may_vary else ())),
-        thinned=planned.thinned,
-        cpu_only=planned.cpu_only,
-        repeats=planned.repeats,
-        steps=run.found.steps,
-        work=cost.work,
-        flops=cost.flops,
-        bytes=cost.bytes,
-        run_seconds=run_seconds(cost.work, (arg.dtype for arg in case.args)),
-        check_seconds=check_seconds(cost.work, cost.bytes, numpy),
-    )
-    of_cache = paged_cache.cache_call(function, case)
-    return paged_cache.with_tables(of_cache, facts, call.tables) if of_cache else facts

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import ast
 import itertools
 from collections.abc import Sequence
 
 from ..model.formulas import Dim
 from ..model.reproducer import Arg, Case
-from .text.formulas import formula, tidy
-from .text.syntax import Function, dotted, elements, expression, identifier, substitute
+from .ir.dtypes import is_float
+from .ir.expr import NAMED, ONE, Expr, substituted
+from .ir.formulas import formula, read_formula, tidy
+from .ir.scope import cast, typed_constant
+from .ir.tree import Kernel
+from .text.syntax import identifier
 
 # Each differs from the others, so that two scalars that are mixed up show.
 _UNKNOWN_FLOATS = (0.5, 0.875, 0.3125, 0.75, 0.5625, 0.375, 0.9375)
@@ -18,22 +21,33 @@ Passed = Sequence[Dim | None] | Dim | float | None
 """A tensor's sizes or a scalar's value, with None for what the call site doesn't say."""
 
 
-def bind_sizes(function: Function, case: Case) -> dict[str, ast.expr]:
-    """What the call site passes for the kernel's size variables and scalars."""
-    bound: dict[str, ast.expr] = {}
-    for param, arg in zip(function.params, case.args, strict=True):
+def passed_for(kernel: Kernel, case: Case) -> dict[str, Dim | float]:
+    """What the call passes for each of the kernel's sizes and scalars."""
+    passed: dict[str, Dim | float] = {}
+    for parameter, arg in zip(kernel.parameters, case.args, strict=True):
         if arg.shape is None and arg.value is not None:
-            finite = str(arg.value).lstrip("-") not in ("inf", "nan")
-            value = expression(arg.value) if finite else ast.Constant(arg.value)
-            bound.setdefault(param.name, value)
-        for dim, passed in zip(param.shape or [], arg.shape or (), strict=False):
-            if isinstance(dim, ast.Name):
-                bound.setdefault(dim.id, expression(passed))
+            passed.setdefault(parameter.name, arg.value)
+        for dim, given in zip(parameter.shape or (), arg.shape or (), strict=False):
+            if dim.op in NAMED:
+                passed.setdefault(dim.value, given)
+    return passed
+
+
+def bind_sizes(kernel: Kernel, case: Case) -> dict[str, Expr]:
+    """`passed_for`, as expressions."""
+    dtypes = {each.name: each.dtype for each in kernel.parameters}
+    bound = {}
+    for name, value in passed_for(kernel, case).items():
+        dtype = dtypes.get(name, "int64")
+        if isinstance(value, str):
+            bound[name] = cast(dtype, read_formula(value))
+        else:
+            bound[name] = typed_constant(value, dtype)
     return bound
 
 
 def complete_arguments(
-    function: Function,
+    kernel: Kernel,
     passed: Sequence[Passed],
     variables: dict[str, str],
     foreign: dict[str, str],
@@ -42,71 +56,68 @@ def complete_arguments(
 
     Names in `foreign` are the caller's, and mean something else than the kernel's.
     """
-    if len(passed) != len(function.params):
-        raise ValueError(
-            f"the call passes {len(passed)} arguments for {len(function.params)} parameters"
-        )
-    bound: dict[str, Dim] = {}
-    for param, given in zip(function.params, passed, strict=True):
-        if param.shape is None and isinstance(given, int | str):
-            bound.setdefault(param.name, given)
-        elif param.shape is not None and isinstance(given, list | tuple):
-            if len(given) != len(param.shape):
-                raise ValueError(
-                    f"{param.name} has {len(param.shape)} dimensions, not {len(given)}"
-                )
-            for dim, size in zip(param.shape, given, strict=True):
-                if isinstance(dim, ast.Name) and size is not None:
-                    bound.setdefault(dim.id, size)
-    dtypes = function.sizes | {p.name: p.dtype for p in function.params}
+    bound = _sizes_given(kernel, passed)
+    dtypes = {**kernel.sizes, **{p.name: p.dtype for p in kernel.parameters}}
 
     def size_of(name: str) -> Dim:
         if name not in bound:
             variable = identifier(name)
             while variable in foreign:
                 variable += "_"
-            variables.setdefault(variable, dtypes.get(name, "int64"))
+            variables.setdefault(variable, dtypes[name])
             bound[name] = variable
         return bound[name]
 
-    def own(dim: ast.expr) -> Dim:
-        if (text := formula(substitute(dim, size_of))) is None:
-            raise ValueError(f"the size {ast.unparse(dim)} is not plain arithmetic")
+    def own(dim: Expr, name: str) -> Dim:
+        if dim.op in NAMED:
+            return size_of(dim.value)
+        if not (text := formula(substituted(dim, lambda n: read_formula(size_of(n))))):
+            raise ValueError(f"a size of {name} is not plain arithmetic")
         return tidy(text)
 
     args, floats = [], itertools.cycle(_UNKNOWN_FLOATS)
-    for param, given in zip(function.params, passed, strict=True):
-        if param.shape is not None:
-            sizes = (
-                given if isinstance(given, list | tuple) else [None] * len(param.shape)
-            )
-            shape = (
-                own(dim) if size is None else size
-                for dim, size in zip(param.shape, sizes, strict=True)
-            )
-            args.append(Arg(param.dtype, tuple(shape)))
+    for (name, dtype, dims), given in zip(kernel.parameters, passed, strict=True):
+        if dims is not None:
+            sizes = given if isinstance(given, list | tuple) else [None] * len(dims)
+            pairs = zip(dims, sizes, strict=True)
+            shape = (own(dim, name) if size is None else size for dim, size in pairs)
+            args.append(Arg(dtype, tuple(shape)))
         elif isinstance(given, int | float | str):
-            args.append(Arg(param.dtype, None, given))
-        elif param.name not in bound and _indexes_a_single(function, param.name):
-            args.append(Arg(param.dtype, None, 0))
-        elif "int" in param.dtype:
-            args.append(Arg(param.dtype, None, size_of(param.name)))
-        elif "float" in param.dtype:
-            args.append(Arg(param.dtype, None, next(floats)))
+            args.append(Arg(dtype, None, given))
+        elif name not in bound and _indexes_a_single(kernel, name):
+            args.append(Arg(dtype, None, 0))
+        elif "int" in dtype:
+            args.append(Arg(dtype, None, size_of(name)))
+        elif is_float(dtype):
+            args.append(Arg(dtype, None, next(floats)))
         else:
-            args.append(Arg(param.dtype, None, 1 if param.dtype == "bool" else None))
+            args.append(Arg(dtype, None, 1 if dtype == "bool" else None))
     return tuple(args)
 
 
-def _indexes_a_single(function: Function, scalar: str) -> bool:
-    """Whether it is the index along an axis of size 1, so that it can only be 0."""
-    shapes = {param.name: param.shape or [] for param in function.params}
-    nodes = (node for statement in function.body for node in ast.walk(statement))
-    return any(
-        dotted(index) == scalar and formula(size) == "1"
-        for node in nodes
-        if isinstance(node, ast.Subscript)
-        for index, size in zip(
-            elements(node.slice), shapes.get(dotted(node.value), []), strict=False
+def _sizes_given(kernel: Kernel, passed: Sequence[Passed]) -> dict[str, Dim]:
+    if len(passed) != (count := len(kernel.parameters)):
+        raise ValueError(
+            f"the call passes {len(passed)} arguments for {count} parameters"
         )
+    bound: dict[str, Dim] = {}
+    for (name, _, dims), given in zip(kernel.parameters, passed, strict=True):
+        if dims is None and isinstance(given, int | str):
+            bound.setdefault(name, given)
+        elif dims is not None and isinstance(given, list | tuple):
+            if len(given) != len(dims):
+                raise ValueError(f"{name} has {len(dims)} dimensions, not {len(given)}")
+            for dim, size in zip(dims, given, strict=True):
+                if dim.op in NAMED and size is not None:
+                    bound.setdefault(dim.value, size)
+    return bound
+
+
+def _indexes_a_single(kernel: Kernel, scalar: str) -> bool:
+    """Whether it is the index along an argument's axis of size 1, so that it can only be 0."""
+    return any(
+        index.op == "scalar" and index.value == scalar and extent is ONE
+        for part in kernel.parts
+        if part.op == "load" and part.value.is_argument
+        for index, extent in zip(part.args, part.value.shape, strict=True)
     )

@@ -7,19 +7,11 @@ from collections.abc import Mapping
 
 from ..model.formulas import evaluate
 from ..model.reproducer import Case
-from .arguments import bind_sizes
-from .text.formulas import formula, tidy
+from .arguments import passed_for
+from .ir.reader import read_kernel
+from .ir.scope import Scope
 from .text.portable import portable
-from .text.syntax import (
-    as_printed,
-    callee,
-    declared,
-    entry_of,
-    expression,
-    names_in,
-    read_function,
-    substitute,
-)
+from .text.syntax import as_printed, callee, declared, entry_of, expression
 
 
 def kernel_text(tree: ast.Module) -> str:
@@ -34,31 +26,22 @@ def specialised(
 
     Without `keep_scalars`, every scalar becomes a constant and leaves the signature.
     """
-    tree = ast.parse(kernel)
-    function = read_function(entry_of(tree))
+    signature, tree = read_kernel(kernel), ast.parse(kernel)
+    dims = (dim for each in signature.parameters for dim in each.shape or ())
+    in_shapes = {name for dim in dims for name in dim.variables}
     scalars = {
-        param.name: param.dtype
-        for param, arg in zip(function.params, case.args, strict=True)
+        name: dtype
+        for (name, dtype, _), arg in zip(signature.parameters, case.args, strict=True)
         if arg.shape is None
-        and (
-            isinstance(arg.value, str)
-            or not keep_scalars
-            or any(param.name in names_in(*p.shape or []) for p in function.params)
-        )
+        and (isinstance(arg.value, str) or not keep_scalars or name in in_shapes)
     }
-    dtypes = function.sizes | scalars
+    dtypes, function = {**signature.sizes, **scalars}, entry_of(tree)
     if not keep_scalars:
-        function.node.args.args = [
-            arg for arg in function.node.args.args if arg.arg not in scalars
-        ]
-    bound = {
-        name: size
-        for name, size in bind_sizes(function, case).items()
-        if name in dtypes
-    }
+        function.args.args = [a for a in function.args.args if a.arg not in scalars]
     values = {
-        name: f"T.{dtypes[name]}({evaluate(ast.unparse(size), sample)})"
-        for name, size in bound.items()
+        name: f"T.{dtypes[name]}({evaluate(passed, sample)})"
+        for name, passed in passed_for(signature, case).items()
+        if name in dtypes
     }
 
     class Fix(ast.NodeTransformer):
@@ -68,15 +51,9 @@ def specialised(
         def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
             self.generic_visit(node)
             types = {callee(side) for side in (node.left, node.right)}
-            if (
-                types == {"int64"}
-                and (text := formula(substitute(node, str)))
-                and isinstance(value := tidy(text), int)
-            ):
-                return expression(f"T.int64({value})")
+            if types == {"int64"} and (folded := Scope().read(node)).op == "const":
+                return expression(f"T.int64({folded.value})")
             return node
 
-    function.node.body = [
-        s for s in function.node.body if not declared(s).keys() & values.keys()
-    ]
+    function.body = [s for s in function.body if not declared(s).keys() & values.keys()]
     return kernel_text(Fix().visit(tree))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import bisect
 from dataclasses import replace
 
@@ -11,11 +10,10 @@ import numpy as np
 from ..model.captured import Signature
 from ..model.formulas import Dim, Sizes, evaluate
 from ..model.reproducer import Arg, Case, Pair
-from .analysis.flattening import flatten
-from .inputs.fills import guess_fills
 from .inputs.supplied import Supplied
-from .text.formulas import limits_within, variables_in
-from .text.syntax import callee, expression, names_in, read_kernel
+from .ir.dtypes import is_float
+from .ir.formulas import limits_within, read_formula, variables_in
+from .ir.reader import read_kernel
 
 _LARGEST_SIZE = 2**40
 
@@ -56,20 +54,17 @@ def pair_of_call(pair: Pair, signature: Signature) -> tuple[Pair, Sizes]:
     return single, sizes or {}
 
 
-def only_compared(pair: Pair, sizes: Sizes) -> Supplied:
+def only_compared(pair: Pair) -> Supplied:
     """Stand-ins for the floats, if they steer indices by their order alone, as in a sort.
 
     A program has run the kernel on floats in some order, so any others will do.
     """
-    function = read_kernel(pair.kernel)
-    flow = flatten(function, pair.cases[0])
-    run = guess_fills(flow, pair.cases[0], sizes).run(flow, sizes)
-    for node in (node for effect in flow.effects for node in ast.walk(effect.value)):
-        if isinstance(node, ast.Call) and callee(node) in ("Cast", "reinterpret"):
-            if run.value(node.args[1]).is_float and not run.value(node).is_float:
-                return {}
-    floats = (param for param in function.params if "float" in param.dtype)
-    return {param.name: np.zeros(1, "uint64") for param in floats}
+    kernel = read_kernel(pair.kernel)
+    for part in (each for each in kernel.parts if each.op in ("cast", "reinterpret")):
+        if part.args[0].is_float and not part.is_float:
+            return {}
+    floats = (each.name for each in kernel.parameters if is_float(each.dtype))
+    return {name: np.zeros(1, "uint64") for name in floats}
 
 
 def _equations(case: Case, signature: Signature) -> list[tuple[Dim, int]] | None:
@@ -93,7 +88,7 @@ def _solved(equations: list[tuple[Dim, int]]) -> Sizes:
     for formula, value in by_length * 2:
         if not isinstance(formula, str):
             continue
-        unknown = set(names_in(expression(formula))) - {*sizes, "min", "max"}
+        unknown = read_formula(formula).variables - sizes.keys()
         if formula in unknown:
             sizes[formula] = value
         elif len(unknown) == 1:

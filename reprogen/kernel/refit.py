@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from dataclasses import replace
 
 from ..model.formulas import Dim, Sizes, evaluate
@@ -11,26 +10,40 @@ from .analysing import analyse
 from .arguments import Passed, complete_arguments
 from .inputs.sizes import fit, propose
 from .inputs.supplied import NOTHING_SUPPLIED, Supplied
+from .ir.expr import NAMED, Expr
+from .ir.formulas import limits_within, variables_in
+from .ir.reader import read_kernel
+from .ir.tree import Kernel
 from .text.digest import func_hash
-from .text.formulas import limits_within, variables_in
-from .text.syntax import Function, names_in, read_kernel
+
+
+def built_as_written(reproducer: Reproducer) -> Reproducer:
+    """A TIRx kernel has a pipeline of its own, and is scheduled by hand."""
+    if not read_kernel(reproducer.pair.kernel).is_tirx:
+        return reproducer
+    schedule, pipeline = reproducer.schedule, reproducer.tir_pipeline
+    return replace(
+        reproducer,
+        schedule="none" if schedule == "dlight" else schedule,
+        tir_pipeline="tirx" if pipeline == "default" else pipeline,
+    )
 
 
 def reanalysed(old: Reproducer, supplied: Supplied = NOTHING_SUPPLIED) -> Reproducer:
     analysis = analyse(old.pair, lambda _: old.samples, supplied)[1]
     new = replace(old, analysis=analysis, func_hash=func_hash(old.pair.kernel))
-    return new.built_as_written()
+    return built_as_written(new)
 
 
 def arguments_fit(reproducer: Reproducer) -> bool:
     """Whether the kernel takes the arguments of each case, at each sample."""
-    pair, function = reproducer.pair, read_kernel(reproducer.pair.kernel)
-    names = [param.name for param in function.params]
+    pair, tree = reproducer.pair, read_kernel(reproducer.pair.kernel)
+    names = tree.names
     for case in pair.cases:
         if len(case.args) != len(names):
             return False
         given = dict(zip(names, case.args, strict=True))
-        taken = _arguments(function, given, dict(pair.variables))
+        taken = _arguments(tree, given, dict(pair.variables))
         for sizes in reproducer.samples:
             try:
                 if _concrete(taken, sizes) != _concrete(case.args, sizes):
@@ -72,13 +85,13 @@ def refitted(
 
 
 def _refitted_pair(old: Reproducer, kernel: str) -> Pair:
-    function, variables = read_kernel(kernel), dict(old.pair.variables)
-    names = [param.name for param in function.params]
+    tree, variables = read_kernel(kernel), dict(old.pair.variables)
+    names = tree.names
     old_names = [fill.name for fill in old.analysis.cases[0].fill]
     cases: dict[tuple[Arg, ...], Case] = {}
     for case in old.pair.cases:
         args = _arguments(
-            function, dict(zip(old_names, case.args, strict=False)), variables
+            tree, dict(zip(old_names, case.args, strict=False)), variables
         )
         outputs = [old_names[index] for index in case.outputs]
         # With other parameters, the analysis finds the outputs by itself.
@@ -97,24 +110,24 @@ def _refitted_pair(old: Reproducer, kernel: str) -> Pair:
 
 
 def _arguments(
-    function: Function, given: dict[str, Arg], variables: dict[str, str]
+    tree: Kernel, given: dict[str, Arg], variables: dict[str, str]
 ) -> tuple[Arg, ...]:
     """The sizes that the signature leaves open come from `given`, the rest from it."""
-    open_sizes = {param.name for param in function.params if param.shape is None}
-    for param in function.params:
-        open_sizes.update(d.id for d in param.shape or [] if isinstance(d, ast.Name))
+    open_sizes = {param.name for param in tree.parameters if param.shape is None}
+    for param in tree.parameters:
+        open_sizes.update(d.value for d in param.shape or () if d.op in NAMED)
     bound: set[str] = set()
 
-    def size(dim: ast.expr, passed: Dim) -> Dim | None:
-        if not isinstance(dim, ast.Name):
-            return None if open_sizes.issuperset(names_in(dim)) else passed
-        if dim.id in bound:
+    def size(dim: Expr, passed: Dim) -> Dim | None:
+        if dim.op not in NAMED:
+            return None if open_sizes.issuperset(dim.variables) else passed
+        if dim.value in bound:
             return None
-        bound.add(dim.id)
+        bound.add(dim.value)
         return passed
 
     passed: list[Passed] = []
-    for param in function.params:
+    for param in tree.parameters:
         arg = given.get(param.name)
         if arg and param.shape is None:
             passed.append(arg.value)
@@ -122,7 +135,7 @@ def _arguments(
             passed.append(list(map(size, param.shape, arg.shape)))
         else:
             passed.append(None)
-    return complete_arguments(function, passed, variables, {})
+    return complete_arguments(tree, passed, variables, {})
 
 
 def _concrete(args: tuple[Arg, ...], sizes: Sizes) -> list[tuple[str, object]]:

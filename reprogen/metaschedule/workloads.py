@@ -10,7 +10,7 @@ from typing import Any
 from ..engine.rules import parse_kernel
 from ..extract.printing import Printer
 from ..kernel.editing import specialised
-from ..kernel.text.syntax import read_kernel
+from ..kernel.ir.reader import read_kernel
 from ..model.reproducer import Reproducer
 from ..script.render import text_block
 from ..script.supplied import schedule_source
@@ -28,10 +28,8 @@ def is_dynamic(reproducer: Reproducer) -> bool:
 
 
 def why_untunable(reproducer: Reproducer) -> str | None:
-    if (
-        "T.thread_binding" in reproducer.pair.kernel
-        or "T.sblock(" not in reproducer.pair.kernel
-    ):
+    kernel = read_kernel(reproducer.pair.kernel)
+    if kernel.on_threads or not kernel.blocks:
         return "it is already bound to threads, or has no block to schedule"
     if len(reproducer.pair.cases) > 1 and is_dynamic(reproducer):
         return "its calls have different shapes, and a trace holds for one"

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from .draws import Draw
 from .formulas import Formula, Sizes
 from .text_enum import TextEnum
 
@@ -40,9 +41,10 @@ class Round:
     """One set of inputs. An input that it doesn't draw is drawn as in the random round."""
 
     name: str
-    rtol: Formula
-    draws: dict[str, int | str] = field(default_factory=dict, hash=False)
-    """By argument: a NumPy expression for a tensor's values, or a scalar's value."""
+    rtols: dict[str, Formula] = field(hash=False)
+    """By output."""
+    draws: dict[str, Draw] = field(default_factory=dict, hash=False)
+    """By argument."""
 
 
 class Thinning(NamedTuple):
@@ -77,6 +79,11 @@ class CaseAnalysis:
     repeats: int = 1
     """How often each further round is drawn."""
 
+    def round(self, name: str) -> Round:
+        """With a draw for every input, whether or not it is the random round's."""
+        rounds = {each.name: each for each in self.rounds}
+        return replace(rounds[name], draws=rounds[RANDOM].draws | rounds[name].draws)
+
 
 @dataclass(frozen=True)
 class Analysis:
@@ -90,6 +97,8 @@ class Analysis:
     checksum: int | None = None
     """Of the kernel's text, by which a script knows that it was edited."""
     no_reference: str | None = None
+    writes_collide: bool = False
+    """Whether made-up indices would send two stores to one place."""
     numpy_kernel: str | None = None
     """The kernel as a NumPy function. A script holds it as NUMPY_KERNEL."""
     no_numpy: str | None = None

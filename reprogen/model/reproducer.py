@@ -12,11 +12,6 @@ from .result import Result
 from .target import DEFAULT_TARGET, Target
 
 
-def is_tirx(kernel: str) -> bool:
-    """Whether it is written by hand for a GPU, with T.device_entry and thread ids."""
-    return "tirx.device_entry" in kernel or "T.device_entry(" in kernel
-
-
 @dataclass(frozen=True)
 class Arg:
     """A tensor, or a scalar with its value if `shape` is None."""
@@ -141,18 +136,6 @@ class Reproducer:
     def is_private(self) -> bool:
         """Whether it needs values that must not travel with it."""
         return bool(self.inputs and self.inputs.is_private)
-
-    def built_as_written(self) -> Reproducer:
-        """A TIRx kernel has a pipeline of its own, and is scheduled by hand."""
-        if not is_tirx(self.pair.kernel):
-            return self
-        return replace(
-            self,
-            schedule="none" if self.schedule == "dlight" else self.schedule,
-            tir_pipeline=(
-                "tirx" if self.tir_pipeline == "default" else self.tir_pipeline
-            ),
-        )
 
     def recording(self, result: Result) -> Reproducer:
         """With the TVM of `result`, and its failure as the one to expect."""

@@ -12,12 +12,14 @@ def validated(value: object, kind: type[_T]) -> _T:
     import msgspec  # not at the top: a user's own Python doesn't have it
 
     try:
-        return msgspec.convert(value, kind, dec_hook=_text_subclass)
+        return msgspec.convert(value, kind, dec_hook=_of_own_class)
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
 
 
-def _text_subclass(kind: type, value: object) -> Any:
+def _of_own_class(kind: type, value: object) -> Any:
+    if isinstance(value, kind):
+        return value
     if issubclass(kind, str) and isinstance(value, str):
         return kind(value)
     raise TypeError(f"Expected `str`, got `{type(value).__name__}`")

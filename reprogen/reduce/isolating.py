@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..kernel.text.formulas import limits_within
+from ..kernel.ir.formulas import limits_within
 from ..model.formulas import Sizes
 from ..model.reproducer import Reproducer
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeGuard
 
-from ..kernel.analysis.flow import loads_in
 from ..kernel.editing import kernel_text
 from ..kernel.text.syntax import (
     SCALAR_TYPE,
@@ -131,7 +130,7 @@ def _written_and_read(name: str, statements: list[ast.stmt]) -> bool:
         dotted(load.value) == name
         for store, mine in zip(stores, own, strict=True)
         if not mine
-        for load in loads_in(store)
+        for load in (n for n in ast.walk(store) if isinstance(n, ast.Subscript))
     )
     return any(own) and any(reads)
 

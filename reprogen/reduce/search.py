@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import replace
 
-from ..kernel.analysis.soundness import is_sound
+from ..kernel.analysis.soundness import doubts_about
 from ..kernel.editing import specialised
+from ..kernel.ir.reader import read_kernel
 from ..kernel.refit import refitted
-from ..kernel.text.syntax import read_kernel
 from ..kernel.text.traces import without_steps
 from ..model.reproducer import Reproducer
 from .cropping import smaller_sizes
@@ -42,7 +42,7 @@ class Search:
         self.best, self.holds, self.progress = start, holds, progress
         self.executor, self.width = executor, width
         self.tried, self.values = {start}, values
-        self.started_sound = is_sound(start)
+        self.first_doubts = doubts_about(start)
 
     def run(self, deadline: float) -> bool:
         """Whether it got to the end. `best` is good at any moment, so it may be interrupted."""
@@ -79,8 +79,8 @@ class Search:
         return False
 
     def _allowed(self, candidate: Reproducer) -> bool:
-        """A kernel that left its buffers to begin with may go on doing so; no other may start."""
-        return not self.started_sound or is_sound(candidate)
+        """A fault of its own that the kernel began with may stay. None may be added."""
+        return doubts_about(candidate) <= self.first_doubts
 
     def _edit_kernel(
         self, edit: Callable[[str], Iterable[str]], old: Reproducer

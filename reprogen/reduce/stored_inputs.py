@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ..kernel.analysis.flattening import flatten
+from ..kernel.analysis.flow import flow_of
 from ..kernel.inputs.fills import guess_fills
 from ..kernel.inputs.supplied import Supplied
-from ..kernel.text.syntax import read_kernel
+from ..kernel.ir.reader import read_kernel
 from ..model.formulas import evaluate
 from ..model.reproducer import Reproducer
 from ..script.supplied import pack_arrays, supplied_arrays
@@ -34,10 +34,10 @@ class StoredValues:
             return
         [case], [sizes] = candidate.pair.cases, candidate.samples
         function = read_kernel(candidate.pair.kernel)
-        fills = guess_fills(flatten(function, case), case, sizes)
+        fills = guess_fills(flow_of(function, case), case, sizes)
         shapes = {
             param.name: [evaluate(dim, sizes) for dim in arg.shape or ()]
-            for param, arg in zip(function.params, case.args, strict=True)
+            for param, arg in zip(function.parameters, case.args, strict=True)
             if param.name in arrays and param.name in fills.ranges
         }
         if not shapes:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..kernel.analysis.cost import check_seconds, run_seconds
-from ..kernel.inputs import draws
-from ..model.analysis import EXACT, RANDOM, Analysis, CaseAnalysis, Role
+from ..model.analysis import Analysis, CaseAnalysis, Role, Round
+from ..model.draws import Fixed, read_draw
 from ..model.reproducer import Case
+from .format1 import case_of_format_1
 
 Literal = dict[str, Any]
 _OF_KERNEL = ("version", "checksum", "entry", "promote", "extra_samples")
@@ -24,6 +24,7 @@ def analysis_literal(analysis: Analysis) -> Literal:
         zero_ok=list(analysis.may_be_zero) or None,
         extra_samples=list(analysis.extra_samples) or None,
         no_reference=analysis.no_reference,
+        writes_collide=analysis.writes_collide or None,
         no_numpy=analysis.no_numpy,
         sensitive=analysis.sensitive or None,
         branches=analysis.branches or None,
@@ -46,8 +47,18 @@ def _case(case: CaseAnalysis) -> Literal:
             "run": case.run_seconds,
             "check": case.check_seconds,
         },
-        rounds={each.name: (each.rtol, each.draws) for each in case.rounds},
+        rounds={each.name: _round(each) for each in case.rounds},
     )
+
+
+def _round(each: Round) -> tuple[object, Literal]:
+    """One rtol stands for all outputs, if they have the same."""
+    distinct = {*each.rtols.values()} or {0.0}
+    draws = {
+        name: draw.value if isinstance(draw, Fixed) else str(draw)
+        for name, draw in each.draws.items()
+    }
+    return distinct.pop() if len(distinct) == 1 else each.rtols, draws
 
 
 def _without_empty(**entries: object) -> Literal:
@@ -62,37 +73,25 @@ def analysis_fields(literal: Literal, calls: Sequence[Case]) -> Literal:
     }
     for number, case in enumerate(literal["cases"]):
         if "rounds" not in case:
-            case, added["sensitive"] = _from_format_1(case, calls[number]), True
+            case, added["sensitive"] = case_of_format_1(case, calls[number]), True
         fills, cost = case["fill"].items(), case["cost"]
         fill = [{"name": n, "role": role, "ends": ends} for n, (role, *ends) in fills]
+        outputs = [name for name, (role, *_) in fills if Role(role).is_written]
         rounds = [
-            {"name": name, "rtol": rtol, "draws": draws}
+            {
+                "name": name,
+                "rtols": (
+                    rtol if isinstance(rtol, dict) else dict.fromkeys(outputs, rtol)
+                ),
+                "draws": {
+                    argument: read_draw(each) for argument, each in draws.items()
+                },
+            }
             for name, (rtol, draws) in case["rounds"].items()
         ]
         seconds = {"run_seconds": cost["run"], "check_seconds": cost["check"]}
         cases.append(case | cost | seconds | {"fill": fill, "rounds": rounds})
     return literal | added | {"cases": cases}
-
-
-def _from_format_1(case: Literal, call: Case) -> Literal:
-    """Its harness worked out the exact and the random round, and their cost."""
-    thinned, filler, kept = case.get("sparse", (None, 0, 0))
-    exact, random, ends_kept = {}, {}, None
-    for (name, (role, *ends)), arg in zip(
-        case["fill"].items(), call.args, strict=False
-    ):
-        if ends:
-            random[name] = draws.in_range(ends, arg.dtype, Role(role))
-        if ends and "float" in arg.dtype:
-            thinning = (filler, kept, case["terms"]) if name == thinned else None
-            exact[name] = draws.exact(ends[0], ends[1], thinning)
-        if name == thinned:
-            ends_kept = draws.thinning(name, arg.shape or (), case["terms"], ends[1])
-    cost = {key: case[key] for key in ("work", "flops", "bytes")}
-    cost["run"] = run_seconds(case["work"], (arg.dtype for arg in call.args))
-    cost["check"] = check_seconds(case["work"], case["bytes"], None)
-    rounds = {EXACT: (case["exact_rtol"], exact), RANDOM: (case["rtol"], random)}
-    return case | {"rounds": rounds, "thinned": ends_kept, "cost": cost}
 
 
 def laid_out(literal: Literal) -> str:

@@ -7,7 +7,7 @@ import functools
 from dataclasses import dataclass
 from importlib import resources
 
-from ..model.reproducer import Reproducer, is_tirx
+from ..model.reproducer import Reproducer
 from ..model.target import NATIVE
 from .layout import HARNESS_END, HARNESS_START, SHARED_HARNESS, SHARED_IMPORT
 
@@ -27,7 +27,6 @@ SECTIONS = (
 EXTRA_SECTIONS = (
     "paths",
     "stored",
-    "threads",
     "foreign",
     "pipeline",
     "rounding",
@@ -114,7 +113,6 @@ def bundle_for(reproducer: Reproducer) -> Bundle:
     wanted = {
         "paths": reproducer.pair.variables,
         "stored": reproducer.schedules,
-        "threads": is_tirx(reproducer.pair.kernel),
         "foreign": reproducer.target.is_cpu
         and reproducer.target not in ("llvm", NATIVE),
         "pipeline": reproducer.tir_pipeline != "default",

@@ -5,14 +5,12 @@ from __future__ import annotations
 import hashlib
 from pathlib import Path
 
+from ..kernel.attention.reference import OUR_REFERENCE
 from ..model.reproducer import Reproducer, StoredInputs
 from .finding import scripts_in, text_if_readable
 from .layout import GRAPH_MARKER, MARKER
 from .read import constants_in
 from .supplied import is_packed_by_us
-
-OUR_REFERENCE = "# Attention, a sequence at a time."
-"""Every reference that reprogen writes itself has this comment."""
 
 
 def values_of(script: Path) -> list[Path]:

@@ -1,1 +1,1 @@
-"""Valid sizes and inputs for a kernel, its tolerances and its cost, from its text alone."""
+"""What a kernel does in one call: its stores, the ranges of its values, its limits and cost."""

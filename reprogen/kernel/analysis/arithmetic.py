@@ -2,124 +2,103 @@
 
 from __future__ import annotations
 
-import ast
 import math
 from dataclasses import dataclass
 
-from ..text.syntax import SCALAR_TYPE
+from ..ir.dtypes import bits_of, float_type, is_float, type_range
+from ..ir.expr import COMPARISONS, DIVISIONS, ROUNDERS
 from . import functions
-from .observations import Findings, StrainKind
-from .values import FLOAT_TYPES, INF, MASK, Value, join, times, type_range
+from .observations import Observations, Place, StrainKind
+from .values import INF, MASK, Value, join, times
 
-OPERATORS: dict[type, str] = {
-    ast.Add: "+",
-    ast.Sub: "-",
-    ast.Mult: "*",
-    ast.Div: "truncdiv",
-    ast.FloorDiv: "floordiv",
-    ast.Mod: "floormod",
-    ast.RShift: "shift_right",
-    ast.LShift: "shift_left",
-    ast.BitAnd: "bitwise_and",
-    ast.BitOr: "bitwise_or",
-    ast.BitXor: "bitwise_xor",
-    ast.And: "And",
-    ast.Or: "Or",
-    ast.Not: "Not",
-    ast.Invert: "bitwise_not",
-    ast.USub: "negative",
-    ast.Lt: "<",
-    ast.LtE: "<=",
-    ast.Gt: ">",
-    ast.GtE: ">=",
-    ast.Eq: "==",
-    ast.NotEq: "!=",
-}
-ROUNDERS = {"floor", "ceil", "round", "trunc", "nearbyint"}
-_OTHER_NAMES = {"Div": "truncdiv", "Mod": "truncmod", "fmod": "truncmod", "fabs": "abs"}
+# Of a result's size. A round that needed more could not tell a wrong constant from rounding.
 _MOST_ALLOWANCE = 0.01
 _MOST_SHIFT_ERROR = 1  # which an exp takes without overflow
-_LARGEST_EPSILON = 1e-2
+_LARGEST_EPSILON = 1e-2  # those of norms are 1e-12 to 1e-3
 _LARGEST_NORMALISED = 128  # the root of a long row
+_SLACK = 1.01  # a type's largest value, typed with few digits, is no overflow
+_SMALL = 1 / 16  # below it, an absolute error has cost four bits
 
 
 @dataclass(frozen=True)
 class Operation:
-    """One operation at one node. What it notices goes into `found`."""
+    """The operation at one place. What it notices goes into `found`."""
 
-    found: Findings
-    node: ast.AST
+    found: Observations
+    place: Place
 
-    def apply(self, name: str, values: list[Value]) -> Value:
-        return self.fitted(self._apply(_OTHER_NAMES.get(name, name), values))
+    def apply(self, values: list[Value]) -> Value:
+        return self.fitted(self._apply(values))
 
-    def _apply(self, name: str, values: list[Value]) -> Value:
-        out = join(values)
-        if SCALAR_TYPE.fullmatch(name) and len(values) == 1:
-            return values[0]._replace(is_float="float" in name, dtype=name)
-        if name in ("+", "-", "*"):
-            return self._plain(name, *values)
-        if name in ("truncdiv", "floordiv", "truncmod", "floormod"):
-            return self._division(name, *values)
-        if name.startswith(("shift_", "bitwise_")):
-            return self._bits(name, values)
-        if name in ("<", "<=", ">", ">=", "==", "!="):
-            return self._compare(name, *values)
-        if name in ("And", "Or", "Not"):
-            return _truth(name, values)
-        if name in ("isnan", "isinf", "isfinite"):
+    def _apply(self, values: list[Value]) -> Value:
+        op, dtype, out = self.place.expr.op, self.place.expr.dtype, join(values)
+        if op in ("+", "-", "*"):
+            return self._plain(op, *values)
+        if op == "cast":
+            return self._cast(dtype, *values)
+        if op == "reinterpret":
+            return self._reinterpret(dtype, *values)
+        if op in DIVISIONS:
+            return self._division(op, *values)
+        if op == "not" or (op in ("&", "|") and dtype == "bool"):
+            return _truth(op, values)
+        if op in ("<<", ">>", "&", "|", "^", "bitwise_not"):
+            return self._bits(op, values)
+        if op in COMPARISONS:
+            return self._compare(op, *values)
+        if op in ("isnan", "isinf"):
             self.found.stepped |= out.sources
             return Value(0, 1, sources=out.sources, dtype="bool")
-        if name in ("if_then_else", "Select"):
-            test = values[0]
-            return (
-                values[1 if test.low else 2]
-                if test.low == test.high
-                else join(values[1:])
-            )
-        if name in ("min", "max"):
-            return self._clamp(name, *values)
-        if name == "negative":
+        if op == "select":
+            test, yes, no = values
+            if test.low == test.high:
+                return yes if test.low else no
+            return join([yes, no])
+        if op in ("min", "max"):
+            return self._clamp(op, *values)
+        if op == "negative":
             return out.spanning(-out.low, -out.high)
-        if name == "abs":
+        if op == "fabs":
             self.found.stepped |= out.sources
             return out.spanning(max(out.low, -out.high, 0), out.size)
-        if name in ("likely", "tvm_thread_invariant"):
-            return out
-        if name in ROUNDERS:
+        if op in ROUNDERS:
             self._round(out)
             return out.spanning(out.low - 1, out.high + 1)
-        return self._library(name, values)
+        if op in (*functions.MONOTONE, *functions.PERIODIC, "pow", "cosh"):
+            return self._library(op, values)
+        self.found.unknown |= out.sources
+        if is_float(dtype):
+            out = out._replace(is_float=True, exact=False, dtype=dtype)
+            return _rounded(out).spanning(-INF, INF)
+        out = out._replace(is_float=False, exact=True, dtype=out.dtype and dtype)
+        return out.spanning(*type_range(out.dtype))
 
     def fitted(self, value: Value) -> Value:
         """An integer that leaves its type may wrap to anywhere in it."""
         least, most = type_range(value.dtype)
-        if value.dtype in FLOAT_TYPES:
-            if value.size > most * 1.01 and value.depth:
-                self.found.strain(StrainKind.OVERFLOW, self.node, value)
-            if 0 < value.size < FLOAT_TYPES[value.dtype].least_normal / 16:
-                self.found.strain(StrainKind.UNDERFLOW, self.node, value)
+        if limits := float_type(value.dtype):
+            if value.size > most * _SLACK and value.depth:
+                self.found.strain(StrainKind.OVERFLOW, self.place, value)
+            if 0 < value.size < limits.least_normal * _SMALL:
+                self.found.strain(StrainKind.UNDERFLOW, self.place, value)
         elif value.low < least or value.high > most:
-            self.found.strain(StrainKind.OVERFLOW, self.node, value)
+            self.found.strain(StrainKind.OVERFLOW, self.place, value)
             return value.spanning(least, most)
         return value
 
     def stored(self, value: Value, dtype: str) -> Value:
-        if dtype in FLOAT_TYPES and FLOAT_TYPES[dtype].largest * 1.01 < value.size:
+        if is_float(dtype) and type_range(dtype)[1] * _SLACK < value.size:
             if value.depth:  # else it is an infinite constant, or an input's own
-                self.found.hazard(StrainKind.OVERFLOW, self.node, value)
-        return self.fitted(value._replace(is_float="float" in dtype, dtype=dtype))
+                self.found.hazard(StrainKind.OVERFLOW, self.place, value)
+        return self.fitted(value._replace(is_float=is_float(dtype), dtype=dtype))
 
-    def cast(self, dtype: str, value: Value) -> Value:
-        if "float" in dtype:
+    def _cast(self, dtype: str, value: Value) -> Value:
+        if is_float(dtype):
             out = value._replace(depth=value.depth + 1, dtype=dtype)
             if value.is_float and out.roundoff > value.roundoff:
                 out = out._replace(narrowed_to=dtype)
             return self.stored(out._replace(error=out.error + out.roundoff), dtype)
         out = value._replace(is_float=False, depth=0, dtype=dtype, error=0, exact=True)
-        if dtype == "bool":
-            self.found.step(value)
-            return out.spanning(0, 1)
         if not value.is_float:  # a narrower integer wraps, as it is meant to
             least, most = type_range(dtype)
             if least <= out.low and out.high <= most:
@@ -128,35 +107,28 @@ class Operation:
             return out.spanning(least, most)
         self._round(value)
         if dtype.startswith("uint") and value.low <= -1:  # undefined: targets disagree
-            self.found.hazard(StrainKind.INVALID, self.node, value)
+            self.found.hazard(StrainKind.INVALID, self.place, value)
         ends = (math.trunc(e) if math.isfinite(e) else e for e in (out.low, out.high))
-        return self.fitted(out.spanning(*ends))
+        return out.spanning(*ends)
 
-    def reinterpret(self, dtype: str, value: Value) -> Value:
-        is_float = "float" in dtype
-        if is_float:  # its bits may be those of a NaN
+    def _reinterpret(self, dtype: str, value: Value) -> Value:
+        if is_float(dtype):  # its bits may be those of a NaN
             self.found.unknown |= value.sources
-        else:
-            self.found.step(value)
-        ends = (-INF, INF) if is_float else type_range(dtype)
-        return Value(
-            *ends,
-            is_float,
-            value.sources,
-            depth=int(is_float),
-            exact=not is_float,
-            dtype=dtype,
-        )
+            return Value(
+                -INF, INF, True, value.sources, depth=1, exact=False, dtype=dtype
+            )
+        self.found.step(value)
+        return Value(*type_range(dtype), sources=value.sources, dtype=dtype)
 
-    def _plain(self, name: str, a: Value, b: Value) -> Value:
+    def _plain(self, op: str, a: Value, b: Value) -> Value:
         out = _rounded(join([a, b]))
         if not out.is_float:
             self.found.stepped |= out.sources
-        if name == "*":
+        if op == "*":
             out = out._replace(error=a.error + b.error + out.roundoff)
             ends = (times(x, y) for x in (a.low, a.high) for y in (b.low, b.high))
             return out.spanning(*ends)
-        if name == "+":
+        if op == "+":
             self._note_epsilon(a, b)
             return out.spanning(a.low + b.low, a.high + b.high)
         if a.sources & b.sources and not out.summed:
@@ -171,12 +143,14 @@ class Operation:
     def less_maximum(self, row: Value, maximum: Value) -> Value:
         """A fused multiply-add leaves the maximum's rounding error in place of 0."""
         if times(row.size, row.error) > _MOST_SHIFT_ERROR:
-            self.found.strain(StrainKind.IMPRECISE, self.node, row)
-        below = self.apply("+", [row, maximum]).spanning(row.low - maximum.high, 0)
+            self.found.strain(StrainKind.IMPRECISE, self.place, row)
+        below = self.fitted(self._plain("+", row, maximum)).spanning(
+            row.low - maximum.high, 0
+        )
         return self.fitted(below)._replace(reaches_high=True)
 
-    def normalised(self, name: str, a: Value, b: Value) -> Value:
-        out = self._apply(name, [a, b])
+    def normalised(self, a: Value, b: Value) -> Value:
+        out = self._apply([a, b])
         ends = (
             max(-_LARGEST_NORMALISED, min(e, _LARGEST_NORMALISED))
             for e in (out.low, out.high)
@@ -186,9 +160,9 @@ class Operation:
     def _note_epsilon(self, a: Value, b: Value) -> None:
         small, other = (a, b) if a.is_constant else (b, a)
         if small.is_constant and 0 < small.low <= _LARGEST_EPSILON and other.sources:
-            self.found.epsilons[id(self.node)] = small.low, other
+            self.found.epsilons[self.place] = small.low, other
 
-    def _division(self, name: str, a: Value, b: Value) -> Value:
+    def _division(self, op: str, a: Value, b: Value) -> Value:
         out = _rounded(join([a, b]))
         out = out._replace(
             exact=not out.is_float or (a.exact and b.power_of_two),
@@ -198,80 +172,78 @@ class Operation:
         if not out.is_float:
             self.found.stepped |= out.sources
         if b.low <= 0 <= b.high:
-            self.found.hazard(StrainKind.INVALID, self.node, b)
+            self.found.hazard(StrainKind.INVALID, self.place, b)
             return out.spanning(-INF, INF)
         ends = [
-            _quotient(name, x, y, out) for x in (a.low, a.high) for y in (b.low, b.high)
+            _quotient(op, x, y, out) for x in (a.low, a.high) for y in (b.low, b.high)
         ]
         quotient = self.fitted(out.spanning(*ends))
-        if out.is_float and name != "truncdiv":
+        if out.is_float and op != "/":
             self._round(quotient)
-        if name.endswith("div"):
+        if op in ("/", "//", "truncdiv"):
             return quotient
         if b.low == b.high and quotient.low == quotient.high and not out.is_float:
             return out.spanning(
                 *(end - quotient.low * b.low for end in (a.low, a.high))
             )
         top = b.size - (not out.is_float)
-        if name == "truncmod":  # it has the sign of the dividend
+        if op == "fmod":  # it has the sign of the dividend
             return out.spanning(max(-top, min(a.low, 0)), min(top, max(a.high, 0)))
         if b.low < 0:
             return out.spanning(-top, 0)
         return out.spanning(0, min(top, a.high) if a.low >= 0 else top)
 
-    def _bits(self, name: str, values: list[Value]) -> Value:
+    def _bits(self, op: str, values: list[Value]) -> Value:
         a, b, out = values[0], values[-1], join(values)
         least, most = type_range(out.dtype)
         self.found.stepped |= out.sources
-        if name in ("shift_right", "bitwise_and"):
+        if op in (">>", "&"):
             self.found.packed |= a.sources
-        if name.startswith("shift"):
-            width = 64 if most == INF else int(most - least).bit_length()
+        if op in ("<<", ">>"):
+            width = bits_of(out.dtype or "int64")
             if not 0 <= b.low <= b.high < width:
-                self.found.hazard(StrainKind.INVALID, self.node, b)
+                self.found.hazard(StrainKind.INVALID, self.place, b)
                 return out.spanning(least, most)
             factors = [2 ** int(end) for end in (b.low, b.high)]
-            if name == "shift_right":
+            if op == ">>":
                 ends = [
-                    _quotient("floordiv", x, f, out)
-                    for x in (a.low, a.high)
-                    for f in factors
+                    _quotient("//", x, f, out) for x in (a.low, a.high) for f in factors
                 ]
                 return out.spanning(*ends)
             out = out.spanning(*(x * f for x in (a.low, a.high) for f in factors))
             loses_bits = least == 0 and out.high > most  # as an unsigned type may
             return out.spanning(least, most) if loses_bits else out
-        if name == "bitwise_and" and (tops := [v.high for v in values if v.low >= 0]):
+        if op == "&" and (tops := [v.high for v in values if v.low >= 0]):
             return out.spanning(0, min(tops))
-        if name != "bitwise_not" and out.low >= 0 and out.high < INF:
+        if op != "bitwise_not" and out.low >= 0 and out.high < INF:
             return out.spanning(0, 2 ** int(out.high).bit_length() - 1)
         return out.spanning(least, most)
 
-    def _compare(self, name: str, a: Value, b: Value) -> Value:
+    def _compare(self, op: str, a: Value, b: Value) -> Value:
         self.found.step(a)
         self.found.step(b)
         answer = Value(0, 1, sources=a.sources | b.sources, dtype="bool")
-        if name in ("==", "!="):
+        if op in ("==", "!="):
             equal = a.low == a.high == b.low == b.high
             apart = a.high < b.low or b.high < a.low
             if a.is_float or not (equal or apart):
                 return answer
-            return answer.spanning(int(equal == (name == "==")))
-        if name in (">", "<="):
+            return answer.spanning(int(equal == (op == "==")))
+        if op in (">", "<="):
             a, b = b, a
         if a.high < b.low or a.low >= b.high:
-            return answer.spanning(int((a.high < b.low) == (name in ("<", ">"))))
+            return answer.spanning(int((a.high < b.low) == (op in ("<", ">"))))
         return answer
 
-    def _clamp(self, name: str, a: Value, b: Value) -> Value:
-        out, pick = join([a, b]), min if name == "min" else max
+    def _clamp(self, op: str, a: Value, b: Value) -> Value:
+        out, pick = join([a, b]), min if op == "min" else max
         self.found.stepped |= out.sources
         for bound, other in ((a, b), (b, a)):
             if bound.size < other.size and 0 < bound.size < MASK and not bound.summed:
                 self._through_a_curve(other, other.size * other.error / bound.size)
         if a.is_constant or b.is_constant:
             self.found.curved |= out.sources
-        if name == "max":
+        if op == "max":
             self._note_epsilon(a, b)
         if all(each.exact or each.is_whole_constant for each in (a, b)):
             out = out._replace(exact=True)
@@ -280,66 +252,62 @@ class Operation:
     def _round(self, value: Value) -> None:
         self.found.step(value)
         if value.depth and times(value.size, value.error) > _MOST_ALLOWANCE / 4:
-            self.found.strain(StrainKind.FLIPS, self.node, value)
+            self.found.strain(StrainKind.FLIPS, self.place, value)
 
     def _through_a_curve(self, value: Value, error: float) -> None:
         """A sum's terms may cancel, so its error doesn't shrink with the sum itself."""
         if value.summed and math.isfinite(error):
             self.found.sum_allowance = max(self.found.sum_allowance, error)
             if error > _MOST_ALLOWANCE:
-                self.found.strain(StrainKind.IMPRECISE, self.node, value)
+                self.found.strain(StrainKind.IMPRECISE, self.place, value)
 
-    def _library(self, name: str, values: list[Value]) -> Value:
-        x, out = values[0] if values else Value(), _rounded(join(values))
-        if name not in (*functions.MONOTONE, *functions.PERIODIC, "pow", "cosh"):
-            self.found.unknown |= out.sources
-            ends = (-INF, INF) if out.is_float else type_range(out.dtype)
-            return out._replace(exact=not out.is_float).spanning(*ends)
-        own = functions.fast_math_error(name, values)
+    def _library(self, op: str, values: list[Value]) -> Value:
+        x, out = values[0], _rounded(join(values))
+        own = functions.fast_math_error(op, values)
         out = out._replace(exact=False, error=out.error + own)
         self.found.curved |= out.sources
-        if name in functions.STEEP_NEAR_ZERO:
+        if op in functions.STEEP_NEAR_ZERO:
             self._through_a_curve(x, times(x.size, x.error))
-        if name in functions.PERIODIC:
-            return self._periodic(name, x, out, own)
-        if name == "pow":
+        if op in functions.PERIODIC:
+            return self._periodic(op, x, out, own)
+        if op == "pow":
             return self._pow(x, values[1], out)
-        if name == "cosh":
+        if op == "cosh":
             return out.spanning(1, functions.without_overflow(math.cosh, x.size))
-        return self._monotone(name, x, out)
+        return self._monotone(op, x, out)
 
     def _allow(self, error: float) -> None:
         self.found.function_allowance = max(self.found.function_allowance, error)
 
-    def _periodic(self, name: str, angle: Value, out: Value, own: float) -> Value:
+    def _periodic(self, op: str, angle: Value, out: Value, own: float) -> Value:
         self.found.angles |= angle.sources
         error = own + times(angle.size, angle.error)
         if error < INF:
             self._allow(error)
         # Fast math's error is absolute, so it swamps the sine of a small angle too.
-        near_pole = name == "tan" and angle.size > 1.5
-        if error > _MOST_ALLOWANCE or angle.size < 1 / 16 or near_pole:
-            self.found.strain(StrainKind.IMPRECISE, self.node, angle)
-        top = 1 if name != "tan" else INF if near_pole else math.tan(angle.size)
+        near_pole = op == "tan" and angle.size > 1.5
+        if error > _MOST_ALLOWANCE or angle.size < _SMALL or near_pole:
+            self.found.strain(StrainKind.IMPRECISE, self.place, angle)
+        top = 1 if op != "tan" else INF if near_pole else math.tan(angle.size)
         return out._replace(error=error).spanning(-top, top)
 
-    def _monotone(self, name: str, x: Value, out: Value) -> Value:
-        function = functions.MONOTONE[name]
+    def _monotone(self, op: str, x: Value, out: Value) -> Value:
+        function = functions.MONOTONE[op]
         ends = [function.at(x.low), function.at(x.high)]
         if x.low < function.least or x.high > function.most:
-            self.found.hazard(StrainKind.INVALID, self.node, x)
-        if name in functions.LOGARITHMS and max(map(abs, ends)) < 1 / 16:
+            self.found.hazard(StrainKind.INVALID, self.place, x)
+        if op in functions.LOGARITHMS and max(map(abs, ends)) < _SMALL:
             # Its error near 1 is absolute.
-            self.found.strain(StrainKind.IMPRECISE, self.node, x)
-        if name in functions.BUILT_FROM_EXP_OR_LOG and 0 < x.size < 1:
+            self.found.strain(StrainKind.IMPRECISE, self.place, x)
+        if op in functions.BUILT_FROM_EXP_OR_LOG and 0 < x.size < 1:
             self._allow(error := 4 * out.roundoff / x.size)
             if error > _MOST_ALLOWANCE:
-                self.found.strain(StrainKind.IMPRECISE, self.node, x)
-        if name == "rsqrt":
+                self.found.strain(StrainKind.IMPRECISE, self.place, x)
+        if op == "rsqrt":
             out = out._replace(is_inverse_norm=x.summed)
-        if name in functions.EXPONENTIALS:
+        if op in functions.EXPONENTIALS:
             out = out._replace(reaches_high=x.reaches_high)
-            if ends[1] > FLOAT_TYPES["float16"].largest and x.sources:
+            if ends[1] > type_range("float16")[1] and x.sources:
                 self.found.hazards.append(x.sources)  # too steep for the usual rounds
         return out.spanning(*ends)
 
@@ -347,7 +315,7 @@ class Operation:
         if exponent.low == exponent.high and exponent.low in range(1, 64):
             return _power(out, base, int(exponent.low))
         if base.low <= 0:
-            self.found.hazard(StrainKind.INVALID, self.node, base)
+            self.found.hazard(StrainKind.INVALID, self.place, base)
             return out.spanning(-INF, INF)
         logs = [
             times(math.log(b), e)
@@ -364,24 +332,24 @@ def _rounded(value: Value) -> Value:
     return value._replace(depth=value.depth + 1, error=value.error + value.roundoff)
 
 
-def _quotient(name: str, a: float, b: float, like: Value) -> float:
+def _quotient(op: str, a: float, b: float, like: Value) -> float:
     if not (math.isfinite(a) and math.isfinite(b)):
-        below_zero = name.startswith("floor") and math.isfinite(a) and a * b < 0
+        below_zero = op in ("//", "%") and math.isfinite(a) and a * b < 0
         return -1 if below_zero else a / b
-    if name.startswith("floor"):
+    if op in ("//", "%"):
         return a // b
     if like.is_float:
         return a / b
     return a // b if (a < 0) == (b < 0) else -(-a // b)
 
 
-def _truth(name: str, operands: list[Value]) -> Value:
+def _truth(op: str, operands: list[Value]) -> Value:
     surely = [value.low > 0 for value in operands]
     maybe = [value.size > 0 for value in operands]
-    if name == "Not":
+    if op == "not":
         ends = not maybe[0], not surely[0]
     else:
-        combine = all if name == "And" else any
+        combine = all if op == "&" else any
         ends = combine(surely), combine(maybe)
     return Value(
         int(ends[0]), int(ends[1]), sources=join(operands).sources, dtype="bool"

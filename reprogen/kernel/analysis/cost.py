@@ -3,38 +3,39 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ...model.formulas import Dim, Formula
-from ..ir.linear import extreme, linear
-from ..text.formulas import tidy
-from ..text.syntax import SCALAR_TYPE, callee, dotted, expression
-from .flow import Effect, Flow, loads_in
-from .intervals import Run
+from ..ir.dtypes import bits_of
+from ..ir.expr import DIVISIONS, Expr, loads_in, parts_of
+from ..ir.formulas import tidy
+from ..ir.linear import linear
+from ..text.syntax import expression
+from .bounds import extreme
+from .flow import Effect, Flow
 
-_FREE = {"Cast", "reinterpret", "Select", "if_then_else"}
-_CHEAP = {"min", "max", "abs", "fabs"}
+_FREE = {"const", "load", "cast", "reinterpret", "select", "negative"}
+_CHEAP = {"+", "-", "*", "min", "max", "fabs", *DIVISIONS}
 _LIBM_CALL = 10  # in multiply-adds
 
 Product = tuple[int, tuple[str, ...]]
 
 
-def count_of(flow: Flow, extents: Iterable[ast.expr]) -> Dim:
+def count_of(flow: Flow, extents: Iterable[Expr]) -> Dim:
     """How many elements or iterations those extents span, as a number or a formula."""
     return _total([(1, _product(flow, extents))])
 
 
-def _product(flow: Flow, extents: Iterable[ast.expr]) -> Product:
+def _product(flow: Flow, extents: Iterable[Expr]) -> Product:
     """A constant and symbolic factors. An extent that depends on data counts as 1."""
     constant, factors = 1, []
     for extent in extents:
         most = extreme(linear(extent), flow, True)
         if most and not most.terms:
             constant *= most.constant
-        elif most and not most.loads:
+        elif most:
             factors.append(f"({most})")
     return constant, tuple(sorted(factors))
 
@@ -59,17 +60,16 @@ class Costs:
     bytes: Dim
 
 
-def costs(run: Run) -> Costs:
-    flow = run.flow
+def costs(flow: Flow) -> Costs:
     work, flops = [], []
     for effect in flow.effects:
-        cheap, calls = _operations(effect.value, run)
+        cheap, calls = _operations(effect.value)
         times = _iterations(flow, effect)
-        if not effect.context.init:
+        if not (effect.context.block and effect.context.block.is_init):
             work.append((1 + _LIBM_CALL * calls, times))
         flops.append((cheap + calls, times))
     if flow.opaque:
-        work += [(1, _product(flow, p.shape or [])) for p in flow.tensors.values()]
+        work += [(1, _product(flow, each.shape)) for each in flow.tensors.values()]
     return Costs(_total(work), 0 if flow.opaque else _total(flops), _bytes(flow))
 
 
@@ -97,30 +97,26 @@ def _iterations(flow: Flow, effect: Effect) -> Product:
     return _product(flow, (loop.extent for loop in effect.context.loops))
 
 
-def _operations(node: ast.AST, run: Run) -> tuple[int, int]:
-    """Floating-point operations: plain ones, and library calls."""
-    if isinstance(node, ast.Subscript):
-        return 0, 0
-    name = callee(node)
-    counts = [_operations(child, run) for child in ast.iter_child_nodes(node)]
-    if isinstance(node, ast.BinOp | ast.Call) and run.value(node).is_float:
-        if name not in _FREE and not SCALAR_TYPE.fullmatch(name):
-            counts.append((0, 1) if name and name not in _CHEAP else (1, 0))
-    return sum(c[0] for c in counts), sum(c[1] for c in counts)
+def _operations(value: Expr) -> tuple[int, int]:
+    """Floating-point operations, other than for an index: plain ones, and library calls."""
+    of_indices = set(
+        parts_of(*(index for each in loads_in(value) for index in each.args))
+    )
+    ops = [p.op for p in parts_of(value) if p.is_float and p not in of_indices]
+    cheap = sum(op in _CHEAP for op in ops)
+    return cheap, sum(op not in _FREE for op in ops) - cheap
 
 
 def _bytes(flow: Flow) -> Dim:
     """Each argument once, or as much of it as is touched: a lookup reads a few rows."""
     touched: dict[str, list[tuple[int, Product]]] = {name: [] for name in flow.tensors}
     for effect in flow.effects:
-        for node in filter(None, (effect.target, effect.value)):
-            for load in loads_in(node):
-                touched.get(dotted(load.value), []).append(
-                    (1, _iterations(flow, effect))
-                )
+        for load in [*loads_in(effect.value, *effect.indices), effect.target]:
+            if load and load.value.name in touched:
+                touched[load.value.name].append((1, _iterations(flow, effect)))
     whole, partial = [], []
-    for name, param in flow.tensors.items():
-        width, size = _width(param.dtype), _product(flow, param.shape or [])
+    for name, tensor in flow.tensors.items():
+        width, size = max(bits_of(tensor.dtype) // 8, 1), _product(flow, tensor.shape)
         covered = any(
             times[0] >= size[0] and not Counter(size[1]) - Counter(times[1])
             for _, times in touched[name]
@@ -132,9 +128,3 @@ def _bytes(flow: Flow) -> Dim:
                 f"min({_total([(1, size)])}, {_total(touched[name])}) * {width}"
             )
     return tidy(" + ".join([str(_total(whole)), *partial]))
-
-
-def _width(dtype: str) -> int:
-    """In bytes."""
-    match = re.fullmatch(r"(?:u?int|b?float)(\d+)", dtype)
-    return max(int(match[1]) // 8, 1) if match else 1

@@ -5,8 +5,6 @@
 
 from __future__ import annotations
 
-import ast
-import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,34 +13,31 @@ import numpy as np
 
 from ...model.formulas import Sizes
 from ...model.reproducer import Pair
-from ..inputs.supplied import Supplied
-from ..text.syntax import callee, dotted, elements, names_in, read_kernel
-from .flattening import flatten
-from .flow import Access, Flow, loads_in
+from ..ir.expr import Expr
+from ..ir.reader import read_kernel
+from .flow import Access, Flow, flow_of
 
 _MOST_POINTS = 1 << 24  # of one index: 128 MiB of int64
-_OPERATIONS: dict[object, Any] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.USub: operator.neg,
-    ast.Not: np.logical_not,
-    ast.And: np.logical_and,
-    ast.Or: np.logical_or,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
+_OPERATIONS: dict[str, Any] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "//": np.floor_divide,
+    "%": np.mod,
+    "negative": np.negative,
+    "not": np.logical_not,
+    "&": np.bitwise_and,
+    "|": np.bitwise_or,
+    ">>": np.right_shift,
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
     "min": np.minimum,
     "max": np.maximum,
-    "if_then_else": np.where,
-    "Select": np.where,
-    "bitwise_and": operator.and_,
-    "shift_right": operator.rshift,
+    "select": np.where,
 }
 
 
@@ -74,65 +69,61 @@ class _UnknownError(Exception):
     """The expression needs a value that isn't given, or an operation that isn't known."""
 
 
-def check_indices(pair: Pair, sizes: Sizes, given: Supplied) -> IndexCheck:
+def check_indices(pair: Pair, sizes: Sizes, given: Mapping[str, Any]) -> IndexCheck:
     """For the pair's first case."""
-    flow = flatten(read_kernel(pair.kernel), pair.cases[0])
-    is_safe = not flow.unknown and not flow.opaque
-    is_safe &= not any(e.is_assertion and any(loads_in(e.value)) for e in flow.effects)
+    flow = flow_of(read_kernel(pair.kernel), pair.cases[0])
+    asserts = any(each.is_assertion and each.value.buffers for each in flow.effects)
+    is_safe = flow.is_understood and not asserts
     for access in filter(_depends_on_data, flow.accesses):
         try:
             if stray := _Points(flow, sizes, given).stray_of(access):
                 return IndexCheck(stray)
         except _UnknownError:
             is_safe = False
-        is_safe &= not access.store or _has_own_place(access, given)
+        is_safe &= not access.is_store or _has_own_place(access.index, given)
     return IndexCheck(is_safe=is_safe)
 
 
 def _depends_on_data(access: Access) -> bool:
-    ends = (end for loop in access.context.loops for end in (loop.start, loop.extent))
-    return any(any(loads_in(node)) for node in (access.index, *ends))
+    extents = (loop.extent for loop in access.effect.context.loops)
+    return any(each.buffers for each in (access.index, *extents))
 
 
-def _has_own_place(store: Access, given: Supplied) -> bool:
-    if not any(loads_in(store.index)):
+def _has_own_place(index: Expr, given: Mapping[str, Any]) -> bool:
+    if not index.buffers:
         return True
-    index = store.index.args[1] if _is_cast(store.index) else store.index  # type: ignore[attr-defined]
-    table = given.get(dotted(index.value)) if isinstance(index, ast.Subscript) else None
+    index = index.args[0] if index.op == "cast" else index
+    table = given.get(index.value.name) if index.op == "load" else None
     return table is not None and np.unique(table).size == np.size(table)
-
-
-def _is_cast(node: ast.expr) -> bool:
-    return callee(node) == "Cast"
 
 
 class _Points:
     """The iterations at which one access happens. Each loop that matters is an axis."""
 
-    def __init__(self, flow: Flow, sizes: Sizes, given: Supplied) -> None:
+    def __init__(self, flow: Flow, sizes: Sizes, given: Mapping[str, Any]) -> None:
         self.flow, self.given = flow, given
         self.values: dict[str, Any] = dict(sizes)
         self.happens: Any = np.True_
         self.sources: set[str] = set()
 
     def stray_of(self, access: Access) -> Stray | None:
-        if access.context.predicated or access.context.while_tests:
+        context = access.effect.context
+        if access.has_hidden_guard or context.while_tests:
             raise _UnknownError
         with np.errstate(all="ignore"):
-            index, extent = self._value(access.index, {}), self._value(
-                access.extent, {}
-            )
-            for loop in access.context.loops:
-                if any(loads_in(loop.extent)):  # it may not run at all
+            index = self._value(access.index, {})
+            extent = self._value(access.extent, {})
+            for loop in context.loops:
+                if loop.extent.buffers:  # it may not run at all
                     self._variable(loop.name)
             for guard in access.guards:
-                holds = self._value(guard, {})
-                self.happens = self.happens & holds
+                holds = self._value(guard, {})  # which may add an axis to `happens`
+                self.happens = np.logical_and(self.happens, holds)
         index, extent, happens = np.broadcast_arrays(index, extent, self.happens)
         outside = happens & ((index < 0) | (index >= extent))
         if not outside.any():
             return None
-        first, sources = outside.argmax(), tuple(sorted(self.sources))
+        first, sources = outside.argmax(), tuple(self.flow.in_order(self.sources))
         return Stray(
             access.buffer, int(index.flat[first]), int(extent.flat[first]), sources
         )
@@ -151,33 +142,24 @@ class _Points:
             self.values[name] = start + steps
         return self.values[name]
 
-    def _value(self, node: ast.expr, bound: Mapping[str, Any]) -> Any:
+    def _value(self, expr: Expr, bound: Mapping[str, Any]) -> Any:
         """`bound` has the loop variables of an earlier store that is being read back."""
-        parts: list[ast.expr]
-        match node:
-            case ast.Constant(int(number)):
-                return number
-            case ast.Name(name):
-                return bound[name] if name in bound else self._variable(name)
-            case ast.Subscript():
-                at = [self._value(each, bound) for each in elements(node.slice)]
-                return self._load(dotted(node.value), at)
-            case ast.Call(args=[ast.Constant(str(dtype)), value]) if _is_cast(node):
-                return _as_index(np.asarray(self._value(value, bound)).astype(dtype))
-            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-                key, parts = type(op), [left, right]
-            case ast.UnaryOp(unary, operand):
-                key, parts = type(unary), [operand]  # type: ignore[assignment]
-            case ast.BoolOp(logical, [first, *rest]):
-                others = ast.BoolOp(logical, rest) if len(rest) > 1 else rest[0]
-                key, parts = type(logical), [first, others]  # type: ignore[assignment]
-            case ast.Call(args=args):
-                key, parts = callee(node), args  # type: ignore[assignment]
-            case _:
-                raise _UnknownError
-        if key not in _OPERATIONS:
+        if expr.is_float:
             raise _UnknownError
-        return _OPERATIONS[key](*(self._value(each, bound) for each in parts))
+        if expr.op == "const":
+            return expr.value
+        if expr.op in ("var", "size"):
+            return (
+                bound[expr.value] if expr.value in bound else self._variable(expr.value)
+            )
+        args = [self._value(arg, bound) for arg in expr.args]
+        if expr.op == "load":
+            return self._load(expr.value.name, args)
+        if expr.op == "cast":
+            return _as_index(np.asarray(args[0]).astype(expr.dtype))
+        if expr.op not in _OPERATIONS:
+            raise _UnknownError
+        return _OPERATIONS[expr.op](*args)
 
     def _load(self, name: str, at: list[Any]) -> Any:
         stores = [each for each in self.flow.effects if each.buffer == name]
@@ -191,16 +173,16 @@ class _Points:
             return _as_index(array[tuple(inside)])
         if name in self.flow.tensors or len(stores) != 1:
             raise _UnknownError
-        if stores[0].context.guards or not stores[0].target:
-            raise _UnknownError
         # A buffer that an earlier step fills element by element, as a fused cast does.
-        names = [dotted(each) for each in elements(stores[0].target.slice)]
-        used = set(names_in(stores[0].value))
-        if name in used or not used & self.flow.ranges.keys() <= set(names):
+        [store] = stores
+        places = zip(store.indices, at, strict=True)
+        bound = {index.value: value for index, value in places if index.op == "var"}
+        is_plain = all(index.op in ("var", "const") for index in store.indices)
+        loops = store.value.variables & self.flow.ranges.keys()
+        reads_itself = any(buffer.name == name for buffer in store.value.buffers)
+        if store.context.guards or reads_itself or not is_plain or loops - bound.keys():
             raise _UnknownError
-        if not set(names) <= self.flow.ranges.keys():
-            raise _UnknownError
-        return self._value(stores[0].value, dict(zip(names, at, strict=True)))
+        return self._value(store.value, bound)
 
 
 def _as_index(array: Any) -> Any:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import ast
 from dataclasses import dataclass, field
 
 from ...model.reproducer import Case
 from ..arguments import bind_sizes
-from ..ir.linear import Linear, extreme, index_and_extent, linear
-from ..text.formulas import formula, tidy
-from ..text.syntax import UNKNOWN, Function, expression, names_in, substitute
-from .arithmetic import OPERATORS
-from .flow import Flow
+from ..ir.expr import COMPARISONS, Expr, conjuncts, parts_of, substituted
+from ..ir.formulas import formula, read_formula, tidy
+from ..ir.linear import Linear, linear
+from .bounds import extreme, index_and_extent
+from .flow import Access, Flow
 
 
 @dataclass
@@ -22,12 +21,9 @@ class Limits:
 
     def require(self, slack: Linear) -> bool:
         """Note that `slack` must not be negative. False if it always is."""
-        factors = slack.terms.values()
-        at_one = slack.constant + sum(factors)
-        simple = not any("(" in term for term in slack.terms)  # so each is at least 1
-        if simple and at_one >= 0 and all(factor > 0 for factor in factors):
+        if _is_at_least(slack, 0):
             return True
-        if simple and at_one < 0 and all(factor < 0 for factor in factors):
+        if _is_at_least(slack * -1, 1):
             return False
         more = Linear(
             max(slack.constant, 0), {t: c for t, c in slack.terms.items() if c > 0}
@@ -37,78 +33,69 @@ class Limits:
 
     def add(self, text: str) -> None:
         tidied = tidy(text)
-        if (
-            isinstance(tidied, str)
-            and names_in(expression(tidied))
-            and tidied not in self.formulas
-        ):
+        if isinstance(tidied, str) and read_formula(tidied).variables:
             self.formulas.append(tidied)
 
 
-def find_limits(function: Function, case: Case, flow: Flow) -> Limits:
+def find_limits(flow: Flow, case: Case) -> Limits:
     limits = Limits()
-    _shape_limits(function, case, limits)
+    _shape_limits(flow, case, limits)
     for access in flow.accesses:
-        used = set(names_in(access.index, access.extent))
-        if any(used & set(names_in(guard)) for guard in access.guards):
-            continue
-        forms = index_and_extent(access.index, access.extent)
-        if not forms or forms[0].loads:
-            continue
-        index, extent = forms
-        low, high = extreme(index, flow, False), extreme(index, flow, True)
-        for slack in filter(None, (low, high and extent - high - 1)):
-            # Under T.where, only a plain relation between sizes is sure to be a limit.
-            plain = slack.terms and all(term.isidentifier() for term in slack.terms)
-            if access.context.predicated and not plain:
-                continue
-            if not limits.require(slack) and not access.context.predicated:
-                limits.overrun = access.buffer
-    for effect in flow.effects:
-        if effect.context.guards:
-            continue
-        if effect.is_assertion:
-            _assertion_limits(effect.value, limits)
-        for node in ast.walk(effect.value):
-            if isinstance(node, ast.BinOp) and isinstance(
-                node.op, ast.FloorDiv | ast.Mod
-            ):
-                divisor = linear(node.right)
-                if divisor and formula(node.right) and not _always_positive(divisor):
-                    limits.add(f"{divisor} != 0")
+        _access_limits(flow, access, limits)
+    for effect in (each for each in flow.effects if not each.context.guards):
+        for test in conjuncts(effect.value) if effect.is_assertion else ():
+            if test.op in COMPARISONS and (text := formula(test)):
+                limits.add(text)
+        for part in (each for each in effect.parts if each.op in ("//", "%")):
+            divisor = linear(part.args[1])
+            if divisor.is_formula and not _is_at_least(divisor, 1):
+                limits.add(f"{divisor} != 0")
     return limits
 
 
-def _assertion_limits(test: ast.expr, limits: Limits) -> None:
-    if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
-        for part in test.values:
-            _assertion_limits(part, limits)
-    elif isinstance(test, ast.Compare):
-        left, right = formula(test.left), formula(test.comparators[0])
-        if left and right:
-            limits.add(f"{left} {OPERATORS[type(test.ops[0])]} {right}")
+def _access_limits(flow: Flow, access: Access, limits: Limits) -> None:
+    used = access.index.variables | access.extent.variables
+    if any(used & guard.variables for guard in access.guards):
+        return
+    index, extent = index_and_extent(access)
+    if not extent.is_formula:
+        return
+    low, high = extreme(index, flow, False), extreme(index, flow, True)
+    for slack in filter(None, (low, high and extent - high - 1)):
+        # Whoever rounds a grid up means any size. A limit that follows is a lost guard.
+        if flow.kernel.on_threads and any(map(_rounds_up, parts_of(*slack.terms))):
+            continue
+        if not access.has_hidden_guard:
+            limits.overrun = limits.overrun if limits.require(slack) else access.buffer
+        elif slack.terms and all(term.op == "size" for term in slack.terms):
+            limits.require(
+                slack
+            )  # only a plain relation of sizes is sure to be a limit
 
 
-def _always_positive(value: Linear) -> bool:
+def _rounds_up(part: Expr) -> bool:
+    """As ``(n + 31) // 32``."""
+    return part.op == "//" and part.args[1].equals(linear(part.args[0]).constant + 1)
+
+
+def _is_at_least(value: Linear, least: int) -> bool:
     """Given that every variable is at least 1."""
-    return (
-        all(
-            factor > 0 and not set(term) & set("-/%")
-            for term, factor in value.terms.items()
-        )
-        and value.constant + sum(value.terms.values()) > 0
-    )
+    grows = value.has_plain_terms and all(each > 0 for each in value.terms.values())
+    return grows and value.at_one >= least
 
 
-def _shape_limits(function: Function, case: Case, limits: Limits) -> None:
+def _shape_limits(flow: Flow, case: Case, limits: Limits) -> None:
     """No size is zero, and sizes that the kernel's signature ties together agree."""
-    bound = bind_sizes(function, case)
-    for param, arg in zip(function.params, case.args, strict=True):
-        for dim, passed in zip(param.shape or [], arg.shape or (), strict=False):
-            given = linear(expression(passed))
-            if given and not _always_positive(given):
+    bound = bind_sizes(flow.kernel, case)
+    for parameter, arg in zip(flow.kernel.parameters, case.args, strict=True):
+        for dim, passed in zip(parameter.shape or (), arg.shape or (), strict=False):
+            given = linear(read_formula(passed))
+            if not _is_at_least(given, 1):
                 limits.add(f"{passed} >= 1")
-            wanted = substitute(dim, lambda name: bound.get(name, UNKNOWN))
-            expected = linear(wanted) if formula(wanted) else None
-            if given and expected and (given - expected) != Linear():
+            expected = linear(substituted(dim, bound.get))
+            if (
+                dim.variables <= bound.keys()
+                and expected.is_formula
+                and expected != given
+            ):
                 limits.add(f"{passed} == {expected}")

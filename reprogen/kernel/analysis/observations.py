@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import ast
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
+from ..ir.dtypes import roundoff
+from ..ir.expr import Expr
 from .flow import Effect
 from .values import Value
 
@@ -18,7 +20,12 @@ class Sum:
 
     effect: Effect
     term: Value
-    extents: tuple[ast.expr, ...]
+    extents: tuple[Expr, ...]
+
+    @property
+    def roundoff(self) -> float:
+        """Of the type that it is kept in. One that isn't known counts as float16."""
+        return roundoff(self.effect.value.dtype) or roundoff("float16")
 
 
 class StrainKind(Enum):
@@ -32,17 +39,22 @@ class StrainKind(Enum):
     """Rounding error may carry a value across a step, such as that of a floor."""
 
 
-@dataclass(frozen=True)
-class Strain:
+class Place(NamedTuple):
+    """One operation of a flow. The same expression may stand in several effects."""
+
+    effect: Effect | None
+    expr: Expr
+
+
+class Strain(NamedTuple):
     """Where values near an end of their type, or of what can be checked."""
 
     kind: StrainKind
-    place: int
-    """The identity of a node of the flow."""
+    place: Place
 
 
 @dataclass
-class Findings:
+class Observations:
     hazards: list[Sources] = field(default_factory=list)
     """For each division by zero, domain error or overflow: the inputs behind it."""
     strains: dict[Strain, Sources] = field(default_factory=dict)
@@ -63,7 +75,7 @@ class Findings:
     sums: list[Sum] = field(default_factory=list)
     extremes: dict[str, set[str]] = field(default_factory=dict)
     """For max and min, the inputs that are reduced with it."""
-    epsilons: dict[int, tuple[float, Value]] = field(default_factory=dict)
+    epsilons: dict[Place, tuple[float, Value]] = field(default_factory=dict)
     """By place, a small constant and the value that it keeps away from zero."""
     centred: set[str] = field(default_factory=set)
     """Inputs from which a sum of themselves is subtracted."""
@@ -78,14 +90,14 @@ class Findings:
     function_allowance: float = 0.0
     """What a function's absolute error may cost, as in the sine of a large angle."""
 
-    def hazard(self, kind: StrainKind, node: ast.AST, value: Value) -> None:
+    def hazard(self, kind: StrainKind, place: Place, value: Value) -> None:
         if value.sources:
             self.hazards.append(value.sources)
-            self.strain(kind, node, value)
+            self.strain(kind, place, value)
 
-    def strain(self, kind: StrainKind, node: ast.AST, value: Value) -> None:
+    def strain(self, kind: StrainKind, place: Place, value: Value) -> None:
         if value.sources:
-            self.strains[Strain(kind, id(node))] = value.sources
+            self.strains[Strain(kind, place)] = value.sources
 
     def step(self, value: Value) -> None:
         self.curved |= value.sources

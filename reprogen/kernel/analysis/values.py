@@ -4,42 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-import re
 from collections.abc import Iterable
 from typing import NamedTuple
+
+from ..ir.dtypes import is_float, roundoff
 
 INF = math.inf
 # A constant this large stands for infinity, as in a mask or a running maximum.
 MASK = 6e4
-
-
-class FloatType(NamedTuple):
-    roundoff: float
-    """The largest relative error of one rounding."""
-    largest: float
-    least_normal: float
-
-
-FLOAT_TYPES = {
-    "float64": FloatType(2.0**-53, 1.79e308, 2.0**-1022),
-    "float32": FloatType(2.0**-24, 3.4e38, 2.0**-126),
-    "float16": FloatType(2.0**-11, 65504.0, 2.0**-14),
-    "bfloat16": FloatType(2.0**-8, 3.3e38, 2.0**-126),
-    "float8_e4m3fn": FloatType(2.0**-4, 448.0, 2.0**-6),
-    "float8_e5m2": FloatType(2.0**-3, 57344.0, 2.0**-14),
-}
-
-
-@functools.cache
-def type_range(dtype: str | None) -> tuple[float, float]:
-    if dtype in FLOAT_TYPES:
-        return -FLOAT_TYPES[dtype].largest, FLOAT_TYPES[dtype].largest
-    if dtype == "bool":
-        return 0, 1
-    if not (integer := re.fullmatch(r"(u?)int(\d+)", dtype or "")):
-        return -INF, INF
-    count = 2 ** int(integer[2])
-    return (0, count - 1) if integer[1] else (-count // 2, count // 2 - 1)
 
 
 class Value(NamedTuple):
@@ -84,7 +56,7 @@ class Value(NamedTuple):
 
     @property
     def roundoff(self) -> float:
-        return FLOAT_TYPES[self.dtype].roundoff if self.dtype in FLOAT_TYPES else 0.0
+        return roundoff(self.dtype)
 
 
 def join(values: Iterable[Value]) -> Value:
@@ -113,17 +85,13 @@ def join(values: Iterable[Value]) -> Value:
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
-def constant(number: object) -> Value:
-    if isinstance(number, str) and number.lstrip("-") == "inf":
-        number = float(number)
-    if not isinstance(number, int | float) or math.isnan(number):
-        return Value()
-    is_float = isinstance(number, float)
-    return Value(
-        number,
-        number,
-        is_float,
-        exact=not is_float or has_few_bits(number),
+def constant(number: float, dtype: str) -> Value:
+    """An integer takes the type of what it meets."""
+    own = Value(is_float=True, dtype=dtype) if is_float(dtype) else Value()
+    if math.isnan(number):
+        return own
+    return own.spanning(number)._replace(
+        exact=not own.is_float or has_few_bits(number),
         power_of_two=abs(math.frexp(number)[0]) == 0.5,
     )
 

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
 from collections.abc import Container
 from dataclasses import replace
 
 from ...model.analysis import Analysis, Role
 from ...model.reproducer import Arg, Pair
-from ...script.ownership import OUR_REFERENCE
-from ..text.formulas import limits_within, variables_in
-from ..text.syntax import read_kernel
-from .tables import CacheCall, Kind, cache_call
+from ..ir.formulas import limits_within, variables_in
+from ..ir.reader import read_kernel
+from .maths import departure_from_attention, has_plain_rotation, window_of
+from .signatures import CacheCall, Kind, cache_call, looks_like_attention
 
-_OTHER_MATHS = re.compile(r"\bT\.(tanh|sigmoid|erf|exp|sqrt|rsqrt)\(")
-_PLAIN_ANGLE = re.compile(
-    r'where=\{\w+: T\.Cast\("float32", [^{}]*\) \* rope_scale / T\.pow\(rope_theta, '
-    r'T\.Cast\("float32", [^{}]*(?<!// 2) \* 2 % (\d+)\) / T\.float32\(\1\.0\)\)\}'
-)
-_WINDOW = re.compile(r"T\.max\((\d+) - \w+ - 1, 0\)")
+OUR_REFERENCE = "# Attention, a sequence at a time."
+"""Every reference that reprogen writes itself has this comment."""
 
 _ROTATE = """\
 def rotated(x, positions, scale, theta):
@@ -69,7 +64,7 @@ def with_usual_scalars(pair: Pair, chosen: Container[str]) -> Pair:
     args = tuple(
         (
             Arg(arg.dtype, None, usual[name])
-            if name in usual and name not in chosen
+            if name in usual and call.own_names[name] not in chosen
             else arg
         )
         for name, arg in call.args.items()
@@ -81,15 +76,22 @@ def with_usual_scalars(pair: Pair, chosen: Container[str]) -> Pair:
     )
 
 
+def near_miss(pair: Pair) -> str | None:
+    """For a kernel that is nearly one of TVM's attention kernels: how it differs."""
+    kernel = read_kernel(pair.kernel)
+    if call := _attention_call(pair):
+        return departure_from_attention(kernel, call)
+    if looks_like_attention(kernel):
+        return "its parameters differ in their number, order or shapes"
+    return None
+
+
 def attention_reference(pair: Pair, analysis: Analysis) -> str | None:
-    """None for any other kernel, and for one with maths that TVM's own don't have."""
-    if not (call := _attention_call(pair)) or _OTHER_MATHS.search(pair.kernel):
+    """None for any other kernel, and for a near miss."""
+    if not (call := _attention_call(pair)) or near_miss(pair):
         return None
-    angles = pair.kernel.count("where={")
-    rotates = (
-        "tree_order" not in call.args
-        and len(_PLAIN_ANGLE.findall(pair.kernel)) == angles > 0
-    )
+    kernel = read_kernel(pair.kernel)
+    rotates = "tree_order" not in call.args and has_plain_rotation(kernel, call)
     body = [*_sequence(call), "if not len(queries) or not len(keys):", "    continue"]
     body += ["if rotary_mode == 1:", *(f"    {line}" for line in _rotation(rotates))]
     given = [fill.name for fill in analysis.cases[0].fill if fill.role is not Role.OUT]
@@ -100,7 +102,7 @@ def attention_reference(pair: Pair, analysis: Analysis) -> str | None:
         values="v" if "v" in call.args else "pages",
         indptr="page_indptr" if "pages" in call.args else "kv_indptr",
         body=textwrap.indent("\n".join(body), " " * 8),
-        mask=textwrap.indent("\n".join(_mask(call, pair.kernel)), " " * 8),
+        mask=textwrap.indent("\n".join(_mask(call, window_of(kernel))), " " * 8),
     )
 
 
@@ -136,7 +138,7 @@ def _rotation(is_plain: bool) -> list[str]:
     ]
 
 
-def _mask(call: CacheCall, kernel: str) -> list[str]:
+def _mask(call: CacheCall, window: int | None) -> list[str]:
     if call.kind is Kind.DECODE:
         return ["# The one query sees every key."]
     lines = [
@@ -150,8 +152,8 @@ def _mask(call: CacheCall, kernel: str) -> list[str]:
             "in_subtree = (above[..., 0] <= node) & (node < above[..., 1])",
             "visible = (column < length - len(tree)) | in_subtree",
         ]
-    elif call.slides and (window := _WINDOW.search(kernel)):
-        lines.append(f"visible = (column > length + row - {window[1]}) | (causal <= 0)")
+    elif call.slides and window:
+        lines.append(f"visible = (column > length + row - {window}) | (causal <= 0)")
     else:
         lines.append("visible = (column <= length - count + row) | (causal <= 0)")
     return [

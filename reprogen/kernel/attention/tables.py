@@ -1,118 +1,32 @@
-"""The kernels of TVM's paged KV cache, known by their names and parameters.
+"""Valid tables for a kernel of the paged cache: a batch of sequences of nearly equal length.
 
-Their tables have to agree with one another, which no analysis of ranges can see. So valid ones
-are written out here: a batch of sequences of nearly equal length.
+The tables have to agree with one another, which no analysis of ranges can see.
 """
 
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Container
-from dataclasses import dataclass, replace
-from enum import Enum
+from dataclasses import replace
 
 from ...model.analysis import EXACT, RANDOM, CaseAnalysis, Round
-from ...model.formulas import Dim
-from ...model.reproducer import Arg, Case
-from ..text.formulas import tidy
-from ..text.syntax import Function, expression
+from ...model.draws import Draw, Fixed, Table, Uniform
+from ...model.formulas import Dim, Formula
+from ..ir.dtypes import bits_of
+from ..ir.formulas import tidy
+from ..text.syntax import expression
+from .signatures import CacheCall, Kind
 
-_PAGES = "pages page_indptr page_values length_info k_rope_pos_offset q_rope_position"
-_SCALARS = "rotary_mode rope_scale rope_theta sm_scale"
 # The tree kernels read a whole tile of rows of tree_order, however few the queries are. That is
 # past its end, but the cache hands them a view of a larger buffer, and so these tables have room.
 _SPARE_NODES = 64
+# The analysis can't follow a running softmax. These are some 16 to 20 roundings of each type.
 _RTOLS = {"float16": 0.01, "bfloat16": 0.06}
 _RTOL_OF_WIDER_TYPES = 0.002  # the card's fast sine sets this
 
 
-class Kind(Enum):
-    """Each with a part of its kernel's name, and its parameters."""
-
-    DECODE = "batch_decode_paged_kv", f"q {_PAGES} output lse {_SCALARS}"
-    PREFILL = (
-        "batch_prefill_paged_kv",
-        f"q q_indptr {_PAGES} output lse causal {_SCALARS}",
-    )
-    RAGGED = (
-        "batch_prefill_ragged_kv",
-        f"q q_indptr k v kv_indptr q_rope_position k_rope_pos_offset output lse causal {_SCALARS}",
-    )
-    TREE = (
-        "batch_tree_attn",
-        f"q q_indptr k v kv_indptr q_rope_position tree_order_indptr tree_order output lse {_SCALARS}",
-    )
-    PAGED_TREE = (
-        "tree_attn_paged_kv",
-        f"q q_indptr {_PAGES} output lse {_SCALARS} tree_order_indptr tree_order",
-    )
-    COMPACTION = (
-        "compact_kv_copy",
-        "pages copy_length_indptr copy_src_dst_pos batch_size",
-    )
-
-    @property
-    def name_part(self) -> str:
-        return self.value[0]
-
-    @property
-    def parameters(self) -> list[str]:
-        return self.value[1].split()
-
-
-# Some of the kernels have other names for the same things.
-_SYNONYMS = {
-    "Q": "q",
-    "page_table_indptr": "page_indptr",
-    "page_table_values": "page_values",
-    "mn_indptr": "tree_order_indptr",
-    "mask": "tree_order",
-}
-
-
-@dataclass(frozen=True)
-class CacheCall:
-    kind: Kind
-    args: dict[str, Arg]
-    """By the names in `kind`."""
-    own_names: dict[str, str]
-    """For each of those, the kernel's."""
-
-    def dim(self, name: str, axis: int = 0) -> Dim:
-        return (self.args[name].shape or ())[axis]
-
-    @property
-    def batch(self) -> Dim:
-        indptr = next(name for name in self.args if name.endswith("indptr"))
-        size = self.dim(indptr)
-        if isinstance(size, str) and size.endswith(" + 1"):
-            return size.removesuffix(" + 1")
-        return tidy(f"{size} - 1")
-
-    @property
-    def slides(self) -> bool:
-        """Whether each sequence has a sliding window, and tokens that stay in sight."""
-        return (
-            "length_info" in self.args
-            and len(self.args["length_info"].shape or ()) == 2
-        )
-
-
-def cache_call(function: Function, case: Case) -> CacheCall | None:
-    own = [param.name for param in function.params]
-    names = [_SYNONYMS.get(name, name) for name in own]
-    for kind in Kind:
-        if kind.name_part in function.node.name and names == kind.parameters:
-            args = dict(zip(names, case.args, strict=True))
-            return CacheCall(kind, args, dict(zip(names, own, strict=True)))
-    return None
-
-
-def tables(function: Function, case: Case, supplied: Container[str]) -> dict[str, str]:
-    """NumPy expressions, by the kernel's names. None is made up beside one that is given."""
-    if not (call := cache_call(function, case)):
-        return {}
+def tables(call: CacheCall, supplied: Container[str]) -> dict[str, Draw]:
+    """By the kernel's names. None is made up beside one that is given."""
     batch = f"({call.batch})"
 
     def split(total: Dim) -> str:
@@ -141,27 +55,21 @@ def tables(function: Function, case: Case, supplied: Container[str]) -> dict[str
             made["length_info"] = (
                 f"np.repeat([{page_size}, min(2, {page_size}), 1], {batch})"
             )
-    # An export takes a draw that starts with RNG for one whose order doesn't matter.
-    made = {
-        name: re.sub(r"^RNG.*", r"np.array(\g<0>)", draw) for name, draw in made.items()
-    }
-    own = {
-        call.own_names[name]: _plain(draw)
-        for name, draw in made.items()
-        if name in call.args
+    own: dict[str, Draw] = {
+        call.own_names[role]: Table(_plain(source))
+        for role, source in made.items()
+        if role in call.args
     }
     return {} if any(name in supplied for name in own) else own
 
 
-def limits(function: Function, case: Case, supplied: Container[str]) -> list[str]:
-    """Under which those tables are valid, and each query has a key to attend to."""
-    if not (call := cache_call(function, case)) or not tables(function, case, supplied):
-        return []
-    return [_plain(each) for each in _limits(call)]
-
-
 def _plain(formula: str) -> str:
     return ast.unparse(expression(formula))
+
+
+def limits(call: CacheCall) -> list[str]:
+    """Under which those tables are valid, and each query has a key to attend to."""
+    return [_plain(each) for each in _limits(call)]
 
 
 def _limits(call: CacheCall) -> list[str]:
@@ -188,7 +96,7 @@ def _limits(call: CacheCall) -> list[str]:
 
 
 def with_tables(
-    call: CacheCall, facts: CaseAnalysis, made: dict[str, str]
+    call: CacheCall, facts: CaseAnalysis, made: dict[str, Draw]
 ) -> CaseAnalysis:
     """`facts` with the tables in its rounds, and with attention's own tolerance and cost."""
     exact, random = facts.rounds[:2]
@@ -197,15 +105,14 @@ def with_tables(
         return replace(facts, rounds=(exact, random))
 
     rtol = _RTOLS.get(call.args["q"].dtype, _RTOL_OF_WIDER_TYPES)
-    rounds = [Round(EXACT, rtol, exact.draws), Round(RANDOM, rtol, random.draws)]
+    rtols: dict[str, Formula] = dict.fromkeys(random.rtols, rtol)
+    rounds = [Round(EXACT, rtols, exact.draws), Round(RANDOM, rtols, random.draws)]
     if made:
-        rounds.append(
-            Round("peaked", rtol, {call.own_names["q"]: "RNG.uniform(-8, 8, COUNT)"})
-        )
+        rounds.append(Round("peaked", rtols, {call.own_names["q"]: Uniform(-8, 8)}))
     for flag in ("causal", "rotary_mode"):
         if made and flag in call.args and "tree_order" not in call.args:
-            value = int(not call.args[flag].value)
-            rounds.append(Round(f"{flag}={value}", rtol, {flag: value}))
+            name, value = call.own_names[flag], int(not call.args[flag].value)
+            rounds.append(Round(f"{name}={value}", rtols, {name: Fixed(value)}))
 
     keys = (
         call.dim("k")
@@ -223,7 +130,7 @@ def with_tables(
         thinned=None,
         work=work,
         flops=0,  # a mask saves a share of them that depends on the tables
-        bytes=tidy(f"({held}) * {2 if '16' in call.args['q'].dtype else 4}"),
+        bytes=tidy(f"({held}) * {bits_of(call.args['q'].dtype) // 8}"),
         run_seconds=_plain(f"({work}) * 2e-08"),
         check_seconds=_plain(f"({work}) * 3e-10 + ({held}) * 3e-08"),
     )

@@ -1,7 +1,4 @@
-"""Where an input's values come from, as the NumPy expression that a script evaluates.
-
-RNG is a seeded generator, and COUNT is how many values are wanted.
-"""
+"""The draws that rounds are made of."""
 
 from __future__ import annotations
 
@@ -9,52 +6,39 @@ import math
 from collections.abc import Mapping, Sequence
 
 from ...model.analysis import Role, Thinning
+from ...model.draws import Choice, Draw, Integers, Permutation, Table, Uniform
 from ...model.formulas import Dim, Formula
-from ..text.formulas import tidy
+from ..ir.dtypes import is_float
+from ..ir.formulas import tidy
 
 
-def in_range(ends: Sequence[Formula], dtype: str, role: Role = Role.IN) -> str:
+def in_range(ends: Sequence[Formula], dtype: str, role: Role = Role.IN) -> Draw:
     low, high = ends
     if role is Role.DISTINCT:
-        return f"RNG.permutation(np.arange({low}, {tidy(f'({high}) + 1')}))"
-    if "float" in dtype:
-        return f"RNG.uniform({low}, {high}, COUNT)"
-    return f"RNG.integers({low}, {high}, COUNT, '{dtype}', endpoint=True)"
+        return Permutation(low, tidy(f"({high}) + 1"))
+    return Uniform(low, high) if is_float(dtype) else Integers(low, high, dtype)
 
 
-def one_of(values: Sequence[float]) -> str:
-    return f"RNG.choice({_listed(values)}, COUNT)"
+def weighted(weights: Mapping[float, Dim]) -> Draw:
+    return Choice(tuple(weights), tuple(weights.values()))
 
 
-def weighted(weights: Mapping[float, Dim]) -> str:
-    counts = ", ".join(map(str, weights.values()))
-    return f"RNG.choice(np.repeat({_listed(list(weights))}, [{counts}]), COUNT)"
-
-
-def lone_outliers(outlier: float, rest: float, length: Dim, stride: Dim) -> str:
+def lone_outliers(outlier: float, rest: float, length: Dim, stride: Dim) -> Draw:
     """The first row has it last, the second has none, the third has it first, and so on."""
     step = "np.arange(COUNT)" if stride == 1 else f"np.arange(COUNT) // ({stride})"
     period, last = tidy(f"({length}) + 1"), tidy(f"({length}) - 1")
-    return f"np.where({step} % ({period}) == {last}, {outlier}, {rest})"
+    return Table(f"np.where({step} % ({period}) == {last}, {outlier}, {rest})")
 
 
-def index_edges(values: Sequence[Dim | float]) -> str:
-    return f"RNG.choice([{', '.join(map(str, dict.fromkeys(values)))}], COUNT)"
-
-
-def _top(high: float) -> float:
-    return 2 ** math.floor(math.log2(high))  # type: ignore[no-any-return]
-
-
-def exact(low: float, high: float, sparse: tuple[int, int, Dim] | None) -> str:
+def exact(low: float, high: float, sparse: tuple[int, int, Dim] | None) -> Draw:
     """Two powers of two. `sparse` is a filler, the terms to keep, and all terms."""
     top = _top(high)
-    pair = [-top if low < 0 else max(top / 2, low), top]
+    pair = -top if low < 0 else max(top / 2, low), top
     if not sparse:
-        return one_of(pair)
+        return Choice(pair)
     filler, kept, terms = sparse
     if isinstance(terms, int) and 3 * kept >= 2 * terms:
-        return one_of([*pair, filler])
+        return Choice((*pair, filler))
     fillers = tidy(f"max(2 * ({terms}) - {2 * kept}, {kept})")
     return weighted({**dict.fromkeys(pair, kept), filler: fillers})
 
@@ -67,14 +51,5 @@ def thinning(
     return Thinning(name, axes[-1], _top(high)) if axes else None
 
 
-def _listed(values: Sequence[float]) -> str:
-    text = f"[{', '.join(map(repr, values))}]"
-    text = text.replace("inf", "np.inf").replace("nan", "np.nan")
-    return f"np.uint64({text})" if _needs_uint64(values) else text
-
-
-def _needs_uint64(values: Sequence[float]) -> bool:
-    """NumPy would take such a list for one of floats."""
-    return all(isinstance(each, int) and each >= 0 for each in values) and (
-        2**63 <= max(values) < 2**64
-    )
+def _top(high: float) -> float:
+    return 2 ** math.floor(math.log2(high))  # type: ignore[no-any-return]

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import ast
 import math
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...model.analysis import Role
-from ...model.formulas import Dim, broken_limits, evaluate
+from ...model.formulas import Dim, Sizes, broken_limits, evaluate
 from ...model.reproducer import Case
-from ..analysis.bounds import proved_inside
-from ..analysis.flow import Access, Flow, loads_in
-from ..analysis.intervals import Run
-from ..analysis.values import Value, type_range
-from ..ir.linear import Linear, extreme, index_and_extent, linear
-from ..text.formulas import tidy
-from ..text.syntax import dotted
+from ..analysis.bounds import extreme, index_and_extent, proved_inside
+from ..analysis.flow import Access, Flow
+from ..analysis.intervals import IntervalRun
+from ..analysis.values import Value
+from ..ir.dtypes import is_float, numpy_has, type_range
+from ..ir.expr import loads_in
+from ..ir.formulas import formula, read_formula, tidy
+from ..ir.linear import Linear, linear
 
 Range = tuple[Dim | float, Dim | float]
 
-_NUMPY_TYPE = re.compile(
-    r"u?int(8|16|32|64)|float(16|32|64)|bfloat16|bool|float8_\w+(?<!x\d)"
-)
+# Tried in turn, where the usual range would do harm.
 _FLOAT_RANGES: list[Range] = [
     (0.25, 1),
     (-0.5, 0.5),
@@ -48,10 +45,15 @@ class Fills:
     roles: dict[str, Role]
     ranges: dict[str, Range]
     indices: set[str] = field(default_factory=set)
-    limits: list[tuple[str, str]] = field(default_factory=list)
-    """Pairs of formulas, the first no greater than the second."""
+    slacks: list[Linear] = field(default_factory=list)
+    """Formulas that must not be negative, or some range is too small."""
     no_inputs: str | None = None
-    no_reference: str | None = None
+    colliding: str | None = None
+    """An input of indices that must not repeat, and has too few values for that."""
+
+    @property
+    def outputs(self) -> list[str]:
+        return [name for name, role in self.roles.items() if role.is_written]
 
     @property
     def distinct(self) -> list[str]:
@@ -61,15 +63,15 @@ class Fills:
     def run(
         self,
         flow: Flow,
-        sizes: Mapping[str, int],
+        sizes: Sizes,
         changed: Mapping[str, Range] | None = None,
-    ) -> Run:
-        return Run(flow, sizes, self.inputs(flow, sizes, changed or {}))
+    ) -> IntervalRun:
+        return IntervalRun(flow, sizes, self.inputs(flow, sizes, changed or {}))
 
     def inputs(
         self,
         flow: Flow,
-        sizes: Mapping[str, int],
+        sizes: Sizes,
         changed: Mapping[str, Range],
         listed: Collection[str] = (),
     ) -> dict[str, Value]:
@@ -81,16 +83,16 @@ class Fills:
             inputs[name] = Value(
                 low,
                 high,
-                "float" in dtype,
+                is_float(dtype),
                 frozenset([name]),
-                exact=low < 0 or "float" not in dtype or name in listed,
+                exact=low < 0 or not is_float(dtype) or name in listed,
                 dtype=dtype,
                 power_of_two=low > 0 and name in listed,
             )
         return inputs
 
 
-def guess_fills(flow: Flow, case: Case, sizes: Mapping[str, int]) -> Fills:
+def guess_fills(flow: Flow, case: Case, sizes: Sizes) -> Fills:
     """Roles, and first ranges. `sizes` may be any values of the variables."""
     roles = _roles(flow, case)
     ranges = {
@@ -99,8 +101,8 @@ def guess_fills(flow: Flow, case: Case, sizes: Mapping[str, int]) -> Fills:
         if roles[n] is not Role.OUT
     }
     fills = Fills(roles, ranges)
-    for param in flow.params:
-        if not _NUMPY_TYPE.fullmatch(param.dtype):
+    for param in flow.kernel.parameters:
+        if not numpy_has(param.dtype):
             kind = (
                 "a raw pointer" if param.dtype == "handle" else f"of type {param.dtype}"
             )
@@ -111,56 +113,51 @@ def guess_fills(flow: Flow, case: Case, sizes: Mapping[str, int]) -> Fills:
     highs: dict[str, list[str]] = {}
     for access in flow.accesses:
         value = run.value(access.index)
-        for name in sorted(value.sources):
+        for name in flow.in_order(value.sources):
             if "int" not in flow.buffers[name].dtype:
                 continue
             fills.indices.add(name)
-            if guess := _index_range(flow, run, access, name):
+            if guess := _index_range(run, access, name):
                 lows.setdefault(name, []).append(guess[0])
                 highs.setdefault(name, []).append(guess[1])
-            if roles[name] is Role.IN and _needs_own_places(flow, access):
+            if roles[name] is Role.IN and _needs_own_places(access):
                 roles[name] = Role.DISTINCT
     for name in highs:
         most = type_range(flow.buffers[name].dtype)[1]
         tops = [*highs[name], str(most)] if most < 2**31 - 1 else highs[name]
         ranges[name] = _pick("max", lows[name]), _pick("min", tops)
-        fills.limits.append((str(ranges[name][0]), str(ranges[name][1])))
+        fills.slacks.append(linear(read_formula("({1}) - ({0})".format(*ranges[name]))))
     for name in fills.distinct:
-        fills.limits.append(_room(flow, fills, name))
-    for name in sorted(run.found.packed - fills.indices):
+        fills.slacks.append(_spare_values(flow, fills, name))
+    for name in run.found.packed - fills.indices:
         if "int" in flow.buffers[name].dtype:
             ranges[name] = type_range(flow.buffers[name].dtype)
     return fills
 
 
-def _needs_own_places(flow: Flow, access: Access) -> bool:
+def _needs_own_places(access: Access) -> bool:
     """Threads that store to one place would race, so their indices must not repeat.
 
     Threads that add to it, as for a histogram, have to cope with that. In a block they
     don't: its axes promise that they keep apart.
     """
-    if not access.store or not access.context.parallel:
-        return False
-    stores = (
-        e
-        for e in flow.effects
-        if e.buffer == access.buffer and e.context is access.context
-    )
-    return access.context.in_block or not all(each.reduction for each in stores)
+    context = access.effect.context
+    may_race = access.is_store and context.parallel
+    return may_race and bool(context.block or not access.effect.reduction)
 
 
 def settle_fills(
     flow: Flow,
     fills: Fills,
-    samples: Sequence[Mapping[str, int]],
+    samples: Sequence[Sizes],
     given: set[str],
     ignore_hazards: bool,
-) -> Run:
+) -> IntervalRun:
     """Move ranges out of harm's way, and prove every index. `given` have real values."""
     largest = largest_of(samples)
     run = fills.run(flow, largest)
     # Moving other ranges won't mend an index tensor, and then nothing runs anyway.
-    hopeless = unproved_inputs(flow, fills, [largest], run) & (fills.indices - given)
+    hopeless = unproved_inputs(fills, [largest], run) & (fills.indices - given)
     if len(hopeless) == 1 and _move_to_safe_range(run, fills, samples, *hopeless):
         run, hopeless = fills.run(flow, largest), set()
     while run.found.hazards and not hopeless and not ignore_hazards:
@@ -168,7 +165,7 @@ def settle_fills(
             break
         change, run = better
         fills.ranges.update(change)
-    unproved = (hopeless or unproved_inputs(flow, fills, samples, run)) - given
+    unproved = (hopeless or unproved_inputs(fills, samples, run)) - given
     if len(unproved) == 1 and not hopeless:
         if _move_to_safe_range(run, fills, samples, *unproved):
             run, unproved = fills.run(flow, largest), set()
@@ -177,28 +174,29 @@ def settle_fills(
         (run.found.asserted - given, "break an assertion"),
     ]:
         if names and not fills.no_inputs:
-            listed = ", ".join(sorted(names))
+            listed = ", ".join(flow.in_order(names))
             fills.no_inputs = f"random values of {listed} could {harm}"
     for name in fills.distinct:
         if not all(has_room(flow, fills, name, sizes) for sizes in samples):
             fills.roles[name] = Role.IN
             if name not in given:
-                fills.no_reference = f"random values of {name} make writes collide"
+                fills.colliding = name
     return run
 
 
-def largest_of(samples: Sequence[Mapping[str, int]]) -> Mapping[str, int]:
+def largest_of(samples: Sequence[Sizes]) -> Sizes:
     return max(
         samples, key=lambda sizes: math.prod(size + 1 for size in sizes.values())
     )
 
 
 def _move_to_safe_range(
-    run: Run, fills: Fills, samples: Sequence[Mapping[str, int]], name: str
+    run: IntervalRun, fills: Fills, samples: Sequence[Sizes], name: str
 ) -> bool:
     """For an index that isn't linear in its input: the first small range that is safe."""
-    is_float = "float" in run.flow.buffers[name].dtype
-    candidates = _FLOAT_RANGES if is_float else _INDEX_RANGES
+    candidates = (
+        _FLOAT_RANGES if is_float(run.flow.buffers[name].dtype) else _INDEX_RANGES
+    )
     for ends in () if run.flow.opaque else candidates:
         if is_safe_range(run, fills, samples, name, ends):
             fills.ranges[name] = ends
@@ -207,17 +205,18 @@ def _move_to_safe_range(
 
 
 def is_safe_range(
-    run: Run, fills: Fills, samples: Sequence[Mapping[str, int]], name: str, ends: Range
+    run: IntervalRun, fills: Fills, samples: Sequence[Sizes], name: str, ends: Range
 ) -> bool:
     """Whether the indices that come from `name` stay inside if it has this range."""
     other = replace(fills, ranges=fills.ranges | {name: ends})
-    return name not in unproved_inputs(run.flow, other, samples, run)
+    return name not in unproved_inputs(other, samples, run)
 
 
 def unproved_inputs(
-    flow: Flow, fills: Fills, samples: Sequence[Mapping[str, int]], run: Run
+    fills: Fills, samples: Sequence[Sizes], run: IntervalRun
 ) -> set[str]:
     """The inputs behind each index that may leave its buffer."""
+    flow = run.flow
     unproved = {
         name
         for name in flow.opaque & set(fills.ranges)
@@ -239,36 +238,33 @@ def unproved_inputs(
 
 def _is_tested(access: Access) -> bool:
     """Whether its guards look at every element that the index is computed from."""
-    seen = {ast.dump(load) for guard in access.guards for load in loads_in(guard)}
-    return seen.issuperset(map(ast.dump, loads_in(access.index)))
+    return set(loads_in(*access.guards)).issuperset(loads_in(access.index))
 
 
-def has_room(flow: Flow, fills: Fills, name: str, sizes: Mapping[str, int]) -> bool:
+def has_room(flow: Flow, fills: Fills, name: str, sizes: Sizes) -> bool:
     """Whether its range has a different value for each element."""
-    return not broken_limits([" <= ".join(_room(flow, fills, name))], sizes)
+    return not broken_limits([f"{_spare_values(flow, fills, name)} >= 0"], sizes)
 
 
-def _room(flow: Flow, fills: Fills, name: str) -> tuple[str, str]:
-    """How many elements `name` has, and how many values its range holds."""
-    count = " * ".join(
-        f"({ast.unparse(dim)})" for dim in flow.buffers[name].shape or []
-    )
+def _spare_values(flow: Flow, fills: Fills, name: str) -> Linear:
+    """How many more values the range of `name` holds than it has elements."""
+    count = " * ".join(formula(dim) or "1" for dim in flow.buffers[name].shape) or 1
     low, high = fills.ranges[name]
-    return count or "1", f"({high}) - ({low}) + 1"
+    return linear(read_formula(f"({high}) - ({low}) + 1 - {count}"))
 
 
 def _safer(
-    flow: Flow, fills: Fills, sizes: Mapping[str, int], run: Run
-) -> tuple[dict[str, Range], Run] | None:
+    flow: Flow, fills: Fills, sizes: Sizes, run: IntervalRun
+) -> tuple[dict[str, Range], IntervalRun] | None:
     """The first change of ranges that leaves fewer hazards: one input, else all of them."""
     tried: list[dict[str, Range]] = []
     for sources in dict.fromkeys(run.found.hazards):
         free = [
             n
-            for n in sorted(sources - fills.indices - run.found.packed)
+            for n in flow.in_order(sources - fills.indices - run.found.packed)
             if flow.buffers[n].dtype != "bool"
         ]
-        floats = [name for name in free if "float" in flow.buffers[name].dtype]
+        floats = [name for name in free if is_float(flow.buffers[name].dtype)]
         changes = [
             {name: ends}
             for name in free
@@ -286,29 +282,24 @@ def _safer(
     return None
 
 
-def _index_range(
-    flow: Flow, run: Run, access: Access, name: str
-) -> tuple[str, str] | None:
+def _index_range(run: IntervalRun, access: Access, name: str) -> tuple[str, str] | None:
     """The values of `name` that keep this index in range."""
-    forms = index_and_extent(access.index, access.extent)
-    if (
-        forms
-        and forms[0].loads == [name + "[]"]
-        and (factor := forms[0].terms[name + "[]"]) > 0
-    ):
-        rest = forms[0].without(name + "[]")
-        low, high = extreme(rest, flow, False), extreme(rest, flow, True)
+    index, extent = index_and_extent(access)
+    if not extent.is_formula:
+        return None
+    loads = (t for t in index.terms if t.op == "load" and t.value.name == name)
+    if (load := next(loads, None)) and (factor := index.terms[load]) > 0:
+        rest = index.without(load)
+        low, high = extreme(rest, run.flow, False), extreme(rest, run.flow, True)
         if low and high:
-            ends = low * -1 + (factor - 1), forms[1] - high - 1
+            ends = low * -1 + (factor - 1), extent - high - 1
             first, last = (
                 str(e) if factor == 1 else f"({e}) // {factor}" for e in ends
             )
             return (first if _may_be_positive(ends[0]) else "0"), last
-    wraps = isinstance(access.index, ast.BinOp) and isinstance(access.index.op, ast.Mod)
-    extent = linear(access.extent)
-    if not extent or extent.loads or (wraps and proved_inside(run, access)):
+    if access.index.op == "%" and proved_inside(run, access):  # it wraps by itself
         return None
-    return "0", str(extent - 1)
+    return "0", str(linear(access.extent) - 1)
 
 
 def _may_be_positive(value: Linear) -> bool:
@@ -325,16 +316,14 @@ def _roles(flow: Flow, case: Case) -> dict[str, Role]:
     # The inputs of a call_tir are read-only.
     written = set() if case.outputs else set(flow.opaque)
     for effect in flow.effects:
-        for load in loads_in(effect.value):
-            written_first.setdefault(dotted(load.value), False)
+        for buffer in effect.value.buffers:
+            written_first.setdefault(buffer.name, False)
         if effect.buffer:
             # A store at a computed place leaves the rest of the buffer as it was.
-            assert effect.target
-            scattered = any(loads_in(effect.target.slice))
-            written_first.setdefault(effect.buffer, not scattered)
+            written_first.setdefault(effect.buffer, not effect.is_scattered)
             written.add(effect.buffer)
     roles = {}
-    for index, param in enumerate(flow.params):
+    for index, param in enumerate(flow.kernel.parameters):
         if param.shape is None:
             roles[param.name] = Role.SCALAR
         elif index in case.outputs or (
@@ -347,6 +336,6 @@ def _roles(flow: Flow, case: Case) -> dict[str, Role]:
 
 
 def _usual_range(dtype: str) -> Range:
-    if "float" in dtype:
+    if is_float(dtype):
         return (0.25, 1) if dtype.endswith("fnu") else (-1, 1)  # e8m0fnu has no sign
     return (0, 1) if dtype == "bool" else (0, 15) if dtype.startswith("u") else (-8, 8)

@@ -7,24 +7,26 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from ...model.analysis import SPECIAL, Role, Round
+from ...model.draws import Choice, Draw
 from ...model.formulas import Dim, Sizes
 from ..analysis.cost import count_of
 from ..analysis.observations import StrainKind
-from ..analysis.values import FLOAT_TYPES, type_range
-from ..text.formulas import tidy
+from ..ir.dtypes import float_type, type_range
+from ..ir.formulas import tidy
 from . import draws
 from .edges import edge_values
 from .fills import Range, is_safe_range
-from .magnitudes import Ends, Search
+from .magnitudes import Ends, InputSpace
 from .outliers import outlier_rounds
 from .steering import free_inputs, is_safe_index
 from .thresholds import Threshold, find_thresholds
-from .tolerance import Tolerance, largest_input
+from .tolerance import Tolerances
 
-_MEDIUM_POWER = 3
+_MEDIUM_POWER = 3  # at 8, a sigmoid or a tanh has its whole curve in view
 _MOST_SOUGHT = 6
-_OFFSET = 256
-_LARGEST_THRESHOLD = 65504
+_OFFSET = 256  # its square leaves a float32 eight bits for a variance near 1
+_MOST_LOST_TO_OFFSET = 0.02  # of the result; a variance in one pass loses more
+_LARGEST_THRESHOLD = 65504  # float16's end: beyond it, a constant stands for infinity
 SUBNORMAL = "subnormal"
 
 
@@ -33,38 +35,35 @@ class FurtherRounds:
 
     def __init__(
         self,
-        search: Search,
-        tolerance: Tolerance,
+        space: InputSpace,
+        tolerance: Tolerances,
         samples: Sequence[Sizes],
-        kernel: str,
     ) -> None:
-        self.search, self.tolerance = search, tolerance
-        self.samples, self.kernel = samples, kernel
-        self.flow, self.fills = search.flow, search.fills
-        self.usual, self.found = search.usual, search.usual.found
+        self.space, self.tolerance = space, tolerance
+        self.samples = samples
+        self.flow, self.fills = space.flow, space.fills
+        self.usual, self.found = space.usual, space.usual.found
         self.free = free_inputs(self.usual, self.fills, samples)
         self.index_inputs = [
             name
-            for name in sorted(self.fills.indices)
+            for name in self.flow.in_order(self.fills.indices)
             if self.fills.roles[name] is Role.IN
         ]
 
     def __iter__(self) -> Iterator[Round]:
-        search = self.search
+        space = self.space
         # A quotient would stay as it is if its divisor grew too.
         held = [
             n
-            for n in search.floats(self.free)
-            if n in self.found.divisors and search.ends(n)[0] > 0
+            for n in space.floats(self.free)
+            if n in self.found.divisors and space.ends(n)[0] > 0
         ]
         growing = [name for name in self.free if name not in held] or held
-        powers = dict.fromkeys(self.free, 0) | search.grown(growing, search.scaled)
-        wide = {name: search.scaled(name, power) for name, power in powers.items()}
+        powers = dict.fromkeys(self.free, 0) | space.grown(growing, space.scaled)
+        wide = {name: space.scaled(name, power) for name, power in powers.items()}
         if self.found.curved & set(self.free):
             medium = {n: min(power, _MEDIUM_POWER) for n, power in powers.items()}
-            ranges = {
-                name: search.scaled(name, power) for name, power in medium.items()
-            }
+            ranges = {name: space.scaled(name, power) for name, power in medium.items()}
             if ranges != wide:
                 yield from self.of_ranges("medium", ranges)
         yield from self.of_ranges("wide", wide)
@@ -78,7 +77,7 @@ class FurtherRounds:
         yield from self.masked(thresholds)
         yield from self.index_edges(thresholds)
         if not self.found.sums:  # a softmax's maximum only shifts its values
-            yield from outlier_rounds(search, self.tolerance, self.free)
+            yield from outlier_rounds(space, self.tolerance, self.free)
         yield from self.special()
 
     def beyond_clamps(self) -> Iterator[Round]:
@@ -88,7 +87,7 @@ class FurtherRounds:
         is_safe = functools.partial(is_safe_range, self.usual, self.fills, self.samples)
         for name in self.index_inputs:
             low, high = self.fills.ranges[name]
-            least, most = type_range(self.search.dtype(name))
+            least, most = type_range(self.space.dtype(name))
             further = tidy(f"min(2 * ({high}) + 2, {min(most, 2**30)})")
             negative = tidy(f"max(-({high}) - 1, {max(least, -(2**30))})")
             if is_safe(name, (low, further)):
@@ -100,7 +99,7 @@ class FurtherRounds:
 
     def index_edges(self, thresholds: list[Threshold]) -> Iterator[Round]:
         """A table's first and last row, and each index that the kernel looks for."""
-        drawn: dict[str, int | str] = {}
+        drawn: dict[str, Draw] = {}
         for name in self.index_inputs:
             sought = [
                 int(each.value)
@@ -113,62 +112,63 @@ class FurtherRounds:
                 for value in sought[:_MOST_SOUGHT]
                 if is_safe_index(self.usual, self.fills, self.samples, name, value)
             ]
-            drawn[name] = draws.index_edges([*self.fills.ranges[name], *safe])
+            drawn[name] = Choice(
+                tuple(dict.fromkeys([*self.fills.ranges[name], *safe]))
+            )
         if drawn:
             yield Round("edge index", self.tolerance.of_round(self.usual), drawn)
 
     def of_one_sign(self) -> Iterator[Round]:
         """A wrong start of a maximum shows only if every value is below it."""
-        search, extremes = self.search, self.found.extremes
+        space, extremes = self.space, self.found.extremes
         if self.flow.feeds_back:  # as an argmax does
             extremes = dict.fromkeys(["max", "min"], self.found.stepped)
-        approximate = any(f"T.{f}(" in self.kernel for f in ("tanh", "sin", "cos"))
+        # Their absolute error under fast math would decide between values that are alike.
+        approximate = self.flow.kernel.operations & {"tanh", "sin", "cos"}
         if self.found.hazards or approximate:
             return
         is_copy = not any(each.depth for each in self.usual.held.values())
         for kind, title in (("max", "negative"), ("min", "positive")):
             names = [name for name in self.free if name in extremes.get(kind, ())]
-            names = [name for name in names if search.ends(name)[0] < 0]
+            names = [name for name in names if space.ends(name)[0] < 0]
             if names and not is_copy:  # two negative factors would give a positive one
-                names = [largest_input(self.usual, names)]
-            scaler = functools.partial(search.outer_half, positive=kind == "min")
-            powers = search.grown(names, scaler)
+                names = [self.space.largest(names)]
+            scaler = functools.partial(space.outer_half, positive=kind == "min")
+            powers = space.grown(names, scaler)
             yield from self.of_ranges(
                 title, {n: scaler(n, p) for n, p in powers.items()}
             )
         divisors = [n for n in self.free if n in self.found.divisors]
-        signed = [n for n in divisors if type_range(search.dtype(n))[0] < 0]
-        flipped = {n: (-search.ends(n)[1], -search.ends(n)[0]) for n in signed}
+        signed = [n for n in divisors if type_range(space.dtype(n))[0] < 0]
+        flipped = {n: (-space.ends(n)[1], -space.ends(n)[0]) for n in signed}
         if all(high < 0 for _, high in flipped.values()):
             yield from self.of_ranges("negative divisor", flipped)
-        centred = search.signed_floats(n for n in self.free if n in self.found.centred)
+        centred = space.signed_floats(n for n in self.free if n in self.found.centred)
         if centred:
-            yield from self.offset(largest_input(self.usual, centred))
+            yield from self.offset(self.space.largest(centred))
 
     def offset(self, name: str) -> Iterator[Round]:
         """Far from zero, where a variance from the mean of the squares is lost."""
         ends = _OFFSET - 1, _OFFSET + 1
-        run = self.search.run({name: ends})
+        run = self.space.run({name: ends})
         lost = max(each.error * _OFFSET for each in run.held.values() if each.summed)
-        if name not in self.search.strained(run) and lost <= 0.02:
-            rtol = self.tolerance.of_round(self.usual, lost)
-            yield Round("offset", rtol, self.search.drawn_from({name: ends}))
+        if name not in self.space.strained(run) and lost <= _MOST_LOST_TO_OFFSET:
+            rtols = self.tolerance.of_round(self.usual, lost)
+            yield Round("offset", rtols, self.space.drawn_from({name: ends}))
 
     def small(self) -> Iterator[Round]:
-        signed = self.search.signed_floats(self.free)
+        signed = self.space.signed_floats(self.free)
         for place, (_, other) in list(self.found.epsilons.items())[:1]:
             names = [
-                name for name in self.search.floats(self.free) if name in other.sources
+                name for name in self.space.floats(self.free) if name in other.sources
             ]
-            yield from self.of_ranges("tiny", self.search.near_epsilon(place, names))
-            zeros = dict.fromkeys(self.search.signed_floats(names), (0, 0))
-            if not self.search.run(zeros).found.hazards:
+            yield from self.of_ranges("tiny", self.space.near_epsilon(place, names))
+            zeros = dict.fromkeys(self.space.signed_floats(names), (0, 0))
+            if not self.space.run(zeros).found.hazards:
                 yield from self.of_ranges("zero", zeros)
-        if signed:
-            name = largest_input(self.usual, signed)
-            least = float(
-                f"{FLOAT_TYPES[self.search.dtype(name)].least_normal * 0.98:.2g}"
-            )
+        name = self.space.largest(signed) if signed else None
+        if name and (limits := float_type(self.space.dtype(name))):
+            least = float(f"{limits.least_normal * 0.98:.2g}")
             # Long sums of float32 subnormals are too slow on some CPUs.
             quick = least > 1e-30 or not self.found.sums
             if quick and self.shows(name, (-least, least)):
@@ -176,7 +176,7 @@ class FurtherRounds:
 
     def shows(self, name: str, ends: Ends) -> bool:
         """Whether values so small make a difference to a choice, or to an output."""
-        held = self.search.run({name: ends}).held
+        held = self.space.run({name: ends}).held
         outputs = [
             held[n]
             for n, role in self.fills.roles.items()
@@ -190,22 +190,22 @@ class FurtherRounds:
     ) -> Iterator[Round]:
         """Exact values may lie beyond the wide ranges, which leave room for rounding."""
         whole = dict(wide)
-        for name in self.search.floats(list(wide)):
+        for name in self.space.floats(list(wide)):
             low, top = wide[name][0], max(wide[name][1], _LARGEST_THRESHOLD)
             whole[name] = low if low > 0 else -top, top
         for ranges, ties in ((whole, True), (wide, True), (wide, False)):
-            values = edge_values(self.search, ranges, thresholds, ties)
+            values = edge_values(self.space, ranges, thresholds, ties)
             finite = {
                 n: list(filter(math.isfinite, each)) for n, each in values.items()
             }
             hulls = {n: (each[0], each[-1]) for n, each in finite.items() if each}
-            run = self.search.run(hulls, listed=hulls)
+            run = self.space.run(hulls, listed=hulls)
             if ties and run.found.inexact_steps:
                 continue
             allowed = StrainKind.FLIPS if ties else None
-            if not self.search.strained(run, ignoring=allowed):
-                drawn: dict[str, int | str] = {
-                    n: draws.one_of(v) for n, v in values.items()
+            if not self.space.strained(run, ignoring=allowed):
+                drawn: dict[str, Draw] = {
+                    n: Choice(tuple(v)) for n, v in values.items()
                 }
                 if drawn:
                     yield Round("edge", self.tolerance.of_round(run), drawn)
@@ -219,10 +219,10 @@ class FurtherRounds:
             name = each.source
             if not each.equality or each.computed or name not in self.free:
                 continue
-            low, high = self.search.ends(name)
-            value = each.value if self.search.floats([name]) else int(each.value)
+            low, high = self.space.ends(name)
+            value = each.value if self.space.floats([name]) else int(each.value)
             hull = {name: (min(low, value), max(high, value))}
-            if math.isinf(value) or not self.search.strained(self.search.run(hull)):
+            if math.isinf(value) or not self.space.strained(self.space.run(hull)):
                 draw = draws.weighted(
                     {value: length, low if value == high else high: 1}
                 )
@@ -230,23 +230,18 @@ class FurtherRounds:
                 return
 
     def longest_row(self) -> Dim:
-        rows = [e.reduced_extents for e in self.flow.effects if e.reduction]
-        longest = max(
-            rows,
-            key=lambda extents: math.prod(self.usual.value(e).high for e in extents),
-            default=(),
-        )
-        return count_of(self.flow, longest)
+        rows = [self.flow.reduced_extents(e) for e in self.flow.effects if e.reduction]
+        return count_of(self.flow, max(rows, key=self.usual.count, default=()))
 
     def special(self) -> Iterator[Round]:
         """About one NaN, infinity or zero in each row."""
-        drawn: dict[str, int | str] = {}
+        drawn: dict[str, Draw] = {}
         for name in self.free:
             rare: list[float] = [0] if name in self.found.divisors else []
-            if self.search.floats([name]):
+            if self.space.floats([name]):
                 rare = [0, math.nan, math.inf, -math.inf]
             if rare:
-                usual = [end for end in self.search.ends(name) if end]
+                usual = [end for end in self.space.ends(name) if end]
                 weights = dict.fromkeys(usual, tidy(f"2 * ({self.longest_row()})"))
                 drawn[name] = draws.weighted(weights | dict.fromkeys(rare, 1))
         if drawn:
@@ -254,7 +249,7 @@ class FurtherRounds:
 
     def of_ranges(self, name: str, ranges: Mapping[str, Range]) -> Iterator[Round]:
         """No round if it would be the random round again, or strain the kernel."""
-        search, usual = self.search, self.fills.ranges
+        space, usual = self.space, self.fills.ranges
         changed = {key: ends for key, ends in ranges.items() if ends != usual[key]}
-        if changed and not search.strained(run := search.run(changed)):
-            yield Round(name, self.tolerance.of_round(run), search.drawn_from(changed))
+        if changed and not space.strained(run := space.run(changed)):
+            yield Round(name, self.tolerance.of_round(run), space.drawn_from(changed))

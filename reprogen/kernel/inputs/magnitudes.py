@@ -8,10 +8,12 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from ...model.draws import Draw
+from ...model.formulas import Sizes
 from ..analysis.flow import Flow
-from ..analysis.intervals import Run
-from ..analysis.observations import StrainKind
-from ..analysis.values import FLOAT_TYPES, type_range
+from ..analysis.intervals import IntervalRun
+from ..analysis.observations import Place, StrainKind
+from ..ir.dtypes import is_float, type_range
 from . import draws
 from .fills import Fills, Range
 
@@ -22,20 +24,26 @@ Scaler = Callable[[str, int], Ends]
 
 
 @dataclass(frozen=True)
-class Search:
+class InputSpace:
+    """The ranges that one call's inputs might have, at its largest sample."""
+
     flow: Flow
     fills: Fills
-    sizes: Mapping[str, int]
+    sizes: Sizes
 
-    def run(self, changed: Mapping[str, Range], listed: Collection[str] = ()) -> Run:
+    def run(
+        self, changed: Mapping[str, Range], listed: Collection[str] = ()
+    ) -> IntervalRun:
         inputs = self.fills.inputs(self.flow, self.sizes, changed, listed)
-        return Run(self.flow, self.sizes, inputs, floats_only=True)
+        return IntervalRun(self.flow, self.sizes, inputs, floats_only=True)
 
     @functools.cached_property
-    def usual(self) -> Run:
+    def usual(self) -> IntervalRun:
         return self.run({})
 
-    def strained(self, run: Run, ignoring: StrainKind | None = None) -> set[str]:
+    def strained(
+        self, run: IntervalRun, ignoring: StrainKind | None = None
+    ) -> set[str]:
         """The inputs behind each strain that the usual ranges don't cause."""
         new = run.found.strains.keys() - self.usual.found.strains.keys()
         return set().union(
@@ -51,12 +59,19 @@ class Search:
         return low, high
 
     def floats(self, names: Iterable[str]) -> list[str]:
-        return [name for name in names if "float" in self.dtype(name)]
+        return [name for name in names if is_float(self.dtype(name))]
 
     def signed_floats(self, names: Iterable[str]) -> list[str]:
         return [name for name in self.floats(names) if self.ends(name)[0] < 0]
 
-    def drawn_from(self, ranges: Mapping[str, Range]) -> dict[str, int | str]:
+    def largest(self, names: Iterable[str]) -> str:
+        """The first of those inputs that has the most elements."""
+        shapes = {
+            name: self.flow.buffers[name].shape for name in self.flow.in_order(names)
+        }
+        return max(shapes, key=lambda name: self.usual.count(shapes[name]))
+
+    def drawn_from(self, ranges: Mapping[str, Range]) -> dict[str, Draw]:
         return {
             name: draws.in_range(ends, self.dtype(name), self.fills.roles[name])
             for name, ends in ranges.items()
@@ -65,7 +80,7 @@ class Search:
     def scaled(self, name: str, power: int) -> Ends:
         """Its usual range, grown or shrunk. A range that keeps clear of zero still does."""
         (low, high), (least, most) = self.ends(name), type_range(self.dtype(name))
-        if self.dtype(name) in FLOAT_TYPES:
+        if is_float(self.dtype(name)):
             factor = min(2.0**power, most / max(-low, high))
             return _short(low * factor), _short(high * factor)
         if low < 0:
@@ -76,7 +91,7 @@ class Search:
         """Of one side of its scaled range."""
         low, high = self.scaled(name, power)
         end = high if positive else low
-        half = end / 2 if self.dtype(name) in FLOAT_TYPES else end // 2
+        half = end / 2 if is_float(self.dtype(name)) else end // 2
         return min(end, half), max(end, half)
 
     def grown(self, names: Sequence[str], scaler: Scaler) -> dict[str, int]:
@@ -107,7 +122,7 @@ class Search:
             )
         return powers
 
-    def near_epsilon(self, place: int, names: Sequence[str]) -> dict[str, Ends]:
+    def near_epsilon(self, place: Place, names: Sequence[str]) -> dict[str, Ends]:
         """Ranges under which that epsilon is about as large as what it is added to."""
 
         def shrunk(power: int) -> dict[str, Ends]:

@@ -7,16 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...model.analysis import EXACT, RANDOM, Round, Thinning
+from ...model.draws import Draw
 from ...model.formulas import Sizes
 from ..analysis.cost import count_of
-from ..analysis.flow import Flow, loads_in
+from ..analysis.flow import Flow
 from . import draws
 from .fills import Fills, largest_of
 from .further_rounds import SUBNORMAL, FurtherRounds
-from .magnitudes import Search
+from .magnitudes import InputSpace
+from .sparse import Sparse, sparse_input
 from .supplied import Supplied, extra_allowance
-from .tolerance import Sparse, Tolerance, sparse_input
+from .tolerance import Tolerances
 
+# An edge round chooses from up to 30 values. Among 256 draws, each nearly always comes up.
 _ENOUGH_VALUES, _MOST_REPEATS = 256, 16
 
 
@@ -32,40 +35,42 @@ def plan_rounds(
     flow: Flow,
     fills: Fills,
     samples: Sequence[Sizes],
-    kernel: str,
-    further: bool,
     supplied: Supplied,
+    further: bool,
+    is_sensitive: bool,
 ) -> Rounds:
     """The exact and the random round and, if `further`, those that suit the kernel."""
-    search = Search(flow, fills, largest_of(samples))
-    usual, tolerance = search.usual, Tolerance(flow, kernel)
+    space = InputSpace(flow, fills, largest_of(samples))
+    usual, tolerance = space.usual, Tolerances(flow, fills.outputs, is_sensitive)
     plain = [name for name in fills.ranges if name not in usual.found.angles]
-    sparse = sparse_input(search, search.signed_floats(plain))
+    sparse = sparse_input(space, space.signed_floats(plain))
     rounds = [
-        _exact_round(search, tolerance, sparse),
+        _exact_round(space, tolerance, sparse),
         Round(
             RANDOM,
-            tolerance.of_round(usual, extra_allowance(search, supplied)),
-            search.drawn_from(fills.ranges),
+            tolerance.of_round(usual, extra_allowance(space, supplied)),
+            space.drawn_from(fills.ranges),
         ),
     ]
-    for each in FurtherRounds(search, tolerance, samples, kernel) if further else ():
+    for each in FurtherRounds(space, tolerance, samples) if further else ():
         if all(each.draws != other.draws for other in rounds):
             rounds.append(each)
     flushed = tuple(
         each.name
         for each in rounds
         if each.name == SUBNORMAL
-        and search.dtype(*each.draws) in ("float32", "bfloat16")
+        and space.dtype(*each.draws) in ("float32", "bfloat16")
     )
-    thinned = _thinning(search, sparse) if sparse else None
-    return Rounds(tuple(rounds), thinned, flushed, _repeats(search) if further else 1)
+    thinned = _thinning(space, sparse) if sparse else None
+    return Rounds(tuple(rounds), thinned, flushed, _repeats(space) if further else 1)
 
 
-def _exact_round(search: Search, tolerance: Tolerance, sparse: Sparse | None) -> Round:
-    flow, usual = search.flow, search.usual
-    drawn: dict[str, int | str] = {}
-    floats = search.floats(search.fills.ranges)
+def _exact_round(
+    space: InputSpace, tolerance: Tolerances, sparse: Sparse | None
+) -> Round:
+    flow, usual = space.flow, space.usual
+    drawn: dict[str, Draw] = {}
+    floats = space.floats(space.fills.ranges)
     for name in (each for each in floats if each not in usual.found.angles):
         thinning = None
         if sparse and sparse.argument == name and flow.buffers[name].shape:
@@ -74,25 +79,24 @@ def _exact_round(search: Search, tolerance: Tolerance, sparse: Sparse | None) ->
                 sparse.terms_kept,
                 count_of(flow, sparse.of.extents),
             )
-        drawn[name] = draws.exact(*search.ends(name), thinning)
+        drawn[name] = draws.exact(*space.ends(name), thinning)
     if len(drawn) < len(floats):
         return Round(EXACT, tolerance.of_round(usual), drawn)
     return Round(EXACT, tolerance.of_exact_round(usual, sparse), drawn)
 
 
-def _thinning(search: Search, sparse: Sparse) -> Thinning | None:
-    flow, name = search.flow, sparse.argument
-    sizes = [count_of(flow, [dim]) for dim in flow.buffers[name].shape or []]
-    terms, high = count_of(flow, sparse.of.extents), search.ends(name)[1]
+def _thinning(space: InputSpace, sparse: Sparse) -> Thinning | None:
+    flow, name = space.flow, sparse.argument
+    sizes = [count_of(flow, [dim]) for dim in flow.buffers[name].shape]
+    terms, high = count_of(flow, sparse.of.extents), space.ends(name)[1]
     return draws.thinning(name, sizes, terms, high)
 
 
-def _repeats(search: Search) -> int:
+def _repeats(space: InputSpace) -> int:
     """Small tensors hold few of a round's values, so they are drawn again."""
-    flow, usual = search.flow, search.usual
-    loads = (load for effect in flow.effects for load in loads_in(effect.value))
-    read = {name for load in loads for name in usual.value(load).sources}
-    shapes = [flow.buffers[name].shape or [] for name in read]
-    counts = [math.prod(usual.value(dim).high for dim in each) for each in shapes]
+    flow, usual = space.flow, space.usual
+    buffers = {buffer for effect in flow.effects for buffer in effect.value.buffers}
+    read = {name for buffer in buffers for name in usual.loaded(buffer).sources}
+    counts = [usual.count(flow.buffers[name].shape) for name in read]
     most = max(counts, default=_ENOUGH_VALUES)
-    return min(math.ceil(_ENOUGH_VALUES / max(most, 1)), _MOST_REPEATS)
+    return min(math.ceil(_ENOUGH_VALUES / most), _MOST_REPEATS)

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import ast
 import math
 from collections.abc import Sequence
 
 from ...model.formulas import Sizes
 from ..analysis.bounds import proved_by_guards
-from ..analysis.flow import loads_in
-from ..analysis.intervals import Run
-from ..analysis.values import FLOAT_TYPES, type_range
+from ..analysis.intervals import IntervalRun
+from ..ir.dtypes import float_type, type_range
+from ..ir.expr import loads_in
 from .fills import Fills
 
 
-def free_inputs(usual: Run, fills: Fills, samples: Sequence[Sizes]) -> list[str]:
+def free_inputs(
+    usual: IntervalRun, fills: Fills, samples: Sequence[Sizes]
+) -> list[str]:
     """Those that can't lead out of a buffer, and meet only what the analysis knows."""
     flow = usual.flow
-    if flow.opaque or flow.unknown:
+    if not flow.is_understood:
         return []
     steering = [test for e in flow.effects for test in e.context.while_tests]
     for loop in flow.ranges.values():
@@ -33,22 +34,21 @@ def free_inputs(usual: Run, fills: Fills, samples: Sequence[Sizes]) -> list[str]
 
 
 def is_safe_index(
-    usual: Run, fills: Fills, samples: Sequence[Sizes], name: str, value: int
+    usual: IntervalRun, fills: Fills, samples: Sequence[Sizes], name: str, value: int
 ) -> bool:
     """Whether an index tensor may hold `value`: it is inside, or a test keeps it from use."""
     flow = usual.flow
     least, most = type_range(flow.buffers[name].dtype)
-    if flow.opaque or flow.unknown or not least <= value <= most:
+    if not flow.is_understood or not least <= value <= most:
         return False
     for sizes in samples:
         proof = fills.run(flow, sizes, {name: (value, value)})
         for access in flow.accesses:
             if name not in usual.value(access.index).sources:
                 continue
-            own = {ast.dump(load) for load in loads_in(access.index)}
+            own = set(loads_in(access.index))
             is_skipped = any(
-                proof.value(guard).size == 0
-                and own == {ast.dump(load) for load in loads_in(guard)}
+                proof.value(guard).size == 0 and own == set(loads_in(guard))
                 for guard in access.guards
             )
             if not is_skipped and not proved_by_guards(proof, access):
@@ -57,11 +57,11 @@ def is_safe_index(
 
 
 def _confined_coordinates(
-    usual: Run, fills: Fills, samples: Sequence[Sizes], indexing: set[str]
+    usual: IntervalRun, fills: Fills, samples: Sequence[Sizes], indexing: set[str]
 ) -> set[str]:
     """The floats among `indexing` that the kernel clamps or tests, whatever they are."""
     flow = usual.flow
-    confined = {name for name in indexing if flow.buffers[name].dtype in FLOAT_TYPES}
+    confined = {name for name in indexing if float_type(flow.buffers[name].dtype)}
     anything = {name: type_range(flow.buffers[name].dtype) for name in confined}
     for sizes in samples if confined else ():
         proof = fills.run(flow, sizes, anything)

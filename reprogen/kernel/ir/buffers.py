@@ -5,54 +5,62 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 
-from ..text.syntax import Param, buffer_param, elements
-from .expressions import Scope, View, checked_type
-from .tree import ONE, ZERO, Buffer, Expr, UntranslatableError, binary, load
+from ..text.syntax import buffer_param, callee, elements
+from .expr import ZERO, Buffer, Expr, binary, opaque, pointer
+from .scope import Scope, View, whole
+from .tree import Allocation, Opaque, Statement
+
+# Each function that declares a buffer, with the memory that it takes if none is named.
+DECLARERS = {
+    "sblock_alloc_buffer": "global",
+    "alloc_buffer": "global",
+    "decl_buffer": "global",
+    "Buffer": "global",
+    "match_buffer": "global",
+    "alloc_local": "local",
+    "alloc_shared": "shared",
+}
 
 
 def declared_buffer(
     name: str, call: ast.Call, scope: Scope, new_name: Callable[[str], str]
-) -> tuple[View, Buffer | None]:
-    """What `name` stands for, and the buffer to allocate if it is no view of another."""
-    param = buffer_param(name, call.args, call.keywords)
+) -> tuple[View, list[Statement]]:
+    """What `name` stands for, and the statements that it takes to make that."""
     named = {each.arg: each.value for each in call.keywords}
+    args, source = call.args, named.get("data")
+    if callee(call) == "match_buffer":
+        source, *args = args
+    param = buffer_param(name, args, call.keywords)
     shape = tuple(map(scope.read, param.shape or []))
-    if getattr(named.get("scope"), "value", "global") not in ("global", "local"):
-        raise UntranslatableError("memory that threads share")
-    if "data" in named:
-        if named.keys() & {"strides", "elem_offset"}:
-            raise UntranslatableError("a view with strides or an offset")
-        return _same_type(scope.view(named["data"]), param).reshaped(shape), None
-    kept = [axis for axis, size in enumerate(shape) if size is not ONE]
-    sizes = tuple(shape[axis] for axis in kept)
-    buffer = Buffer(new_name(name), checked_type(param.dtype), sizes)
+    if source is None:
+        memory = getattr(named.get("scope"), "value", DECLARERS[callee(call)])
+        buffer = Buffer(new_name(name), param.dtype, shape)
+        return whole(buffer), [Allocation(buffer, memory not in ("global", "local"))]
 
-    def element(indices: Sequence[Expr]) -> Expr:
-        return load(buffer, [indices[axis] for axis in kept])
+    parent = scope.view(source.value if isinstance(source, ast.Subscript) else source)
+    if not parent:
+        what = "a view of a raw pointer"
+    elif parent.buffer.dtype != param.dtype:
+        what = f"a view of {parent.buffer.dtype} as {param.dtype}"
+    elif isinstance(source, ast.Subscript):
+        return _region(parent, source, shape, scope), []
+    elif "data" in named and named.keys() & {"strides", "elem_offset"}:
+        what = "a view with strides or an offset"
+    else:
+        return parent.reshaped(shape), []
+    alias = Buffer(new_name(name), param.dtype, shape)
+    both = [*scope.pointers_in(source), pointer(alias)]
+    return whole(alias), [Opaque(opaque(what, both)), Allocation(alias)]
 
-    return View(buffer.dtype, shape, element), buffer
 
-
-def _same_type(view: View, param: Param) -> View:
-    if view.dtype != param.dtype:
-        raise UntranslatableError(f"a view of {view.dtype} as {param.dtype}")
-    return view
-
-
-def matched_buffer(source: ast.expr, param: Param, scope: Scope) -> View:
+def _region(
+    parent: View, region: ast.Subscript, shape: tuple[Expr, ...], scope: Scope
+) -> View:
     """``T.match_buffer(A[i, 0:8], (8,))``: its axes are the last ones of the region."""
-    shape = tuple(map(scope.read, param.shape or []))
-    if not isinstance(source, ast.Subscript):
-        return _same_type(scope.view(source), param).reshaped(shape)
-    parent = _same_type(scope.view(source.value), param)
-    corner = [
-        (
-            scope.read(each.lower or ast.Constant(0))
-            if isinstance(each, ast.Slice)
-            else scope.read(each)
-        )
-        for each in elements(source.slice)
-    ]
+    corner = []
+    for each in elements(region.slice):
+        start = each.lower if isinstance(each, ast.Slice) else each
+        corner.append(scope.read(start) if start else ZERO)
 
     def element(indices: Sequence[Expr]) -> Expr:
         steps = [ZERO] * (len(corner) - len(indices)) + list(indices)
@@ -60,4 +68,4 @@ def matched_buffer(source: ast.expr, param: Param, scope: Scope) -> View:
             [binary("+", *pair) for pair in zip(corner, steps, strict=True)]
         )
 
-    return View(param.dtype, shape, element)
+    return View(parent.buffer, shape, element)

@@ -1,43 +1,57 @@
-"""What a run of TVMScript statements may write to."""
+"""What TVMScript statements may write to. A let can't be substituted past such a write."""
 
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Sequence
 
-from ..text.syntax import dotted, names_in
-from .expressions import Scope, View
-from .tree import ZERO, Expr
+from ..text.syntax import dotted
+from .expr import Expr
+from .scope import Scope, View
+
+_THROUGH_A_VIEW = "*"  # among assigned names, for a write that may reach any buffer
 
 
-def assigned_names(nodes: Sequence[ast.stmt]) -> list[str]:
+def assigned_names(statements: Sequence[ast.stmt]) -> frozenset[str]:
     """The names that are assigned to, or whose elements are."""
-    return [
-        dotted(getattr(each.targets[0], "value", each.targets[0]))
-        for node in nodes
-        for each in ast.walk(node)
-        if isinstance(each, ast.Assign)
-    ]
+    return frozenset().union(*map(_assigned_in, statements))
 
 
-def may_change(
-    values: list[Expr], nodes: Sequence[ast.stmt], scope: Scope | None
-) -> bool:
-    """Whether the statements may write to a buffer that the values read."""
-    if not (read := set().union(*(value.buffers for value in values))):
+@functools.lru_cache(maxsize=1024)  # each let asks about all the statements after it
+def _assigned_in(statement: ast.stmt) -> frozenset[str]:
+    if hasattr(statement, "body"):
+        return assigned_names([*statement.body, *getattr(statement, "orelse", [])])
+    names = set()
+    if isinstance(statement, ast.Assign):
+        target = statement.targets[0]
+        names.add(dotted(getattr(target, "value", target)))
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Attribute) and node.attr in ("data", "match_buffer"):
+            names.add(_THROUGH_A_VIEW)
+    return frozenset(names)
+
+
+def while_in_use(name: str, statements: Sequence[ast.stmt]) -> Sequence[ast.stmt]:
+    """Those that run before the last use of a let. A store reads before it writes."""
+    for number in reversed(range(len(statements))):
+        last = statements[number]
+        if any(getattr(node, "id", None) == name for node in ast.walk(last)):
+            is_store = isinstance(last, ast.Assign) and hasattr(last.targets[0], "slice")
+            return statements[: number if is_store else number + 1]
+    return []
+
+
+def may_change(value: Expr, statements: Sequence[ast.stmt], scope: Scope) -> bool:
+    """Whether the statements may write to a buffer that `value` reads."""
+    if not value.buffers:
         return False
-    if scope is None:
-        return bool(assigned_names(nodes))
-    for each in (each for node in nodes for each in ast.walk(node)):
-        if isinstance(each, ast.Attribute) and each.attr in ("data", "match_buffer"):
+    for name in assigned_names(statements):
+        known = scope.names.get(name)
+        if name == _THROUGH_A_VIEW:
             return True
-    for name in set(assigned_names(nodes)) & set(names_in(*nodes)):
-        known = scope.names.get(name, ZERO)
-        element = (
-            known.element([ZERO] * len(known.shape))
-            if isinstance(known, View)
-            else known
-        )
-        if element.buffers & read:
+        if isinstance(known, View) and known.buffer in value.buffers:
+            return True
+        if isinstance(known, Expr) and known.buffers & value.buffers:
             return True
     return False

@@ -1,11 +1,10 @@
-"""A TIRx kernel's thread ids as loops over threads, which the analysis and NumPy understand."""
+"""A TIRx kernel's thread ids as loops over threads: a first step of reading it."""
 
 from __future__ import annotations
 
 import ast
 
-from ...model.reproducer import is_tirx
-from ..text.syntax import callee, dotted, elements, expression, functions_in
+from ..text.syntax import callee, dotted, elements
 
 _ENTRY = "tirx.device_entry"
 # Each id within a block, from a thread's number in it; and how many threads one step of it spans.
@@ -17,24 +16,18 @@ _WITHIN_A_BLOCK = {
     "warp_id_in_wg": ("{} // 32 % 4", None),
     "thread_id_in_wg": ("{} % 128", None),
 }
-_SCOPES = {"alloc_shared": "shared", "alloc_local": "local"}
 
 
-def with_ids_as_loops(kernel: str) -> str:
-    """Only for reading. An id that can't be worked out stays, and so counts as unknown."""
-    if not is_tirx(kernel):
-        return kernel
-    tree = ast.parse(kernel)
-    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
-        if scope := _SCOPES.get(callee(call)):
-            call.func = expression("T.alloc_buffer")
-            call.keywords.append(ast.keyword("scope", ast.Constant(scope)))
+def turn_ids_into_loops(function: ast.FunctionDef) -> bool:
+    """Whether it is a TIRx kernel. An id that can't be worked out stays, and so is opaque."""
+    if not _has_entry(function.body):
+        return False
     atomics = _AtomicsAsSums()
-    for function in functions_in(atomics.visit(tree)):
-        function.body = _body(function.body)
-    text = ast.unparse(ast.fix_missing_locations(tree))
+    atomics.visit(function)
     # Loops over threads are taken to keep apart, and those with atomics don't.
-    return text.replace("T.thread_binding(", "T.serial(") if atomics.has_found else text
+    loop = "serial" if atomics.has_found else "thread_binding"
+    function.body = _body(function.body, loop)
+    return True
 
 
 class _AtomicsAsSums(ast.NodeTransformer):
@@ -60,22 +53,31 @@ class _AtomicsAsSums(ast.NodeTransformer):
         return ast.parse(f"{place} = {place} + ({ast.unparse(term)})").body[0]
 
 
-def _body(statements: list[ast.stmt]) -> list[ast.stmt]:
+def _has_entry(statements: list[ast.stmt]) -> bool:
+    return any(
+        _is_entry(node) or _has_entry(getattr(node, "body", [])) for node in statements
+    )
+
+
+def _is_entry(node: ast.stmt) -> bool:
+    call = node.items[0].context_expr if isinstance(node, ast.With) else None
+    call = node.value if isinstance(node, ast.Expr) else call
+    if call and callee(call) == "attr":
+        return any(getattr(each, "value", None) == _ENTRY for each in ast.walk(call))
+    return bool(call and callee(call) == "device_entry")
+
+
+def _body(statements: list[ast.stmt], loop: str) -> list[ast.stmt]:
     for number, node in enumerate(statements):
-        if isinstance(node, ast.With) and _is_entry(node.items[0].context_expr):
-            later = _body(statements[number + 1 :])
-            return [*statements[:number], *_on_threads(node.body), *later]
-        if isinstance(node, ast.Expr) and _is_entry(node.value):
-            return [*statements[:number], *_on_threads(statements[number + 1 :])]
+        before, later = statements[:number], statements[number + 1 :]
+        if _is_entry(node) and isinstance(node, ast.With):
+            return [*before, *_on_threads(node.body, loop), *_body(later, loop)]
+        if _is_entry(node):
+            return [*before, *_on_threads(later, loop)]
     return statements
 
 
-def _is_entry(call: ast.expr) -> bool:
-    name = callee(call)
-    return name == "device_entry" or (name == "attr" and _ENTRY in ast.unparse(call))
-
-
-def _on_threads(body: list[ast.stmt]) -> list[ast.stmt]:
+def _on_threads(body: list[ast.stmt], loop_kind: str) -> list[ast.stmt]:
     ids = {callee(node.value): node for node in body if isinstance(node, ast.Assign)}
     loops: list[tuple[str, str]] = []
     named: list[ast.stmt] = []
@@ -110,7 +112,7 @@ def _on_threads(body: list[ast.stmt]) -> list[ast.stmt]:
     first = min(map(body.index, done), default=0)
     inside = [*named, *(node for node in body[first:] if node not in done)]
     for name, extent in reversed(loops):
-        [loop] = ast.parse(f"for {name} in T.thread_binding({extent}): pass").body
+        [loop] = ast.parse(f"for {name} in T.{loop_kind}({extent}): pass").body
         assert isinstance(loop, ast.For)
         loop.body, inside = inside or loop.body, [loop]
     return [*body[:first], *inside]

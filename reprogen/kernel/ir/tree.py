@@ -3,197 +3,58 @@
 from __future__ import annotations
 
 import functools
-import operator
-import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import NamedTuple
 
-INDEX = "int64"
-
-
-class UntranslatableError(Exception):
-    """Its text names the construct that has no NumPy form."""
-
-
-@dataclass(frozen=True, eq=False)
-class Buffer:
-    name: str
-    dtype: str
-    shape: tuple[Expr, ...]
-    is_argument: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Expr:
-    """Made by `make` alone, so that equal expressions are one object."""
-
-    op: str
-    """One of `spelling.OPERATIONS`, or const, load, cast, reinterpret, scalar for an
-    argument, or var for a loop variable or a size."""
-    dtype: str
-    args: tuple[Expr, ...] = field(repr=False)
-    value: Any
-    """A constant's number, a variable's name, or the buffer of a load."""
-    variables: frozenset[str]
-    buffers: frozenset[Buffer] = field(repr=False)
-
-    @property
-    def is_float(self) -> bool:
-        return "float" in self.dtype
-
-    def equals(self, number: float) -> bool:
-        return self.op == "const" and self.value == number
-
-
-_MADE: weakref.WeakValueDictionary[object, Expr] = weakref.WeakValueDictionary()
-_FOLDED: dict[str, Callable[[int, int], int]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "//": operator.floordiv,
-    "%": operator.mod,
-}
-
-
-def make(op: str, dtype: str, args: Sequence[Expr] = (), value: Any = None) -> Expr:
-    key = op, dtype, tuple(args), value if op == "load" else repr(value)
-    if (found := _MADE.get(key)) is None:
-        variables = frozenset([value] if op in ("var", "scalar") else [])
-        buffers = frozenset([value] if op == "load" else [])
-        found = _MADE[key] = Expr(
-            op,
-            dtype,
-            tuple(args),
-            value,
-            variables.union(*(arg.variables for arg in args)),
-            buffers.union(*(arg.buffers for arg in args)),
-        )
-    return found
-
-
-def constant(value: float, dtype: str = INDEX) -> Expr:
-    return make("const", INDEX if dtype == "int32" else dtype, value=value)
-
-
-def variable(name: str) -> Expr:
-    return make("var", INDEX, value=name)
-
-
-def scalar(name: str, dtype: str) -> Expr:
-    return make("scalar", INDEX if dtype == "int32" else dtype, value=name)
-
-
-def load(buffer: Buffer, indices: Sequence[Expr]) -> Expr:
-    return make("load", buffer.dtype, indices, buffer)
-
-
-ZERO, ONE = constant(0), constant(1)
-
-
-def common_type(operands: Sequence[Expr]) -> str:
-    """A plain number or a loop variable takes the type of what it meets."""
-    return next((each.dtype for each in operands if each.dtype != INDEX), INDEX)
-
-
-def binary(op: str, a: Expr, b: Expr) -> Expr:
-    """Index arithmetic is simplified, since a loop of one iteration leaves a 0 behind."""
-    if a.dtype == b.dtype == INDEX and op in _FOLDED:
-        if a.op == b.op == "const" and b.value:
-            return constant(_FOLDED[op](a.value, b.value))
-        if op == "*" and ZERO in (a, b):
-            return ZERO
-        if b is (ZERO if op in ("+", "-") else ONE) and op != "%":
-            return a
-        if (op, a) in (("+", ZERO), ("*", ONE)):
-            return b
-    return make(op, common_type([a, b]), [a, b])
-
-
-def all_of(tests: Sequence[Expr]) -> Expr:
-    return functools.reduce(functools.partial(binary, "&"), tests)
-
-
-def parts_of(*roots: Expr) -> list[Expr]:
-    """Each distinct part once, before the parts that use it."""
-    found: dict[Expr, None] = {}
-
-    def visit(expr: Expr) -> None:
-        if expr not in found:
-            for arg in expr.args:
-                visit(arg)
-            found[expr] = None
-
-    for root in roots:
-        visit(root)
-    return list(found)
-
-
-def loads_in(*roots: Expr) -> list[Expr]:
-    return [part for part in parts_of(*roots) if part.op == "load"]
-
-
-def rewritten(root: Expr, change: Callable[[Expr], Expr]) -> Expr:
-    """`change` gets each part, after that part's own arguments were changed."""
-    new: dict[Expr, Expr] = {}
-    for part in parts_of(root):
-        args = [new[arg] for arg in part.args]
-        if part.op in _FOLDED:
-            new[part] = change(binary(part.op, *args))
-        else:
-            new[part] = change(make(part.op, part.dtype, args, part.value))
-    return new[root]
-
-
-class LinearForm(NamedTuple):
-    """A sum of multiples of some variables, plus a rest that has none of them."""
-
-    factors: dict[str, int]
-    rest: Expr
-
-
-def linear(index: Expr, names: frozenset[str]) -> LinearForm | None:
-    """`index` as a linear form in `names`, if it is one."""
-    if not index.variables & names:
-        return LinearForm({}, index)
-    if index.op == "var":
-        return LinearForm({index.value: 1}, ZERO)
-    if index.op not in ("+", "-", "*"):
-        return None
-    a, b = index.args
-    if index.op == "*":
-        factor, other = (a, b) if a.op == "const" else (b, a)
-        if factor.op != "const" or not (form := linear(other, names)):
-            return None
-        scaled = {name: each * factor.value for name, each in form.factors.items()}
-        return LinearForm(scaled, binary("*", form.rest, factor))
-    left, right = linear(a, names), linear(b, names)
-    if not left or not right or left.factors.keys() & right.factors.keys():
-        return None
-    sign = 1 if index.op == "+" else -1
-    factors = left.factors | {name: each * sign for name, each in right.factors.items()}
-    return LinearForm(factors, binary(index.op, left.rest, right.rest))
+from .expr import Buffer, Expr, parts_of, rewritten
 
 
 @dataclass(frozen=True)
 class Store:
     target: Expr
+    """A load of the element that is written."""
     value: Expr
 
 
 @dataclass(frozen=True)
 class Allocation:
     buffer: Buffer
+    is_shared: bool = False
+    """Between threads."""
+
+
+@dataclass(frozen=True)
+class Assertion:
+    test: Expr
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A statement that isn't understood. It may write through the pointers in `expr`."""
+
+    expr: Expr
+    may_jump: bool = False
+    """Whether it may leave a loop, or hide statements of its own."""
+
+
+class Order(Enum):
+    """Of a loop's iterations."""
+
+    SERIAL = auto()
+    PARALLEL = auto()
+    THREADS = auto()
 
 
 @dataclass(frozen=True)
 class Loop:
-    """Its variable counts from 0."""
+    """Its variable counts from 0 in steps of 1."""
 
     name: str
     extent: Expr
+    order: Order = Order.SERIAL
     body: tuple[Statement, ...] = ()
-    on_threads: bool = False
 
 
 @dataclass(frozen=True)
@@ -205,25 +66,94 @@ class Branch:
 
 @dataclass(frozen=True)
 class Repeat:
+    """A while loop."""
+
     test: Expr
     body: tuple[Statement, ...]
 
 
-Statement = Store | Allocation | Loop | Branch | Repeat
-
-
 @dataclass(frozen=True)
+class Block:
+    """By declaring axes, it promises that its iterations keep apart but for a reduction."""
+
+    body: tuple[Statement, ...]
+    reduced: tuple[Expr, ...]
+    """The extents of its reduction axes."""
+    is_init: bool = False
+
+
+Statement = Store | Allocation | Assertion | Opaque | Loop | Branch | Repeat | Block
+
+
+class Parameter(NamedTuple):
+    """A tensor if it has a shape; else a scalar, or a raw pointer of dtype ``handle``."""
+
+    name: str
+    dtype: str
+    shape: tuple[Expr, ...] | None
+
+
+@dataclass(frozen=True, eq=False)
 class Kernel:
-    parameters: Sequence[Buffer | Expr]
-    sizes: Mapping[str, tuple[Buffer, int]]
-    """For each size variable, an argument and the axis that has that size."""
-    body: Sequence[Statement]
+    """Lets, views and calls of helpers are resolved, and TIRx's thread ids are loops."""
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    sizes: Mapping[str, str]
+    """The type of each variable that a shape, a stride or an offset defines."""
+    body: tuple[Statement, ...]
+    attributes: frozenset[str]
+    """The keys of its T.func_attr."""
+    on_threads: bool
+    """Whether it is bound to a GPU's threads, so that no CPU can run it as it is."""
+    is_tirx: bool
+    """Whether it is written by hand for a GPU, with T.device_entry and thread ids."""
+
+    @property
+    def names(self) -> list[str]:
+        return [parameter.name for parameter in self.parameters]
+
+    @functools.cached_property
+    def parts(self) -> list[Expr]:
+        """Every distinct expression of its body."""
+        roots: list[Expr] = []
+        for each in walk(self.body):
+            roots += [each.target] if isinstance(each, Store) else []
+            roots += expressions_read(each)
+        return parts_of(*roots)
+
+    @functools.cached_property
+    def dtypes(self) -> set[str]:
+        return {p.dtype for p in self.parameters} | {p.dtype for p in self.parts}
+
+    @functools.cached_property
+    def operations(self) -> set[str]:
+        return {part.op for part in self.parts}
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [each for each in walk(self.body) if isinstance(each, Block)]
+
+
+class Reduction(NamedTuple):
+    """Of ``A[i] = A[i] + term`` and its kin."""
+
+    op: str
+    term: Expr
+
+
+def reduction_of(target: Expr, value: Expr) -> Reduction | None:
+    is_logical = value.op in ("&", "|") and value.dtype == "bool"
+    if (is_logical or value.op in ("+", "*", "min", "max")) and target in value.args:
+        first, second = value.args
+        return Reduction(value.op, second if first is target else first)
+    return None
 
 
 def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
     for statement in statements:
         yield statement
-        if isinstance(statement, Loop | Branch | Repeat):
+        if isinstance(statement, Loop | Branch | Repeat | Block):
             yield from walk(statement.body)
         if isinstance(statement, Branch):
             yield from walk(statement.otherwise)
@@ -231,34 +161,57 @@ def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
 
 def expressions_read(statement: Statement) -> list[Expr]:
     """By the statement itself, not by those inside it."""
-    if isinstance(statement, Store):
-        return [statement.value, *statement.target.args]
-    if isinstance(statement, Allocation):
-        return list(statement.buffer.shape)
-    return [statement.extent if isinstance(statement, Loop) else statement.test]
+    match statement:
+        case Store(target, value):
+            return [value, *target.args]
+        case Allocation(buffer):
+            return list(buffer.shape)
+        case Loop(extent=expr) | Opaque(expr) | Assertion(expr):
+            return [expr]
+        case Branch(test) | Repeat(test):
+            return [test]
+    return []
 
 
 def with_changed_parts(
     statements: Sequence[Statement],
     change: Callable[[Expr], Expr],
-    buffers: Mapping[Buffer, Buffer],
+    allocated: Callable[[Buffer], Buffer] = lambda buffer: buffer,
 ) -> tuple[Statement, ...]:
-    """With `change` applied to every expression, and `buffers` allocated for others."""
+    """With `change` applied to every expression, and `allocated` to each new buffer."""
+
+    def new(expr: Expr) -> Expr:
+        return rewritten(expr, change)
 
     def inside(body: Sequence[Statement]) -> tuple[Statement, ...]:
-        return with_changed_parts(body, change, buffers)
+        return with_changed_parts(body, change, allocated)
 
     def changed(old: Statement) -> Statement:
-        if isinstance(old, Store):
-            return Store(rewritten(old.target, change), rewritten(old.value, change))
-        if isinstance(old, Allocation):
-            return Allocation(buffers.get(old.buffer, old.buffer))
-        if isinstance(old, Loop):
-            extent = rewritten(old.extent, change)
-            return replace(old, extent=extent, body=inside(old.body))
-        test = rewritten(old.test, change)
-        if isinstance(old, Branch):
-            return Branch(test, inside(old.body), inside(old.otherwise))
-        return Repeat(test, inside(old.body))
+        match old:
+            case Store(target, value):
+                return Store(new(target), new(value))
+            case Allocation(buffer, is_shared):
+                return Allocation(allocated(buffer), is_shared)
+            case Assertion(test):
+                return Assertion(new(test))
+            case Opaque(expr, may_jump):
+                return Opaque(new(expr), may_jump)
+            case Loop(name, extent, order, body):
+                return Loop(name, new(extent), order, inside(body))
+            case Branch(test, body, otherwise):
+                return Branch(new(test), inside(body), inside(otherwise))
+            case Repeat(test, body):
+                return Repeat(new(test), inside(body))
+            case Block():
+                return replace(old, body=inside(old.body))
 
     return tuple(map(changed, statements))
+
+
+def unused_name(wanted: str, taken: Container[str]) -> str:
+    """`wanted`, with a number if it is taken."""
+    name, number = wanted, 1
+    while name in taken:
+        number += 1
+        name = f"{wanted}_{number}"
+    return name

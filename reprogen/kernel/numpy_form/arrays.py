@@ -6,8 +6,9 @@ import ast
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from ..ir.tree import INDEX, ONE, ZERO, Expr, binary, constant, linear, parts_of
-from .loops import Axes
+from ..ir.dtypes import INDEX
+from ..ir.expr import NAMED, ONE, ZERO, Expr, binary, constant, parts_of
+from .loops import Axes, at_start, strides_of
 from .spelling import OPERATIONS, exact_type, literal, working_type
 
 _WORTH_A_NAME = 28  # characters
@@ -57,7 +58,7 @@ class Arrays:
     def _text(self, expr: Expr) -> str:
         if expr.op == "const":
             return literal(expr)
-        if expr.op in ("var", "scalar"):
+        if expr.op in NAMED:
             self.needs_grid |= expr.value in self.axes
             return str(expr.value)
         if expr.op == "load":
@@ -126,29 +127,25 @@ class Arrays:
 
     def sliced(self, load: Expr) -> tuple[str, list[str]] | None:
         """The load as plain slices, and the axis that each slice runs along."""
-        forms = [linear(index, frozenset(self.axes)) for index in load.args]
-        order = [name for form in forms if form for name in form.factors]
-        for form, index, size in zip(forms, load.args, load.value.shape, strict=True):
-            if (
-                not form
-                or len(form.factors) > 1
-                or min(form.factors.values(), default=1) < 1
-            ):
+        steps: list[dict[str, int]] = []
+        for index, size in zip(load.args, load.value.shape, strict=True):
+            strides = strides_of(index, self.axes)
+            if strides is None or len(strides) > 1 or min([1, *strides.values()]) < 1:
                 return None
-            if (
-                form.factors
-                and load in self.guarded
-                and not self._is_inside(index, size)
-            ):
+            if strides and load in self.guarded and not self._is_inside(index, size):
                 return None
+            steps.append(strides)
+        order = [name for strides in steps for name in strides]
         if len(set(order)) < len(order):
             return None
         items = []
-        for form, size in zip(filter(None, forms), load.value.shape, strict=True):
-            if not form.factors:
-                items.append(self._index(form.rest, size, load))
+        for strides, index, size in zip(
+            steps, load.args, load.value.shape, strict=True
+        ):
+            if not strides:
+                items.append(self._index(index, size, load))
                 continue
-            [(name, step)], start = form.factors.items(), form.rest
+            [(name, step)], start = strides.items(), at_start(index, self.axes)
             stop = binary("+", start, binary("*", self.axes[name], constant(step)))
             first = "" if start is ZERO else self.text(start)
             last = "" if stop is size else self.text(stop)

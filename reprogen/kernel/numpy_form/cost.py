@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..ir.tree import Expr, parts_of
-from ..text.syntax import expression
-from .arrays import Arrays
-from .loops import Assignment, Control, Step, factors_of, is_contraction
+from ..ir.expr import Expr, factors_of, parts_of
+from .loops import Assignment, Control, Step, is_contraction
 
 # In seconds: of one NumPy call, and of each element that it handles.
 _CALL, _ELEMENT, _ERF, _BLAS = 1e-6, 1e-9, 1e-7, 3e-11
@@ -18,7 +15,7 @@ _CALL, _ELEMENT, _ERF, _BLAS = 1e-6, 1e-9, 1e-7, 3e-11
 @dataclass(frozen=True)
 class Cost:
     seconds: float
-    extents: tuple[ast.expr, ...]
+    extents: tuple[Expr, ...]
     """It is spent once for each iteration of loops with these extents."""
     on_arrays: bool
     """False for the cost of Python's own steps."""
@@ -36,12 +33,7 @@ def costs_of(steps: Sequence[Step], loops: tuple[Expr, ...] = ()) -> Iterator[Co
 def _costs_of_assignment(step: Assignment, loops: tuple[Expr, ...]) -> Iterator[Cost]:
     def over(names: Iterable[str], seconds: float) -> Cost:
         extents = [*loops, *(step.axes[name] for name in step.axes if name in names)]
-        known = [each for each in extents if not each.buffers]
-        return Cost(
-            seconds,
-            tuple(expression(Arrays({}, [], str).text(e)) for e in known),
-            seconds < _CALL,
-        )
+        return Cost(seconds, tuple(extents), seconds < _CALL)
 
     reduced = step.axes.keys() - step.target.variables
     values = [step.value]

@@ -5,25 +5,33 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ..ir.expr import (
+    ZERO,
+    Buffer,
+    Expr,
+    factors_of,
+    load,
+    loads_in,
+    negation,
+    substituted,
+    variable,
+)
+from ..ir.linear import linear
 from ..ir.tree import (
     Allocation,
     Branch,
-    Buffer,
-    Expr,
     Loop,
+    Order,
+    Reduction,
     Repeat,
     Statement,
     Store,
-    UntranslatableError,
     expressions_read,
-    linear,
-    load,
-    loads_in,
-    make,
-    variable,
+    reduction_of,
     walk,
     with_changed_parts,
 )
+from .lowering import UntranslatableError
 
 REDUCERS = {"+": "sum", "*": "prod", "max": "max", "min": "min", "|": "any", "&": "all"}
 
@@ -73,14 +81,15 @@ def plan(
             wider = {**axes, each.name: each.extent}
             steps += plan(_with_own_buffers(each, axes), wider, masks)
         elif isinstance(each, Loop):
-            if each.on_threads and _threads_meet(each):
+            if each.order is Order.THREADS and _threads_meet(each):
                 raise UntranslatableError("threads that meet in an argument")
             body = plan(each.body, axes, masks)
             steps.append(Control("for", body, each.extent, each.name))
+        elif not isinstance(each, Branch):
+            raise AssertionError(f"lowering leaves no {type(each).__name__}")
         elif each.test.variables & axes.keys() or masks:
             steps += plan(each.body, axes, (*masks, each.test))
-            opposite = make("not", "bool", [each.test])
-            steps += plan(each.otherwise, axes, (*masks, opposite))
+            steps += plan(each.otherwise, axes, (*masks, negation(each.test)))
         else:
             steps.append(Control("if", plan(each.body, axes), each.test))
             if each.otherwise:
@@ -115,24 +124,25 @@ def _with_initial_values(steps: list[Step]) -> list[Step]:
     return merged
 
 
-def _reduction(store: Store) -> tuple[str, Expr] | None:
-    """For ``A[i] = A[i] + x`` and its kin: the operator and x."""
-    value = store.value
-    if value.op not in REDUCERS or store.target not in value.args:
-        return None
-    if value.op in ("&", "|") and value.dtype != "bool":
-        return None
-    term = value.args[1] if value.args[0] is store.target else value.args[0]
-    return None if store.target.value in term.buffers else (value.op, term)
+def _reduction(store: Store) -> Reduction | None:
+    """One whose terms don't read what it has reduced so far."""
+    found = reduction_of(store.target, store.value)
+    return found if found and store.target.value not in found.term.buffers else None
 
 
-def factors_of(term: Expr) -> list[Expr]:
-    """A product's factors. A cast between float types goes to each of them."""
-    if term.op == "*":
-        return [factor for arg in term.args for factor in factors_of(arg)]
-    if term.op == "cast" and term.is_float and term.args[0].is_float:
-        return [make("cast", term.dtype, [each]) for each in factors_of(term.args[0])]
-    return [term]
+def strides_of(index: Expr, axes: Axes) -> dict[str, int] | None:
+    """How far `index` moves for one step along each axis in it, if that is always the same."""
+    strides = {}
+    for term, factor in linear(index).terms.items():
+        if term.op == "var" and term.value in axes:
+            strides[term.value] = factor
+        elif term.variables & axes.keys():
+            return None
+    return strides if strides.keys() == index.variables & axes.keys() else None
+
+
+def at_start(index: Expr, axes: Axes) -> Expr:
+    return substituted(index, lambda name: ZERO if name in axes else None)
 
 
 def _can_be_an_axis(loop: Loop, axes: Axes, masks: tuple[Expr, ...]) -> bool:
@@ -163,7 +173,7 @@ def _can_be_an_axis(loop: Loop, axes: Axes, masks: tuple[Expr, ...]) -> bool:
             return False
         only_written = len(targets) == 1 and not sources
         if not (
-            loop.on_threads  # threads that met in a buffer would race
+            loop.order is Order.THREADS  # threads that met in a buffer would race
             or (only_written and extents.keys() <= targets[0].variables)
             or _keeps_iterations_apart(loop.name, [*targets, *sources], extents)
         ):
@@ -188,11 +198,11 @@ def _threads_meet(loop: Loop) -> bool:
 def _keeps_iterations_apart(name: str, accesses: list[Expr], extents: Axes) -> bool:
     """Whether all have an index in common that no two values of `name` can share."""
     for first, *others in zip(*(access.args for access in accesses), strict=True):
-        form = linear(first, frozenset(extents))
-        if not form or name not in form.factors or any(i is not first for i in others):
+        strides = strides_of(first, extents)
+        if not strides or name not in strides or any(i is not first for i in others):
             continue
         reach: float = 0
-        for each, factor in sorted(form.factors.items(), key=lambda item: abs(item[1])):
+        for each, factor in sorted(strides.items(), key=lambda item: abs(item[1])):
             if abs(factor) <= reach:
                 break
             count = extents[each].value if extents[each].op == "const" else float("inf")
@@ -237,11 +247,11 @@ def _slides(index: Expr, loop: Loop, target: Expr, axes: Axes) -> bool:
     """As ``y + ry`` in a convolution: the windows of neighbouring outputs overlap."""
     if not (moving := index.variables & target.variables & axes.keys()):
         return False
-    form = linear(index, frozenset(axes))
-    if not form or loop.extent.op != "const":
+    strides = strides_of(index, axes)
+    if not strides or loop.extent.op != "const":
         return True
-    window = abs(form.factors[loop.name]) * loop.extent.value
-    return any(abs(form.factors[name]) < window for name in moving)
+    window = abs(strides[loop.name]) * loop.extent.value
+    return any(abs(strides[name]) < window for name in moving)
 
 
 def _with_own_buffers(loop: Loop, outer: Axes) -> Sequence[Statement]:
@@ -260,4 +270,6 @@ def _with_own_buffers(loop: Loop, outer: Axes) -> Sequence[Statement]:
         indices.insert(len(outer), variable(loop.name))
         return load(wider[part.value], indices)
 
-    return with_changed_parts(loop.body, change, wider) if wider else loop.body
+    if not wider:
+        return loop.body
+    return with_changed_parts(loop.body, change, wider.__getitem__)

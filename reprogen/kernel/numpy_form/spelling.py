@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import keyword
 import math
 import re
-import struct
-from collections.abc import Container
 
-from ..ir.tree import INDEX, Expr
+from ..ir.dtypes import INDEX, is_float, rounded, shortest
+from ..ir.expr import Expr
 
 _SAME_NAME = "exp exp2 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh floor ceil"
 _INFIX = "+ - * / // % << >> & | ^ < <= > >= == !="
@@ -44,17 +42,12 @@ OPERATIONS = {
     "sigmoid": "1 / (1 + np.exp(-({})))",
     "trunc": "np.trunc({})",
 }
-_RESERVED = {"np", "math", "abs", "int", "object", "range", "tuple", "reference"}
-_PACKING = {"float16": "e", "float32": "f"}
+_RESERVED = r"(np|math|abs|int|object|range|tuple|reference|b?float\d+(_e\w+)?)_*"
 
 
-def free_name(wanted: str, taken: Container[str]) -> str:
-    """`wanted`, or with a number if that would hide something."""
-    name, number = wanted, 1
-    while name in taken or name in _RESERVED or re.match(r"b?float\d+$", name):
-        number += 1
-        name = f"{wanted}_{number}"
-    return f"{name}_" if keyword.iskeyword(name) else name
+def identifier(name: str) -> str:
+    """A name of the kernel's, changed if it would hide one that the NumPy form uses."""
+    return f"{name}_" if re.fullmatch(_RESERVED, name) else name
 
 
 def exact_type(dtype: str) -> str:
@@ -67,7 +60,7 @@ def exact_type(dtype: str) -> str:
 
 def working_type(dtype: str) -> str:
     """A narrow float type is a keyword argument of the reference, so that it can be wider."""
-    return dtype if "float" in dtype and dtype != "float64" else exact_type(dtype)
+    return dtype if is_float(dtype) and dtype != "float64" else exact_type(dtype)
 
 
 def literal(constant: Expr, typed: bool = False) -> str:
@@ -80,26 +73,6 @@ def literal(constant: Expr, typed: bool = False) -> str:
     if not math.isfinite(value):
         return str(value).replace("inf", "np.inf").replace("nan", "np.nan")
     held = rounded(value, dtype)
-    if dtype not in _PACKING or float(f"{held:.6g}") == held:
+    if dtype not in ("float16", "float32") or float(f"{held:.6g}") == held:
         return repr(held)
     return f"np.{dtype}({shortest(held, dtype)})"
-
-
-def shortest(value: float, dtype: str) -> float:
-    """The number with the fewest digits that rounds to `value`, else `value` itself."""
-    shorter = (float(f"{value:.{digits}g}") for digits in range(1, 18))
-    return next((each for each in shorter if rounded(each, dtype) == value), value)
-
-
-def rounded(value: float, dtype: str) -> float:
-    """The nearest number of that type."""
-    if dtype == "bfloat16" and math.isfinite(value):
-        fraction, exponent = math.frexp(value)
-        return math.ldexp(round(fraction * 256), exponent - 8)
-    if dtype not in _PACKING:
-        return value
-    try:
-        code = _PACKING[dtype]
-        return float(struct.unpack(code, struct.pack(code, value))[0])
-    except OverflowError:
-        return math.copysign(math.inf, value)

@@ -8,34 +8,45 @@ import string
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
 
-from ..ir.tree import Allocation, Buffer, Expr, Kernel, all_of, binary, constant, make
+from ..ir.dtypes import is_float, type_range
+from ..ir.expr import Buffer, Expr, all_of, binary, constant, factors_of, make
+from ..ir.tree import Allocation, Kernel, unused_name
 from .arrays import Arrays, spread, tidy
-from .loops import REDUCERS, Assignment, Axes, Control, Step, factors_of, is_contraction
-from .spelling import OPERATIONS, exact_type, free_name, working_type
+from .loops import REDUCERS, Assignment, Axes, Control, Step, is_contraction
+from .lowering import UntranslatableError
+from .spelling import OPERATIONS, exact_type, identifier, working_type
 
 
 def write_function(
     kernel: Kernel, steps: Sequence[Step], wide: str, kept: Container[str]
 ) -> str:
-    names = [p.name if isinstance(p, Buffer) else p.value for p in kernel.parameters]
-    lines = _Writer(steps, {*names, *kernel.sizes}).body(steps)
+    names = [identifier(name) for name in kernel.names]
+    lines = _Writer(steps, {*names, *map(identifier, kernel.sizes)}).body(steps)
     words = set(re.findall(r"(?<![\w.\"])\w+", "\n".join(lines)))
     head = [
-        f"{name} = {buffer.name}.shape[{axis}]"
-        for name, (buffer, axis) in kernel.sizes.items()
-        if name in words
+        f"{identifier(name)} = {_axis_with(kernel, name)}"
+        for name in kernel.sizes
+        if identifier(name) in words
     ]
-    for each in kernel.parameters:
-        if isinstance(each, Expr) and each.is_float:
-            exact = f"{exact_type(each.dtype)}({each.value})"
-            head.append(f"{each.value} = {working_type(each.dtype)}({exact})")
-            words.add(working_type(each.dtype))
+    for name, (_, dtype, shape) in zip(names, kernel.parameters, strict=True):
+        if shape is None and is_float(dtype):
+            head.append(f"{name} = {working_type(dtype)}({exact_type(dtype)}({name}))")
+            words.add(working_type(dtype))
     types = sorted(w for w in words if re.fullmatch(r"b?float(16|32|8_e\w+)", w))
     defaults = [f"{t}={exact_type(t if t in kept else wide)}" for t in types]
     names += ["*", *defaults] if types else []
     imports = ["import math"] if "math" in words else []
     body = "".join(f"    {line}\n" for line in [*imports, *head, *lines] or ["pass"])
     return f"def reference({', '.join(names)}):\n{body}"
+
+
+def _axis_with(kernel: Kernel, size: str) -> str:
+    """The first axis of an argument that has this size."""
+    for parameter in kernel.parameters:
+        for axis, extent in enumerate(parameter.shape or ()):
+            if extent.op == "size" and extent.value == size:
+                return f"{identifier(parameter.name)}.shape[{axis}]"
+    raise UntranslatableError(f"{size}, whose value it can't tell")
 
 
 def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
@@ -84,7 +95,7 @@ class _Writer:
         return lines
 
     def define(self, text: str) -> str:
-        self.temporaries.add(name := free_name("t", self.taken | self.temporaries))
+        self.temporaries.add(name := unused_name("t", self.taken | self.temporaries))
         self.lines.append(f"{name} = {text}")
         return name
 
@@ -109,7 +120,7 @@ class _Writer:
 
     def allocation(self, buffer: Buffer) -> None:
         shape = tidy(f"({''.join(f'{self.plain(size)}, ' for size in buffer.shape)})")
-        blank = "np.nan" if "float" in buffer.dtype else 0
+        blank = "np.nan" if is_float(buffer.dtype) else 0
         dtype = working_type(buffer.dtype)
         self.lines.append(f"{buffer.name} = np.full({shape}, {blank}, {dtype})")
 
@@ -164,7 +175,7 @@ class _Writer:
             axes, parts, True, lambda a: f"[{', '.join(map(a.text, parts))}]"
         )
         mask_name, at, new, index = (
-            free_name(name, self.taken) for name in ("mask", "at", "value", "index")
+            unused_name(name, self.taken) for name in ("mask", "at", "value", "index")
         )
         self.lines += [
             f"{mask_name}, *{at}, {new} = np.broadcast_arrays({listed[1:-1]}, {value})",
@@ -254,12 +265,9 @@ def _neutral(reducer: str, dtype: str) -> Expr:
     """The term that changes nothing."""
     if reducer not in ("min", "max") or dtype == "bool":
         value = reducer in ("*", "&", "min")
-        return constant(float(value) if "float" in dtype else int(value), dtype)
-    if "float" in dtype:
-        return constant(math.inf if reducer == "min" else -math.inf, dtype)
-    count = 2 ** int(re.sub(r"\D", "", dtype))
-    least = 0 if dtype.startswith("u") else -count // 2
-    return constant(least + count - 1 if reducer == "min" else least, dtype)
+        return constant(float(value) if is_float(dtype) else int(value), dtype)
+    least, most = (-math.inf, math.inf) if is_float(dtype) else type_range(dtype)
+    return constant(most if reducer == "min" else least, dtype)
 
 
 def _letters(names: list[str]) -> dict[str, str]:

@@ -9,18 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 SCALAR_TYPE = re.compile(r"(u?int|b?float)\d+(_\w+)?|bool")
-LOOPS = {
-    "grid",
-    "range",
-    "serial",
-    "parallel",
-    "vectorized",
-    "unroll",
-    "thread_binding",
-}
-ALLOCATORS = {"sblock_alloc_buffer", "alloc_buffer", "decl_buffer", "Buffer"}
-UNKNOWN = "T.unknown()"
-"""Stands in for a value that can't be told. No formula can be made of it."""
 _USED_BY_KERNELS = ("min", "max", "range", "T", "I", "Module")
 
 
@@ -128,6 +116,14 @@ class Function:
     body: list[ast.stmt]
     """The statements that say nothing about the signature."""
 
+    @property
+    def attribute_names(self) -> frozenset[str]:
+        nodes = ast.walk(self.attrs) if self.attrs else ()
+        keys = (
+            key for node in nodes if isinstance(node, ast.Dict) for key in node.keys
+        )
+        return frozenset(str(getattr(key, "value", "")) for key in keys)
+
 
 def read_function(node: ast.FunctionDef) -> Function:
     handles = {arg.arg for arg in node.args.args}
@@ -200,11 +196,6 @@ def substitute(size: ast.expr, value_of: Callable[[str], object]) -> ast.expr:
             return args[0] if literal else ast.Call(node.func, args, [])
 
     return Substitute().visit(expression(ast.unparse(size)))  # type: ignore[no-any-return]
-
-
-def read_kernel(kernel: str) -> Function:
-    """The entry point of a kernel's text."""
-    return read_function(entry_of(ast.parse(kernel)))
 
 
 def identifier(name: str) -> str:
