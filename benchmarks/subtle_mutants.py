@@ -7,8 +7,14 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from reprogen.kernel.ir.reader import read_kernel
-from reprogen.kernel.text.syntax import Param, callee, dotted, expression
+from reprogen.kernel.text.syntax import (
+    Param,
+    callee,
+    dotted,
+    entry_of,
+    expression,
+    read_function,
+)
 from reprogen.model.analysis import Role
 from reprogen.model.reproducer import Reproducer
 
@@ -202,9 +208,9 @@ _REWRITES: dict[str, Rewrite] = {
 
 def _added_statements(reproducer: Reproducer) -> Iterator[tuple[str, str]]:
     """Each goes after the kernel's last, and leaves nearly all of the output right."""
-    function = read_kernel(reproducer.pair.kernel)
+    function = read_function(entry_of(ast.parse(reproducer.pair.kernel)))
     roles = {fill.name: fill.role for fill in reproducer.analysis.cases[0].fill}
-    tensors = [param for param in function.parameters if param.shape]
+    tensors = [param for param in function.params if param.shape]
     inputs = [param for param in tensors if roles[param.name] is Role.IN]
     outputs = [param for param in tensors if roles[param.name] is Role.OUT]
     if not inputs or not outputs or "Module" in reproducer.pair.kernel:

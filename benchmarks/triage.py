@@ -16,7 +16,7 @@ from pathlib import Path
 
 from reprogen.model.failure import failure_of
 from reprogen.model.result import Status
-from reprogen.reduce.search import kernel_lines
+from reprogen.reduce.kernel_passes import kernel_lines
 from reprogen.script.read import read_file
 
 from .common import (

@@ -65,9 +65,9 @@ def reference(gv7, gv5, mixed, *, float16=np.float32, float32=np.float32):
 
 # Worked out from the kernel: valid inputs, tolerances, and what a run costs.
 ANALYSIS = {
-    "version": 5, "checksum": 3130677607, "entry": "attention_values", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
+    "version": 6, "checksum": 3130677607, "entry": "attention_values", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}, {"n": 6}],
     "cases": [{
-        "variables": ["n"], "thinned": ("gv7", 2, 1),
+        "variables": ["n"], "sums_in_half": True, "thinned": ("gv7", 2, 1),
         "fill": {"gv7": ("in", -1, 1), "gv5": ("in", -1, 1), "mixed": ("out",)},
         "cost": {"work": "n * n * 4096", "flops": "n * n * 8192", "bytes": "n * 16384 + n * n * 64", "run": "n * n * 4096 * 2e-08", "check": "4e-06 + 8e-06 * n + 2e-07 * n * n + (n * 16384 + n * n * 64) * 5e-09"},
         "rounds": {
@@ -81,16 +81,18 @@ ANALYSIS = {
 # ======== reprogen harness: nothing below depends on the kernel ========
 # ruff: noqa: B904, BLE001, E402, RUF100, S102
 #   1. The job: parse, schedule, build, run, check, time
-#   2. The inputs of each round, and the guards around them
-#   3. What the job works on: the constants above, as samples and arguments
-#   4. Which samples can be checked within --cpu-budget, and what stands for the others
-#   5. The machine: TVM, a CUDA compiler, a device, and when they are to blame
-#   6. The child process, which makes a crash or a hang a result too
-#   7. The command line
-#   8. The files that --json and --dump-ir write, which never replace somebody else's
-#   9. The result as text, and as a bug report
-#   10. What must stay out of a report: folders, names, and the numbers of private values
-#   11. Cheap sizes that take the same path through the kernel as those that cost too much
+#   2. When an output is right: the one comparison, for kernels, modules and diagnoses
+#   3. The inputs of each round, and the guards around them
+#   4. What the job works on: the constants above, as samples and arguments
+#   5. Which samples can be checked within --cpu-budget, and what stands for the others
+#   6. The machine: TVM, a CUDA compiler, a device, and when they are to blame
+#   7. Watching over the job, so that the kernel is blamed only for what it did
+#   8. The child process, in which a crash or a hang is an ending like any other
+#   9. The command line
+#   10. The files that --json and --dump-ir write, which never replace somebody else's
+#   11. The result as text, and as a bug report
+#   12. What must stay out of a report: folders, names, and the numbers of private values
+#   13. Cheap sizes that take the same path through the kernel as those that cost too much
 
 import os
 import sys
@@ -129,7 +131,7 @@ from typing import Any
 DLIGHT = ["matmul", "gemv", "reduction", "general-reduction", "fallback"]
 OTHER_SCHEDULES = ["transpose", "low-batch-gemv", "rmsnorm", "default-gpu", "none"]
 MATCHED, MISMATCHED, NOT_CHECKED = "matched", "mismatched", "not checked"
-WIDEST_RTOL = 0.25  # a wider tolerance can refute a result, but not confirm it
+UNDEFINED = " (TIR leaves NaN, infinity and x / 0 undefined: it may be no bug)"
 FLUSH_BYTES = 256 << 20  # twice the largest L2 cache
 TVM_HOOKS: Record = {}  # as they were before build() wrapped them
 
@@ -233,6 +235,7 @@ def build(trial: Trial, mod: Any, target: Any) -> Any:
 def run(trial: Trial, lib: Any, device: Any, inputs: Sample, guards: Any) -> Record:
     traps = trial.on_cpu and os.name == "posix" and inputs.round != "exact"
     doing = f"running the kernel{inputs.where} on {inputs.round} inputs"
+    doing += UNDEFINED if inputs.round == "special" else ""
     trial.step("run", f"{doing}, with a trap past the end of each" if traps else doing)
     given = dict(zip(inputs.args, inputs.values, strict=True))
     for arg in (arg for arg in given if arg.shape is not None):
@@ -254,7 +257,8 @@ def check(trial: Trial, lib: Any, device: Any, sample: Sample) -> tuple[str, Any
         for name, want in expect(trial, inputs).items() if trial.reference else ():
             verdict, why = compare(trial, inputs, name, got[name], want)
             if verdict == MISMATCHED:
-                return verdict, f"{inputs.round} inputs: {why}"
+                hint = UNDEFINED if kind == "special" else ""
+                return verdict, f"{inputs.round} inputs: {why}{hint}"
             if kind != "special":  # which can refute, and no more
                 seen[name] |= {want.min(), want.max()} if verdict == MATCHED else set()
                 reasons.setdefault(verdict, why and f"{inputs.round} inputs: {why}")
@@ -270,20 +274,34 @@ def check(trial: Trial, lib: Any, device: Any, sample: Sample) -> tuple[str, Any
 def reference(trial: Trial, inputs: Sample, as_written: bool = False) -> Record:
     """The outputs, with wider floats: by NUMPY_KERNEL, or else by TVM's plain build."""
     trial.step("check", "computing the reference", ("reference", trial.own_form))
-    values, wide = list(inputs.values), not as_written and trial.analysis["promote"]
-    for n, arg in enumerate(inputs.args):
-        dtype = wide if wide and "float" in arg.dtype else arg.dtype
-        values[n] = values[n] if arg.shape is None else values[n].astype(dtype)
+    wide = None if as_written else trial.analysis["promote"]
     if trial.own_form == "numpy":
-        exec(trial.script["NUMPY_KERNEL"], scope := {"np": trial.hooks.get("np", np)})
-        narrow = scope["reference"].__kwdefaults__ if as_written else None
-        scope["reference"](*values, **{t: np.dtype(t).type for t in narrow or ()})
+        source = trial.script["NUMPY_KERNEL"]
+        values = numpy_outputs(source, inputs.values, wide, trial.hooks.get("np", np))
     else:
-        tensors = to_device(values, tvm.cpu())
+        tensors = to_device(widened_copies(inputs.values, wide), tvm.cpu())
         plain_build(trial.script["KERNEL"], trial.analysis["entry"], wide)(*tensors)
         values = [each.numpy() if hasattr(each, "numpy") else each for each in tensors]
     trial.step("check", "comparing the outputs")
     return {a.name: values[n] for n, a in enumerate(inputs.args) if "out" in a.role}
+
+
+def numpy_outputs(source: str, given: Any, wide: Any, numpy: Any = None) -> list[Any]:
+    """The arguments after that function's run. With no wide type, in the kernel's own."""
+    exec(source, scope := {"np": numpy or np})
+    values = widened_copies(given, wide)
+    narrow = None if wide else scope["reference"].__kwdefaults__
+    scope["reference"](*values, **{name: np.dtype(name).type for name in narrow or ()})
+    return values
+
+
+def widened_copies(values: Any, wide: Any) -> list[Any]:
+    def copy(array: Any) -> Any:
+        return array.astype(
+            wide if wide and "float" in array.dtype.name else array.dtype
+        )
+
+    return [copy(each) if hasattr(each, "dtype") else each for each in values]
 
 
 @functools.cache
@@ -300,46 +318,25 @@ def plain_build(kernel: str, entry: str, wide: Any) -> Any:
 
 def compare(trial: Trial, inputs: Sample, name: str, got: Any, want: Any) -> Any:
     """An element may differ by rtol * (|expected| + the size of a typical output)."""
-    atol, strict, is_float = trial.options.atol, trial.strict, "float" in got.dtype.name
-    rtol = inputs.rtol if trial.options.rtol is None else trial.options.rtol
-    errors = errors_of(trial, got, want, typical_size(inputs, want) * (atol is None))
+    options, strict, is_float = trial.options, trial.strict, "float" in got.dtype.name
+    rtol = inputs.rtols[name] if options.rtol is None else options.rtol
+    scale = typical_size(want, inputs.round not in USUAL) if options.atol is None else 0
+    errors = relative_errors(got, want, scale, 0 if strict else rtol, options.atol)
     if errors.max(initial=0) > rtol and not strict and "second look" in trial.hooks:
         errors, rtol = trial.hooks["second look"](trial, inputs, name, got, want)
     blanks = np.isnan(got) if is_float else got == blank(got.dtype.name, inputs.round)
     if (wrong := errors > rtol).any():
-        at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
-        text = f"{wrong.sum()} of {wrong.size} elements of {name} differ; worst at "
-        text += f"{list(at)}: got {got[at]}, expected {want[at]} (rtol {rtol:.2g})"
-        lost = int((wrong & blanks).sum())
-        return MISMATCHED, text + f"; {lost} are NaN or were never written" * (lost > 0)
+        text = (
+            "; ".join(mismatch(name, got, want, errors, rtol)) + f" (rtol {rtol:.2g})"
+        )
+        if lost := int((wrong & blanks).sum()):
+            text += f"; {lost} are NaN or were never written"
+        return MISMATCHED, text
     if rtol > WIDEST_RTOL and not strict and (is_float or rtol == np.inf):
         return NOT_CHECKED, f"the kernel's rounding of {name} could hide a fault"
     both = blanks.sum() if is_float or got.itemsize > 1 else 0
     note = f"{both} of {name} are NaN or unwritten in both" if both else ""
     return NOT_CHECKED if both == got.size else MATCHED, note
-
-
-def typical_size(inputs: Sample, array: Any) -> float:
-    """The upper quartile of the magnitudes, leaving out zeros and mask values."""
-    sizes = np.abs(np.ravel(array)[:: (np.size(array) >> 16) | 1].astype("float64"))
-    sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
-    plain = sizes[sizes < (6e4 if inputs.round in USUAL else sizes.max(initial=6e4))]
-    return float(np.quantile(plain if plain.size else [*sizes, 0], 0.75))
-
-
-def errors_of(trial: Trial, got: Any, want: Any, scale: float) -> Any:
-    """Each element's relative error: infinite for a wrong integer, NaN or infinity."""
-    if "float" not in str(got.dtype):
-        return np.where(got == want, 0.0, np.inf)
-    limits = __import__("ml_dtypes").finfo(got.dtype)  # comes with TVM
-    if (atol := trial.options.atol) is None:  # subnormals: a GPU flushes float32's
-        atol = max(2 * float(limits.smallest_subnormal), 0 if trial.on_cpu else 1.2e-38)
-    wide = np.promote_types(want.dtype, "float32" if scale < 1e30 else "float64")
-    same, want, top = got == want.astype(got.dtype), want.astype(wide), limits.max
-    got = got.astype(wide).clip(-float(top), float(top))  # as good as an overflow
-    error = (np.abs(got - want) - atol) / (np.abs(want) + scale)
-    same |= (error <= 0) | (np.isnan(got) & np.isnan(want))
-    return np.where(same, 0, np.where(np.isnan(error), np.inf, error))
 
 
 def time_kernel(trial: Trial, lib: Any, device: Any, tensors: list[Any]) -> Record:
@@ -362,7 +359,72 @@ def time_kernel(trial: Trial, lib: Any, device: Any, tensors: list[Any]) -> Reco
     return {"times": times, "stable": stable, "runs_per_time": runs, "cold": cold}
 
 
-# ---- 2. The inputs of each round, and the guards around them
+# ---- 2. When an output is right: the one comparison, for kernels, modules and diagnoses
+MASK = 6e4  # a value this large is likely to stand for minus infinity, as in a mask
+WIDEST_RTOL = 0.25  # a wider tolerance can refute a result, but not confirm it
+LEAST_NORMAL = 1.2e-38  # of float32: a GPU flushes what is smaller to zero
+
+
+def typical_size(values: Any, are_large: bool = False) -> float:
+    """The upper quartile of the magnitudes, without zeros and without a mask's values.
+
+    Among values that `are_large` on purpose, only the very largest can be a mask's.
+    """
+    some = np.ravel(values)[
+        :: (np.size(values) >> 16) | 1
+    ]  # an odd step meets all columns
+    sizes = np.abs(some.astype("float64"))
+    sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
+    plain = sizes[sizes < (sizes.max(initial=MASK) if are_large else MASK)]
+    return float(np.quantile(plain, 0.75)) if plain.size else 0.0
+
+
+def least_difference(dtype: Any) -> float:
+    """Near zero a type has no relative precision, so a value may be two steps off."""
+    step = np.nextafter(dtype.type(0), dtype.type(1))
+    return max(2 * float(step), LEAST_NORMAL)
+
+
+def relative_errors(
+    got: Any, want: Any, scale: float, rtol: float = 0, atol: float | None = None
+) -> Any:
+    """Each element's error, as a share of |want| + scale. One that is over rtol is wrong.
+
+    The error is 0 if a value within rtol rounds to `got` in its own type. It is infinite for
+    a wrong integer, NaN or infinity.
+    """
+    if "float" not in got.dtype.name:
+        return np.where(got == want, 0.0, np.inf)
+    fits_float32 = max(got.itemsize, want.itemsize) <= 4 and scale < 1e30
+    wide = "float32" if fits_float32 and "float" in want.dtype.name else "float64"
+    atol = least_difference(got.dtype) if atol is None else atol
+    with np.errstate(all="ignore"):
+        actual, expected = got.astype(wide).ravel(), want.astype(wide).ravel()
+        sizes = np.abs(expected) + scale
+        errors = np.maximum(np.abs(actual - expected) - atol, 0) / sizes
+        doubtful = np.flatnonzero(~(errors <= rtol))  # so a NaN is too
+        actual, expected, error = actual[doubtful], expected[doubtful], errors[doubtful]
+        slack = np.nan_to_num(rtol * sizes[doubtful], posinf=0)
+        low, high = (expected - slack).astype(got.dtype), (expected + slack).astype(
+            got.dtype
+        )
+        is_right = (low.astype(wide) <= actual) & (actual <= high.astype(wide))
+        is_right |= np.isnan(actual) & np.isnan(expected.astype(got.dtype).astype(wide))
+        is_right |= np.abs(actual - expected) <= atol
+    errors[doubtful] = np.where(is_right, 0, np.where(np.isnan(error), np.inf, error))
+    return errors.reshape(got.shape)
+
+
+def mismatch(
+    name: str, got: Any, want: Any, errors: Any, rtol: float
+) -> tuple[str, str]:
+    """In words: how many elements are wrong, and the worst. The second quotes values."""
+    at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
+    count = f"{(errors > rtol).sum()} of {errors.size} elements of {name} differ"
+    return count, f"worst at {list(at)}: got {got[at]!s}, expected {want[at]!s}"
+
+
+# ---- 3. The inputs of each round, and the guards around them
 def make_inputs(sample: Sample, kind: str, seed: int, number: int) -> Sample:
     values, rounds = [], sample.facts["rounds"]
     draws = rounds["random"][1] | rounds[kind][1]
@@ -379,8 +441,12 @@ def make_inputs(sample: Sample, kind: str, seed: int, number: int) -> Sample:
             if kind == "exact" and arg.name == thinned:
                 np.moveaxis(value, axis, 0)[[0, -1]] = top  # a sum's ends are kept
         values.append(value)
-    rtol = evaluate(rounds[kind][0], sample.sizes)
-    return dataclasses.replace(sample, values=values, round=kind, rtol=rtol)
+    rtols, given = {}, rounds[kind][0]  # it is one for all outputs, or one for each
+    for name in (arg.name for arg in sample.args if "out" in arg.role):
+        rtols[name] = evaluate(
+            given[name] if isinstance(given, dict) else given, sample.sizes
+        )
+    return dataclasses.replace(sample, values=values, round=kind, rtols=rtols)
 
 
 def blank(dtype: str, kind: str) -> Any:
@@ -417,7 +483,7 @@ def guarded(arg: Argument, array: Any, device: Any, traps: bool) -> Any:
         raise RuntimeError(f"the kernel wrote to its input `{arg.name}`")
 
 
-# ---- 3. What the job works on: the constants above, as samples and arguments
+# ---- 4. What the job works on: the constants above, as samples and arguments
 Record = dict[str, Any]
 SUPPLY_HINT = "To supply yours: reprogen generate --inputs FILE, --reference FILE:NAME"
 EDITED = "KERNEL was edited: `reprogen upgrade` fits INPUT_ARGS and ANALYSIS to it"
@@ -455,7 +521,7 @@ class Sample:  # one call of the kernel, with a size for every dynamic variable
     rounds: Any = None  # the names of those that it is checked on
     round: str = ""  # this and the rest are of one round
     values: Any = None
-    rtol: float = 0
+    rtols: Any = None  # by output
 
 
 class Trial:
@@ -543,7 +609,7 @@ def plan_samples(script: Record, chosen: Record) -> Iterator[Sample]:
             yield Sample(case, sizes, facts | costs, args, where, number < len(timed))
 
 
-# ---- 4. Which samples can be checked within --cpu-budget, and what stands for the others
+# ---- 5. Which samples can be checked within --cpu-budget, and what stands for the others
 # Whatever the budget is: less would leave a path of an ordinary kernel unchecked.
 SECONDS_FOR_A_PATH = 60
 
@@ -646,7 +712,7 @@ def add_row(trial: Trial, sample: Sample) -> Record:
     return row
 
 
-# ---- 5. The machine: TVM, a CUDA compiler, a device, and when they are to blame
+# ---- 6. The machine: TVM, a CUDA compiler, a device, and when they are to blame
 TVM_PACKAGES = ["apache-tvm==0.27.0.post1", "apache-tvm-ffi==0.1.14.post1", "numpy"]
 CUDA_PACKAGES = ["cuda-bindings==13.*", "cuda-toolkit[cccl,crt,cudart,nvrtc]==13.*"]
 PIP = f"Run this file with `uv run`, or first run:\n  {sys.executable} -m pip install"
@@ -832,7 +898,7 @@ def spread(times: list[float]) -> float:
 def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
     cache, memory, *peaks = PEAKS.get(trial.environment["device"], [0] * 5)
     is_half = any("float16" in arg.dtype for arg in sample.args)
-    sums_in_half = re.search(r"init\(\):\n.* = T.float16\(", trial.script["KERNEL"])
+    sums_in_half = sample.facts.get("sums_in_half")
     compute = peaks[2] if sums_in_half else peaks[1] if is_half else peaks[0]
     row.update(median=(median := float(np.median(row["times"]))), ran=True)
     row.update(spread=spread(row["times"]), deviation=float(np.std(row["times"])))
@@ -843,7 +909,7 @@ def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
     row.update(peak_gb_per_s=memory or None, peak_gflop_per_s=compute * 1e3 or None)
 
 
-# ---- 6. The child process, which makes a crash or a hang a result too
+# ---- 7. Watching over the job, so that the kernel is blamed only for what it did
 def supervise(job: Any, trial: Trial) -> Record:
     """The result of job(trial), with the kernel blamed only for what it did."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -893,7 +959,9 @@ def other_culprit(job: Any, trial: Trial, result: Record) -> str | None:
     script["INPUT_ARGS"] = [{"calls": 1, "args": [pickle.dumps(([], "float16"))]}]
     script["ANALYSIS"] = {"entry": "trivial", "promote": None, "cases": [facts]}
     quick: Record = {"build_only": not has_run, "dump_ir": "", "in_process": False}
-    quick.update(variables=[], check_only=not result["while"].startswith("timing"))
+    last = (result["measurements"] or [{}])[-1]  # it is checked first, and then timed
+    was_timing = (last.get("ran") or last.get("reason")) and not last["times"]
+    quick.update(variables=[], check_only=not was_timing)
     options = type(options)(**vars(options) | quick)
     schedule = trial.build["schedule"] if result["stage"] == "schedule" else "dlight"
     trivial = supervise(job, Trial(script | {"DOUBTED": result}, options, schedule))
@@ -921,58 +989,33 @@ def attempt(job: Any, trial: Trial, scratch: str) -> Record:
     except Exception as error:
         if trial.options.in_process:
             traceback.print_exc()
-        trial.result.update(describe_error(error), ending="exception", status="failed")
+        text, frames = describe_error(error)
+        trial.result.update(error=text, traceback=frames)
+        trial.result.update(ending="exception", status="failed")
     return trial.result
 
 
-def describe_error(error: BaseException) -> Record:
-    """Its text without a compiler's warnings, and its last frames as file:function."""
-    text = re.sub(r"(?s)\n(\S+\(\d+\): warning|Remark: ).*?\n(?=\n)", "", str(error))
-    text = re.sub(r"\n\n+", "\n", f"{type(error).__name__}: {text}").strip(": \n\0")
-    frames = traceback.extract_tb(error.__traceback__)[-30:]
-    places = [f"{Path(frame.filename).name}:{frame.name}" for frame in frames]
-    return {"error": text, "traceback": places}
+def attempt_in_child(job: Any, trial: Trial, scratch: str) -> Record:
+    def on_delay(latest: Record | None) -> bool:
+        say(f"{(latest or trial.result)['while']}...", sys.stderr)
+        return not latest or not latest["stage"]  # it waits for TVM, or for a device
+
+    function = functools.partial(attempt_with_log, job, trial, scratch)
+    end = isolated(function, trial.options.timeout, on_delay)
+    result: Record = end.value or trial.result
+    if end.ending != "finished":
+        hint = " (--timeout)" if end.ending == "hang" else ""
+        result.update(ending=end.ending, error=f"{end.error}{hint}", signal=end.signal)
+        # The system sends SIGKILL when it is out of memory.
+        result["status"] = "skipped" if end.signal == "SIGKILL" else "failed"
+    return result
 
 
-def child_main(job: Any, trial: Trial, scratch: str, pipe: Any) -> None:
-    with contextlib.suppress(OSError, AttributeError, TypeError):  # only Linux can
-        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # die with the parent
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def attempt_with_log(job: Any, trial: Trial, scratch: str, report: Any) -> Record:
     os.dup2(os.open(Path(scratch, "log"), os.O_WRONLY | os.O_APPEND), 2)
     sys.breakpointhook = lambda *_, **__: print("breakpoint() needs --in-process")
-    trial.report = pipe.send
-    pipe.send(attempt(job, trial, scratch))
-    os._exit(0)  # after a device fault, CUDA's clean-up can hang
-
-
-def attempt_in_child(job: Any, trial: Trial, scratch: str) -> Record:
-    context: Any = multiprocessing.get_context("fork" if hasattr(os, "fork") else None)
-    reader, writer = context.Pipe(duplex=False)
-    child = context.Process(target=child_main, args=(job, trial, scratch, writer))
-    child.start()
-    writer.close()
-    result, timeout = trial.result, min(trial.options.timeout, 1e6)  # poll()'s limit
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
-    try:
-        while "ending" not in result:
-            if not reader.poll(min(timeout, 2)):
-                say(f"{result['while']}...", sys.stderr)
-            # With no stage, it waits for TVM to load or for a device: that is no hang.
-            if reader.poll(result["stage"] and max(timeout - 2, 0)):
-                result = reader.recv()
-            else:
-                error = f"hang: no progress for {timeout:g} s (--timeout)"
-                result.update(ending="hang", status="failed", error=error)
-    except (EOFError, BrokenPipeError):  # the second is Windows's
-        child.join()
-        name = signal.Signals(-child.exitcode).name if child.exitcode < 0 else None
-        result.update(ending="signal" if name else "exit", signal=name)
-        result["error"] = f"the process died with {name or f'code {child.exitcode}'}"
-        result["status"] = "skipped" if name == "SIGKILL" else "failed"  # out of memory
-    finally:
-        child.kill()
-        child.join()
-    return result
+    trial.report = report
+    return attempt(job, trial, scratch)
 
 
 def pass_watcher(trial: Trial) -> Any:
@@ -992,9 +1035,90 @@ def pass_watcher(trial: Trial) -> Any:
     return tvm.instrument.pass_instrument(Watcher)()
 
 
-# ---- 7. The command line
+# ---- 8. The child process, in which a crash or a hang is an ending like any other
+LONGEST_WAIT = 1e6  # seconds: a pipe can't be polled for much longer
+SLOW_STEP = 2  # seconds, after which a person wants to know what is going on
+
+
+@dataclasses.dataclass
+class ChildEnd:
+    ending: str  # finished, exception, signal, exit or hang
+    value: Any  # what the function returned, or else what it last reported
+    error: str | None = None
+    frames: list[str] | None = None  # of an exception, each as file:function
+    signal: str | None = None
+
+
+def isolated(
+    function: Any, timeout: float = LONGEST_WAIT, on_delay: Any = None
+) -> ChildEnd:
+    """Calls function(report) in a child. Each report(value) starts the timeout anew.
+
+    on_delay(value) is called when a step is slow. If it returns true, that step is no hang.
+    """
+    context: Any = multiprocessing.get_context("fork" if hasattr(os, "fork") else None)
+    reader, writer = context.Pipe(duplex=False)
+    child = context.Process(target=child_main, args=(function, writer))
+    child.start()
+    writer.close()
+    latest, timeout = None, min(timeout, LONGEST_WAIT)
+    try:
+        while True:
+            if not reader.poll(min(timeout, SLOW_STEP)):
+                may_wait = on_delay and on_delay(latest)
+                if not reader.poll(None if may_wait else max(timeout - SLOW_STEP, 0)):
+                    return ChildEnd(
+                        "hang", latest, f"hang: no progress for {timeout:g} s"
+                    )
+            kind, value = reader.recv()
+            if kind == "finished":
+                return ChildEnd(kind, value)
+            if kind == "exception":
+                return ChildEnd(kind, latest, *value)
+            latest = value
+    except (EOFError, BrokenPipeError):  # the second is Windows's
+        child.join()
+        name = signal.Signals(-child.exitcode).name if child.exitcode < 0 else None
+        error = f"the process died with {name or f'code {child.exitcode}'}"
+        return ChildEnd("signal" if name else "exit", latest, error, signal=name)
+    finally:
+        child.kill()
+        child.join()
+
+
+def child_main(function: Any, pipe: Any) -> None:
+    with contextlib.suppress(OSError, AttributeError, TypeError):  # only Linux can
+        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # die with the parent
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends it
+    try:
+        message = "finished", function(lambda value: pipe.send(("report", value)))
+    except Exception as error:
+        message = "exception", describe_error(error)
+    with contextlib.suppress(OSError, ValueError):  # nobody is reading
+        sys.stdout.flush()
+    pipe.send(message)
+    os._exit(0)  # after a device fault, CUDA's clean-up can hang
+
+
+def describe_error(error: BaseException) -> tuple[str, list[str]]:
+    """Its text without a compiler's warnings, and its last frames as file:function."""
+    text = re.sub(r"(?s)\n(\S+\(\d+\): warning|Remark: ).*?\n(?=\n)", "", str(error))
+    text = re.sub(r"\n\n+", "\n", f"{type(error).__name__}: {text}").strip(": \n\0")
+    frames = traceback.extract_tb(error.__traceback__)[-30:]
+    return text, [f"{Path(frame.filename).name}:{frame.name}" for frame in frames]
+
+
+def has_phrases(phrases: list[str], error: str, frames: list[str] | None) -> bool:
+    """Whether it is the failure that was recorded. A frame stands in for a missing message."""
+    text = " ".join([*error.split(), *(frames or [])[-1:]])
+    return all(phrase in text for phrase in phrases)
+
+
+# ---- 9. The command line
 def main(script: Record) -> int:
     options = parse_options()
+    if not options.in_process:  # so that it cleans up
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     if hasattr(sys.stdout, "reconfigure"):  # so that a print outlives a crash
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     if (json_file := options.json) == "-":  # all else then goes to standard error
@@ -1128,7 +1252,7 @@ def medians(result: Record) -> dict[str, float]:
     return {label.format(**row): row["median"] for row in rows if row["times"]}
 
 
-# ---- 8. The files that --json and --dump-ir write, which never replace somebody else's
+# ---- 10. The files that --json and --dump-ir write, which never replace somebody else's
 # Those of a script, and of reprogen's commands, differ in their second key.
 JSON_REPORT = rb'\{\s*"format": \d+,\s*"(func_hash|model|summary|pairs|total|threshold|compared)":'
 OPEN_STREAMS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
@@ -1173,7 +1297,7 @@ def is_unedited_dump(path: Path) -> bool:
     return bool(found) and checksum.strip() == b"%d" % zlib.crc32(text)
 
 
-# ---- 9. The result as text, and as a bug report
+# ---- 11. The result as text, and as a bug report
 def summarise(result: Record) -> str:
     about, builds = result["environment"], result["builds"]
     names = filter(None, [result["model"], result["relax_func"], result["prim_func"]])
@@ -1233,8 +1357,6 @@ def conclusion(result: Record) -> str:
     rows, error, builds = result["measurements"], result["error"], result["builds"]
     if result["status"] == "failed":
         doing = f", {result['while']}" if "while" in result else ""
-        if " on special inputs" in doing + error:
-            error += ". TIR leaves NaN, infinity and x / 0 undefined: it may be no bug"
         return f"FAILED at stage {result['stage']}{doing}: {error}"
     if result["status"] == "skipped" and any(row["ran"] for row in rows):
         return f"SKIPPED in part. {error}"
@@ -1246,7 +1368,7 @@ def conclusion(result: Record) -> str:
     if matched := [row["reference"] for row in rows if row["check"] == "matched"]:
         names = {"numpy": "NumPy", "tvm": "TVM's own CPU build", "supplied": "supplied"}
         source, about = names[matched[0]], result["environment"]
-        is_plain = all(build["applied"].startswith("none") for build in builds)
+        is_plain = not any("trace" in build for build in builds)
         if matched[0] == "tvm" and is_plain and about["target_kind"] == "llvm":
             source += ", so the build was compared with nothing but itself"
         passed = f"PASSED: {ran}, {len(matched)} matched the reference ({source})"
@@ -1311,7 +1433,7 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
             raise
 
 
-# ---- 10. What must stay out of a report: folders, names, and the numbers of private values
+# ---- 12. What must stay out of a report: folders, names, and the numbers of private values
 # A folder's name may have spaces in it, but it doesn't go on after a file's name.
 FOLDER = r"""(?! )(?:(?!\.(?:py|c[cu]|so|json) )[^\n/\\"':]|\b'\b)+(?<! )[/\\]+"""
 ABSOLUTE = rf"(?<![\w/.>)\]])(?:[A-Z]:|~)?[/\\]+(?:{FOLDER})+"
@@ -1356,12 +1478,12 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
     """A copy of a result, in which every message has been through `change`."""
     if isinstance(value, dict):
         return {k: with_text_changed(each, change, k) for k, each in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [with_text_changed(each, change, key) for each in value]
     return change(value) if isinstance(value, str) and key in FREE_TEXT else value
 
 
-# ---- 11. Cheap sizes that take the same path through the kernel as those that cost too much
+# ---- 13. Cheap sizes that take the same path through the kernel as those that cost too much
 LARGEST_SUBSTITUTE = 1025  # of one variable: a search beyond that would itself be slow
 
 
@@ -1521,4 +1643,4 @@ BEFORE_JOB.update(DYM_VAR_DICT=use_substitutes)
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: ca149989a7419456
+# While this digest fits the file, reprogen may replace or remove it: a3a5b0b0fce6dcb3

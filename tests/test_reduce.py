@@ -17,8 +17,8 @@ from tvm import te, topi
 from reprogen.harness.anonymity import anonymous
 from reprogen.kernel.analysis.soundness import is_sound
 from reprogen.kernel.text.digest import normalised
-from reprogen.reduce.isolating import single_call
-from reprogen.reduce.passes import KERNEL_PASSES
+from reprogen.reduce.kernel_edits import KERNEL_PASSES
+from reprogen.reduce.single_call import single_call
 from reprogen.script.read import read_file
 
 from . import kernels

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..diagnosis.history import Build, Run
 from ..diagnosis.tensors import bytes_of, is_tensor, is_tuple, tensors_in
-from ..engine.graphs import to_arrays
+from ..harness.graph import to_arrays
 from .tally import Allowance
 
 _MOST_HELD, _MOST_HELD_BYTES = 4, 1 << 30

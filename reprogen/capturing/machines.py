@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from ..diagnosis.history import Build
 from ..diagnosis.tensors import signature_of
-from ..engine.graphs import start_as_nan
 from ..engine.rules import cause_of
 from ..extract.adapter import graphs_of, kind, walk
+from ..harness.graph import start_as_nan
 from ..model.captured import CallKey
 from .kept_runs import is_plain
 from .tally import Copying, Tally

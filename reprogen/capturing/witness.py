@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import gc
+import multiprocessing
 import os
 import signal
 import threading
@@ -46,7 +47,7 @@ class Summons:
 
 def leave_witness(folder: Path, testify: Callable[[], None]) -> bool:
     """False if there are too many already."""
-    from ..diagnosis.isolation import in_new_thread
+    from ..engine.isolation import in_new_thread
 
     if len(_waiting_in(folder)) >= _MOST_WITNESSES:
         return False
@@ -80,6 +81,7 @@ def _withdraw(keep: int) -> None:
     signal.alarm(0)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     vars(threading)["_SHUTTING_DOWN"] = False  # else some libraries can't be imported
+    multiprocessing.current_process().daemon = False  # else it may have no children
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in map(int, os.listdir("/dev/fd")):
         if descriptor not in (keep, nowhere):

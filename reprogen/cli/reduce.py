@@ -17,7 +17,7 @@ from .values import at_least
 if TYPE_CHECKING:
     from ..model.graph import GraphReproducer
     from ..model.reproducer import Reproducer
-    from ..reduce import Reduction
+    from ..reduce.kernels import ReducedKernel
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +46,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(given: argparse.Namespace) -> int:
     from ..engine.rules import with_choices
-    from ..reduce import Limits, reduce_script
+    from ..reduce.kernels import reduce_script
+    from ..reduce.search import Budget
     from ..script.finding import sibling
     from ..script.graph_script import read_graph_script
     from ..script.layout import is_graph_script
@@ -66,30 +67,30 @@ def run(given: argparse.Namespace) -> int:
             destination,
             RunOptions(target=chosen.target, timeout=chosen.timeout),
             given.test,
-            Limits(given.time_limit, given.jobs),
+            Budget(given.time_limit, given.jobs),
             say,
             given.python,
         )
     output.print_lines([*_lines(original, reduction), *_written(destination)])
-    return 130 if reduction.interrupted else 0
+    return 130 if reduction.search.interrupted else 0
 
 
 def _reduce_module(
     given: argparse.Namespace, start: GraphReproducer, destination: Path
 ) -> int:
-    from ..reduce import Limits
     from ..reduce.graph_edits import binding_count
     from ..reduce.graphs import reduce_graph, stored_arrays
+    from ..reduce.search import Budget
 
     if given.target or given.schedule or given.var or given.test:
         raise ReprogenError(
             f"{given.script}: it holds a Relax module and no one kernel. "
             "Leave out --target, --schedule, --var and --test."
         )
-    limits = Limits(given.time_limit, given.jobs)
+    budget = Budget(given.time_limit, given.jobs)
     with output.progress() as say:
         found = reduce_graph(
-            given.script, start, destination, given.timeout, limits, say, given.python
+            given.script, start, destination, given.timeout, budget, say, given.python
         )
     both, effort = (start, found.best), _effort(found.tried, found.finished)
     failure = str(found.best.failure)
@@ -121,15 +122,15 @@ def _effort(tried: int, finished: bool) -> str:
     return f"{tried} candidates{early}"
 
 
-def _lines(original: Reproducer, reduction: Reduction) -> list[str]:
-    from ..reduce.search import kernel_lines
+def _lines(original: Reproducer, reduction: ReducedKernel) -> list[str]:
+    from ..reduce.kernel_passes import kernel_lines
 
-    [case], [sample] = reduction.best.pair.cases, reduction.best.samples
+    [case], [sample] = reduction.search.best.pair.cases, reduction.search.best.samples
     sizes = "".join(f", {name}={size}" for name, size in sample.items())
-    effort = _effort(reduction.tried, reduction.finished)
+    effort = _effort(reduction.search.tried, reduction.search.finished)
     lines = [
         f"failure  {reduction.failure}",
-        f"kernel   {kernel_lines(original)} lines -> {kernel_lines(reduction.best)} ({effort})",
+        f"kernel   {kernel_lines(original)} lines -> {kernel_lines(reduction.search.best)} ({effort})",
         f"shapes   {case}{sizes}",
     ]
     return [*lines, f"blame    {reduction.blame}"] if reduction.blame else lines

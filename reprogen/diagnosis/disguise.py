@@ -5,12 +5,12 @@ from __future__ import annotations
 import importlib
 from dataclasses import replace
 
-from ..engine.graphs import apply_pass, difference, run_plainly
+from ..engine.isolation import isolated
 from ..engine.worker import silence
+from ..harness.graph import apply_pass, difference, run_plainly
 from ..model.failure import Cause
 from ..model.graph import Array, Graph, GraphReproducer, wrong_result
 from .framework import Alone
-from .isolation import isolated
 from .operators import judge
 from .report import Departure, Earlier
 from .rounding import allowing_for, noise_maker
@@ -76,9 +76,9 @@ def _of_a_pass(
     if isinstance(expected := isolated(lambda: run_plainly(*run)), Cause):
         return None
     got = isolated(run_after)
-    if not isinstance(got, Cause) and not difference(got, expected, earlier.rtol, 0):
+    if not isinstance(got, Cause) and not difference(got, expected, earlier.rtol):
         return None
-    noisy = isolated(lambda: run_plainly(*run, noise_maker(earlier.type_names)))
+    noisy = isolated(lambda: run_plainly(*run, noise_maker(earlier.dtypes)))
     tolerance = allowing_for(
         [] if isinstance(noisy, Cause) else noisy, expected, earlier.rtol
     )

@@ -7,14 +7,14 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..engine.graphs import lower_plainly, start_as_nan, to_arrays, to_tvm
+from ..engine.isolation import isolated
 from ..engine.rules import cause_of, parse_kernel
 from ..extract.adapter import kernels_of, name_of
 from ..extract.printing import Printer
+from ..harness.graph import lower_plainly, start_as_nan, to_arrays, to_tvm
 from ..model.failure import Cause
 from ..model.graph import Array, Input
 from .history import Run, Version
-from .isolation import isolated
 from .rounding import noise_maker
 
 Outcome = list[Array] | Cause
@@ -88,9 +88,9 @@ class Evaluator:
             self._outcomes[version] = self.run(version.module, lowering_after(version))
         return self._outcomes[version]
 
-    def with_noise(self, version: Version, type_names: str) -> Outcome:
+    def with_noise(self, version: Version, dtypes: frozenset[str]) -> Outcome:
         """With each kernel's output disturbed, as another order of rounding might."""
-        disturb = noise_maker(type_names)
+        disturb = noise_maker(dtypes)
         return self.run(version.module, lowering_after(version), instrument=disturb)
 
     def run(

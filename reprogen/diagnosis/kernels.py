@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import re
+import math
 from dataclasses import dataclass, field
-from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from ..engine.graphs import difference
+from ..harness.comparing import WIDEST_RTOL
+from ..harness.graph import difference
+from ..harness.job import numpy_outputs
 from ..kernel.analysing import analyse
+from ..kernel.ir.reader import read_kernel
 from ..kernel.real_calls import pair_of_call
-from ..model.analysis import Analysis, Role
+from ..model.analysis import RANDOM, Analysis, Role
 from ..model.captured import KernelCall
 from ..model.finding import KERNELS
 from ..model.formulas import Sizes, evaluate
@@ -25,9 +26,9 @@ from .tensors import inputs_by_name
 _MOST_SUSPECTS = 8
 _SLOWEST_REFERENCE = 20  # seconds
 _DIFFERENCES = Symptom.DIFFERS, Symptom.DIFFERS_PLAINLY
-# A difference is plain from this many times its rounding, and from this much in any case.
+# A plain difference is reported even if no script confirms it, so rounding must be out of
+# the question: it is this many times the tolerance, and ten bfloat16 roundings at least.
 _PLAIN_FACTOR, _LEAST_PLAIN_RTOL = 50, 0.05
-_WIDEST_RTOL = 0.25
 
 
 @dataclass
@@ -64,7 +65,7 @@ class KernelCheck:
         elif evaluate(facts.check_seconds, sizes) > _SLOWEST_REFERENCE:
             self.unchecked[name] = "its reference would take too long"
         else:
-            self._compare(call, analysis, evaluate(facts.rounds[1].rtol, sizes))
+            self._compare(call, analysis, sizes)
 
     def report(self, diagnosis: Diagnosis) -> None:
         if self.calls:
@@ -80,11 +81,10 @@ class KernelCheck:
             self._analyses[key] = _analysed(call)
         return self._analyses[key]
 
-    def _compare(self, call: KernelCall, analysis: Analysis, rtol: float) -> None:
+    def _compare(self, call: KernelCall, analysis: Analysis, sizes: Sizes) -> None:
         name = call.kernel.pair.prim_func
-        written = [n for n, role in enumerate(self.roles(call)) if role.is_written]
         try:
-            wide = _reference(call, analysis, analysis.promote)
+            want = _reference(call, analysis, analysis.promote)
         except Exception as error:  # as for an index that is out of range
             self.unchecked[name] = (
                 f"NumPy fails on these inputs ({type(error).__name__})"
@@ -92,30 +92,42 @@ class KernelCheck:
             return
         self.calls += 1
         self.checked.add(name)
-
-        def outputs(values: list[Any]) -> list[Array]:
-            return [_clamped(values[n], call.after[n]) for n in written]
-
-        got, want = outputs(call.after), outputs(wide)
-        rtol = max(rtol, *(_roundoff(call.after[n]) for n in written))
-        if not (found := difference(got, want, rtol, 0)):
-            return
         is_known = any(s.call.kernel is call.kernel for s in self.suspects)
         if is_known or len(self.suspects) >= _MOST_SUSPECTS:
             return
-        # The tolerance so far was that of the first call's values.
-        own, sizes = _analysed(call)
-        rtol = max(rtol, evaluate(own.cases[0].rounds[1].rtol, sizes))
-        if rtol > _WIDEST_RTOL:
-            self.unchecked[name] = "on some of its inputs, rounding or overflow decides"
-            return
-        narrow = outputs(_reference(call, analysis, None))
-        noise = max(map(worst_error, narrow, want))
+        for number, rtol in _rtols(analysis, sizes).items():
+            if difference([call.after[number]], [want[number]], rtol):
+                if suspect := self._second_look(call, number, want[number]):
+                    self.suspects.append(suspect)
+                    return
+
+    def _second_look(
+        self, call: KernelCall, number: int, want: Array
+    ) -> Suspect | None:
+        """The tolerance so far was that of the first call's values."""
+        analysis, sizes = _analysed(call)
+        got, rtol = call.after[number], _rtols(analysis, sizes)[number]
+        if rtol > WIDEST_RTOL:
+            reason = "on some of its inputs, rounding or overflow decides"
+            self.unchecked[call.kernel.pair.prim_func] = reason
+            return None
+        as_written = _reference(call, analysis, None)[number]
+        found = difference([got], [want], rtol)
+        if not found or not difference([got], [as_written], rtol):
+            return None
+        noise = worst_error(as_written, want)
         far = max(_LEAST_PLAIN_RTOL, _PLAIN_FACTOR * max(rtol, noise))
-        is_plain = not analysis.cases[0].steps and difference(got, want, far, 0)
-        if difference(got, want, rtol, 0) and difference(got, narrow, rtol, 0):
-            symptom = Symptom.DIFFERS_PLAINLY if is_plain else Symptom.DIFFERS
-            self.suspects.append(Suspect(call, symptom, found))
+        is_plain = not analysis.cases[0].steps and difference([got], [want], far)
+        return Suspect(
+            call, Symptom.DIFFERS_PLAINLY if is_plain else Symptom.DIFFERS, found
+        )
+
+
+def _rtols(analysis: Analysis, sizes: Sizes) -> dict[int, float]:
+    """For each output, by its place among the arguments."""
+    facts = analysis.cases[0]
+    rtols, names = facts.round(RANDOM).rtols, [fill.name for fill in facts.fill]
+    return {names.index(name): evaluate(rtol, sizes) for name, rtol in rtols.items()}
 
 
 def _analysed(call: KernelCall) -> tuple[Analysis, Sizes]:
@@ -124,36 +136,17 @@ def _analysed(call: KernelCall) -> tuple[Analysis, Sizes]:
     return analyse(pair, lambda _: [sizes], arrays)[1], sizes
 
 
-def _reference(call: KernelCall, analysis: Analysis, wide: str | None) -> list[Any]:
+def _reference(call: KernelCall, analysis: Analysis, wide: str | None) -> list[Array]:
     """The arguments after NumPy's run. With no `wide` type, in the kernel's own types."""
-    assert analysis.numpy_kernel
-    values = []
-    for array, given in zip(call.before, call.signature, strict=True):
-        if array is None:
-            values.append(given)
-        else:
-            widens = wide and "float" in array.dtype.name
-            values.append(array.astype(wide if widens else array.dtype))
-    exec(analysis.numpy_kernel, scope := {"np": np})
-    function: Any = scope["reference"]
-    narrow = {} if wide else function.__kwdefaults__ or {}
+    pairs = zip(call.before, call.signature, strict=True)
+    values = [scalar if array is None else array for array, scalar in pairs]
     with np.errstate(all="ignore"):
-        function(*values, **{name: np.dtype(name).type for name in narrow})
-    return values
+        return numpy_outputs(str(analysis.numpy_kernel), values, wide)
 
 
-def _roundoff(array: Array) -> float:
-    return float(ml_dtypes.finfo(array.dtype).eps) if "float" in array.dtype.name else 0
-
-
-def _clamped(array: Array, like: Array) -> Array:
-    """Near the ends of the type of `like`, an overflow or a flush to zero is rounding."""
-    if "float" not in like.dtype.name:
-        return array
-    limits = ml_dtypes.finfo(like.dtype)
-    least, most = float(limits.smallest_normal), float(limits.max)
-    held = np.clip(array.astype("float64"), -most, most)
-    return np.where(np.abs(held) < least, 0, held)
+def _has_infinite_constant(call: KernelCall) -> bool:
+    parts = read_kernel(call.kernel.pair.kernel).parts
+    return any(part.op == "const" and not math.isfinite(part.value) for part in parts)
 
 
 class NonFiniteTrail:
@@ -168,7 +161,7 @@ class NonFiniteTrail:
         read = [n for n, role in enumerate(roles) if role is not Role.OUT]
         bad = [n for n in read if _count_not_finite(call.before[n])]
         earlier = next(filter(None, (self.makers.get(addresses[n]) for n in bad)), None)
-        is_meant = bad or re.search(r'"-?(inf|nan)"', call.kernel.pair.kernel)
+        is_meant = bad or _has_infinite_constant(call)
         had_nan = any(np.isnan(call.before[n].astype("float32")).any() for n in bad)
         for n in (n for n, role in enumerate(roles) if role.is_written):
             self.makers.pop(addresses[n], None)

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.graphs import difference, run_plainly
+from ..engine.isolation import isolated
 from ..extract.adapter import is_variable, kind, tensor_of, type_of
 from ..extract.install import tvm_versions
 from ..extract.origins import variables_of
+from ..harness.graph import difference, run_plainly
 from ..model.failure import Cause
 from ..model.finding import Kind
 from ..model.graph import Array, Call, GraphReproducer, Tolerance, wrong_result
@@ -19,15 +20,14 @@ from ..sources.imports import ONNX, Import
 from . import onnx_model, torch_model
 from .evaluator import PLAIN_LOWERING, Evaluator
 from .framework import Alone, Operator, SourceModel, Values
-from .isolation import isolated
 from .report import Departure
 from .rounding import least_rtol, worst_error
 from .storing import graph_of
 
 # One operator has the same inputs on both sides, but its own order of operations.
 OPERATOR_RTOL = 2e-3
-_JUMP = 4
-_MOST_TRIED = 12
+_JUMP = 4  # a right node passes an error on, and seldom magnifies it by as much
+_MOST_TRIED = 12  # each takes an import and a build; those left out are counted
 
 
 def source_model(imported: Import) -> SourceModel:
@@ -149,7 +149,7 @@ def _judge(name: str, alone: Alone) -> Verdict:
     if isinstance(got, Cause):
         failure = got
     else:
-        found = [difference(got, each, rtol, 0) for _, each in opinions]
+        found = [difference(got, each, rtol) for _, each in opinions]
         if not all(found):
             return Verdict(disputed=any(found))
         failure = wrong_result(found[0])

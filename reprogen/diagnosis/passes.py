@@ -6,15 +6,17 @@ import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..engine.graphs import apply_pass, difference
+from ..engine.isolation import isolated
 from ..extract.adapter import graphs_of, kernels_of
 from ..extract.install import tvm_versions
+from ..harness.graph import apply_pass, difference
+from ..kernel.ir.reader import read_kernel
 from ..model.failure import Cause
 from ..model.finding import Kind
 from ..model.graph import Array, Call, GraphReproducer, Tolerance, wrong_result
+from ..reduce.bisecting import Answer, bisect
 from .evaluator import Evaluator, lowering_after
 from .history import Version
-from .isolation import isolated
 from .report import Departure, Earlier
 from .rounding import allowing_for, least_rtol
 from .stand_ins import holds_a_table
@@ -44,9 +46,9 @@ class PassSearch:
         """Those that don't run on the CPU."""
         self._tolerances: dict[Version, Tolerance] = {}
         kernels = self.evaluator.build.kernels.values()
-        self._kernel_texts = " ".join(kernel.pair.kernel for kernel in kernels)
-        """They name the float types in use."""
-        self.rtol = max(least_rtol([self._kernel_texts]), self.precision)
+        trees = (read_kernel(kernel.pair.kernel) for kernel in kernels)
+        self._dtypes = frozenset(dtype for tree in trees for dtype in tree.dtypes)
+        self.rtol = max(least_rtol(self._dtypes), self.precision)
 
     def among_the_users(self) -> Departure | None:
         """The likeliest ones. It takes a right result before them to be sure."""
@@ -55,7 +57,7 @@ class PassSearch:
                 before = self.evaluator.of(self._before(version))
                 if isinstance(before, Cause):
                     continue
-                if difference(before, self.right, self.rtol, 0):
+                if difference(before, self.right, self.rtol):
                     return None
                 if found := self._blame(version):
                     return found
@@ -73,18 +75,21 @@ class PassSearch:
         return None
 
     def _first_unlike(self, start: Version, versions: list[Version]) -> Version | None:
-        like, found, left = self.evaluator.of(start), None, list(versions)
+        like = self.evaluator.of(start)
         assert not isinstance(like, Cause)
-        while left:
-            index = len(left) // 2 if found else len(left) - 1
-            outcome = self.evaluator.of(version := left[index])
-            if isinstance(outcome, Cause) and not self._is_the_programs(outcome):
-                self.unrunnable.add(left.pop(index))
-            elif isinstance(outcome, Cause) or difference(outcome, like, self.rtol, 0):
-                found, left = version, left[:index]
-            else:
-                left = left[index + 1 :]
-        return found
+
+        def ask(version: Version) -> Answer:
+            outcome = self.evaluator.of(version)
+            if not isinstance(outcome, Cause):
+                return (
+                    Answer.BAD if difference(outcome, like, self.rtol) else Answer.GOOD
+                )
+            if self._is_the_programs(outcome):
+                return Answer.BAD
+            self.unrunnable.add(version)
+            return Answer.CANT_TELL
+
+        return bisect(versions, ask).first_bad
 
     def _is_the_programs(self, cause: Cause) -> bool:
         return cause == self.failure
@@ -104,7 +109,7 @@ class PassSearch:
             failure = after if self._is_the_programs(after) else None
         elif len(after) != len(before):  # outputs were added or dropped on purpose
             failure = None
-        elif difference(after, before, self.rtol, 0):
+        elif difference(after, before, self.rtol):
             tolerance = self.tolerance_at(earlier)
             found = difference(after, before, tolerance.rtol, tolerance.spare)
             failure = wrong_result(found) if found else None
@@ -123,9 +128,9 @@ class PassSearch:
         if isinstance(clean, Cause):
             return Tolerance(self.rtol)
         if self.right is not None and self.rtol < 1e-3:
-            if not difference(clean, self.right, self.rtol, 0):
+            if not difference(clean, self.right, self.rtol):
                 return allowing_for(clean, self.right, self.rtol)
-        noisy = self.evaluator.with_noise(version, self._kernel_texts)
+        noisy = self.evaluator.with_noise(version, self._dtypes)
         return allowing_for([] if isinstance(noisy, Cause) else noisy, clean, self.rtol)
 
     def _departure(
@@ -170,10 +175,8 @@ class PassSearch:
                 reproducer, without_the_pass = without_the_pass, None
         given = tuple(evaluator.inputs_for(earlier.module))
         shapes = shapes_in(earlier.module[evaluator.function], given)
-        types = self._kernel_texts
-        before = Earlier(
-            graph, given, lowering_after(earlier), least_rtol([types]), types
-        )
+        lowering, dtypes = lowering_after(earlier), self._dtypes
+        before = Earlier(graph, given, lowering, least_rtol(dtypes), dtypes)
         return Departure(
             Kind.PASS,
             step.name,

@@ -5,13 +5,13 @@ from __future__ import annotations
 import signal
 from dataclasses import replace
 
-from ..engine.graphs import apply_pass, difference, run_plainly
+from ..engine.isolation import isolated
 from ..engine.worker import silence
+from ..harness.graph import apply_pass, difference, run_plainly
 from ..model.failure import Cause
 from ..model.graph import GraphReproducer, wrong_result
 from .evaluator import PLAIN_LOWERING
 from .framework import Alone
-from .isolation import isolated
 from .operators import judge
 from .storing import module_of
 
@@ -49,7 +49,7 @@ def _of_a_pass(case: GraphReproducer) -> GraphReproducer | None:
         lambda: run_plainly(transformed(), call.lowering, function, inputs)
     )
     if not isinstance(after, Cause):
-        found = difference(after, before, call.tolerance.rtol, 0)
+        found = difference(after, before, call.tolerance.rtol)
         if not found:
             return None
         after = wrong_result(found)

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ..engine import Pool
-from ..engine.graphs import to_arrays, to_tvm
+from ..engine.isolation import isolated_with_last_word
 from ..engine.pool import WorkerDiedError
 from ..engine.rules import cause_of, make_target
+from ..harness.graph import to_arrays, to_tvm
 from ..model.captured import Kernel, KernelCall
 from ..model.failure import Cause
 from ..model.graph import Input
 from ..system.tensor_address import address_of
 from .crashes import on_crash
 from .history import Build
-from .isolation import answer, isolated
 from .kernels import KernelCheck, NonFiniteTrail
 from .report import Suspect, Symptom
 from .tensors import arrays_of, check_indices_of, is_tensor, signature_of, tensors_in
@@ -25,7 +27,9 @@ from .tensors import arrays_of, check_indices_of, is_tensor, signature_of, tenso
 def replay(build: Build, function: str, inputs: list[Input]) -> KernelCheck | Cause:
     job = _Replay(build.kernels, function, inputs)
     if build.target.is_cpu:
-        return isolated(lambda: job.on_the_cpu(build.executable))
+        return isolated_with_last_word(
+            functools.partial(job.on_the_cpu, build.executable)
+        )
     # CUDA doesn't outlive a fork, so this needs a new process and a new build.
     with Pool(python=sys.executable) as pool:
         try:
@@ -44,10 +48,14 @@ class _Replay:
         self.check, self.trail = KernelCheck(), NonFiniteTrail()
         self.running: KernelCall | None = None
 
-    def on_the_cpu(self, executable: Any) -> KernelCheck:
+    def on_the_cpu(
+        self, executable: Any, last_word: Callable[[KernelCheck], None]
+    ) -> KernelCheck:
         import tvm
 
-        with on_crash(lambda name: answer(self._died(f"the process dies of {name}"))):
+        with on_crash(
+            lambda name: last_word(self._died(f"the process dies of {name}"))
+        ):
             return self._run(executable, tvm.cpu())
 
     def on_the_gpu(self, module: Any, target: str) -> KernelCheck | Cause:

@@ -36,8 +36,8 @@ class Earlier:
     lowering: tuple[str, ...]
     rtol: float
     """The least, whatever the values are."""
-    type_names: str
-    """Any text in which its float types occur."""
+    dtypes: frozenset[str]
+    """Those that its kernels use."""
 
 
 @dataclass(frozen=True)

@@ -8,20 +8,24 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..engine.graphs import relative_errors, start_as_nan
-from ..kernel.analysis.values import FLOAT_TYPES
+from ..harness.comparing import relative_errors, typical_size
+from ..harness.graph import start_as_nan
+from ..kernel.ir.dtypes import bits_of, is_float, roundoff
 from ..model.graph import Array, Tolerance
 
-# By the narrowest float type on the way. TVM sums in that type, where frameworks widen it.
-_LEAST_RTOL = {"float8": 0.25, "bfloat16": 0.1, "float16": 0.03}
-_USUAL_RTOL = 1e-4
-_MARGIN = 8
+# By the narrowest float type on the way. TVM sums in that type, where frameworks widen it,
+# and these cover a sum of some thousand terms.
+_LEAST_RTOL = {"bfloat16": 0.1, "float16": 0.03}
+_RTOL_OF_TINY_FLOATS, _USUAL_RTOL = 0.25, 1e-4
+_MARGIN = 8  # as a kernel's script allows for the noise of the kernel as written
 
 
-def least_rtol(type_names: Iterable[str]) -> float:
-    """`type_names` may be any text in which the types occur."""
-    text = " ".join(type_names)
-    return next((v for name, v in _LEAST_RTOL.items() if name in text), _USUAL_RTOL)
+def least_rtol(dtypes: Iterable[str]) -> float:
+    rtols = [_USUAL_RTOL]
+    for dtype in filter(is_float, dtypes):
+        is_tiny = bits_of(dtype) <= 8
+        rtols.append(_RTOL_OF_TINY_FLOATS if is_tiny else _LEAST_RTOL.get(dtype, 0))
+    return max(rtols)
 
 
 def allowing_for(
@@ -29,7 +33,9 @@ def allowing_for(
 ) -> Tolerance:
     """From two results that differ by rounding alone, which can also flip an element."""
     pairs = zip(noisy, clean, strict=False)
-    errors = [relative_errors(a, b) for a, b in pairs if a.shape == b.shape]
+    errors = [
+        relative_errors(a, b, typical_size(b)) for a, b in pairs if a.shape == b.shape
+    ]
     finite = [each[np.isfinite(each)] for each in errors]
     noise = max((np.quantile(each, 0.99) for each in finite if each.size), default=0)
     rtol = float(f"{max(least, _MARGIN * noise):.2g}")
@@ -40,13 +46,12 @@ def allowing_for(
 def worst_error(got: Array, want: Array) -> float:
     if got.shape != want.shape:
         return np.inf
-    return float(relative_errors(got, want).max(initial=0))
+    return float(relative_errors(got, want, typical_size(want)).max(initial=0))
 
 
-def noise_maker(type_names: str) -> Callable[..., int]:
+def noise_maker(dtypes: Iterable[str]) -> Callable[..., int]:
     """An instrument for a VM. It disturbs each kernel's output, as other rounding might."""
-    used = [each for name, each in FLOAT_TYPES.items() if name in type_names]
-    unit = max(each.roundoff for each in [*used, FLOAT_TYPES["float32"]])
+    unit = max(map(roundoff, ["float32", *dtypes]))
     generator = np.random.default_rng(0)
 
     def disturb(func: Any, name: str, before: bool, result: Any, *args: Any) -> int:

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.graphs import difference
+from ..engine.isolation import isolated
 from ..extract.adapter import operator, walk
 from ..extract.install import tvm_versions
+from ..harness.graph import difference
 from ..model.failure import Cause
 from ..model.finding import KERNELS, OPERATORS, OUTPUTS, PASSES, Kind
 from ..model.graph import Array, Call, GraphReproducer, Tolerance, wrong_result
@@ -19,7 +20,6 @@ from .evaluator import Evaluator, lowering_after
 from .expected import BadExpectedError, fitted_to
 from .framework import RandomModelError, UnavailableError, Values
 from .history import Facts, Run
-from .isolation import isolated
 from .kernels import KernelCheck
 from .operators import OPERATOR_RTOL, OperatorSearch, source_model
 from .passes import PassSearch
@@ -134,10 +134,10 @@ class RunDiagnosis:
         got, rtol = self.run.outputs, self.passes.rtol
         if self.run.is_copy or got is None:
             return
-        if self.right is not None and not difference(got, self.right, rtol, 0):
+        if self.right is not None and not difference(got, self.right, rtol):
             return
         again = None if isinstance(self._replayed, Cause) else self._replayed.outputs
-        if again is not None and difference(again, got, rtol, 0):
+        if again is not None and difference(again, got, rtol):
             self.run, self.is_stale = replace(self.run, outputs=again), True
             reason = f"the tensors of {self.run.function} have changed since its call"
             self.diagnosis.could_not(OUTPUTS, reason)
@@ -146,7 +146,7 @@ class RunDiagnosis:
         got, rtol = self.run.outputs, self.passes.rtol
         if self.right is None or got is None:
             return False
-        found = difference(got, self.right, rtol, 0)
+        found = difference(got, self.right, rtol)
         outcome = found or f"they agree to {rtol:.2g}"
         where = f"{self.run.function}, against {self.judge}"
         self.diagnosis.did(OUTPUTS, f"{where}: {outcome}")
@@ -194,7 +194,7 @@ class RunDiagnosis:
         plain = self.evaluator.of(self.passes.first)
         if self.right is None or isinstance(plain, Cause):
             return False
-        if difference(plain, self.right, self.passes.rtol, 0):
+        if difference(plain, self.right, self.passes.rtol):
             return False
         agrees = f"plainly compiled, the module agrees with {self.judge}"
         self.diagnosis.did(OPERATORS, agrees)
@@ -206,7 +206,7 @@ class RunDiagnosis:
             reason = f"plainly compiled for the CPU, the module fails: {plain}"
             self.diagnosis.could_not(PASSES, reason)
             return None
-        if got is not None and not difference(got, plain, search.rtol, 0):
+        if got is not None and not difference(got, plain, search.rtol):
             agrees = "the outputs are those of the module before its passes"
             self.diagnosis.did(PASSES, agrees)
             return None
@@ -241,7 +241,7 @@ class RunDiagnosis:
             reason = f"{run.function} and {judge} have different numbers of outputs"
             self.diagnosis.could_not(OUTPUTS, reason)
             return
-        if difference(run.outputs, want, self.passes.rtol, 0):
+        if difference(run.outputs, want, self.passes.rtol):
             where = f"{run.function}, against {judge}"
             tolerance = self._beyond_rounding()
             if found := difference(run.outputs, want, tolerance.rtol, tolerance.spare):
@@ -257,7 +257,7 @@ class RunDiagnosis:
             return False
         # The user's expected values are as open as the framework's, if they are the same.
         theirs, right = self.framework_outputs or [], self.right or []
-        return not difference(right, theirs, self.passes.rtol, 0)
+        return not difference(right, theirs, self.passes.rtol)
 
     def _beyond_rounding(self) -> Tolerance:
         tolerance = self.passes.tolerance_at(self.passes.first)
@@ -269,12 +269,12 @@ class RunDiagnosis:
         plain = self.evaluator.of(first)
         if self.right is None or isinstance(plain, Cause):
             return None
-        if not difference(plain, self.right, self.passes.rtol, 0):
+        if not difference(plain, self.right, self.passes.rtol):
             return None
         if self._is_disputed():
             return None
         theirs = self.framework_outputs
-        if theirs and not difference(plain, theirs, OPERATOR_RTOL, 0):
+        if theirs and not difference(plain, theirs, OPERATOR_RTOL):
             doubt = "its framework agrees with TVM, and not with the expected values"
             self.diagnosis.did(OPERATORS, doubt)
             return None

@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.graphs import parse_module
 from ..extract.adapter import (
     as_tvmscript,
     graphs_of,
@@ -26,6 +25,7 @@ from ..extract.adapter import (
     walk,
     with_constants,
 )
+from ..harness.graph import parse_module
 from ..model.graph import Array, Graph, Input, ones
 from .tensors import bytes_of, is_tensor, is_tuple
 

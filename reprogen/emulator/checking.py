@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import json
 import math
@@ -189,9 +190,10 @@ class _Check:
     ) -> dict[str, Any]:
         """What to compare the tensor's final elements with."""
         harness, part = self.harness, want[tensor.is_final]
-        scale = harness.typical_size(inputs, part)
-        errors = harness.errors_of(self.trial, tensor.numpy(), part, scale)
-        if errors.max() <= inputs.rtol and not self.trial.strict:
+        first_look = copy.copy(self.trial)
+        first_look.hooks = {}
+        verdict, _ = harness.compare(first_look, inputs, name, tensor.numpy(), part)
+        if verdict != harness.MISMATCHED and not self.trial.strict:
             return {name: part}
         # A second look, and the index in a message, need the whole tensor, which is slow.
         got = np.where(tensor.is_final, tensor.values, want.astype(tensor.values.dtype))

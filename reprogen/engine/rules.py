@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..harness import job, machine, process, trial
+from ..harness import isolating, job, machine, trial
 from ..kernel.ir.reader import read_kernel
 from ..model.failure import Cause, cause_of_exception
 from ..model.formulas import Sizes
@@ -128,5 +128,4 @@ def is_well_formed_after(kernel: str, schedule: str) -> bool:
 
 def cause_of(error: BaseException) -> Cause:
     """As it would be for a script that failed with this exception."""
-    described = process.describe_error(error)
-    return cause_of_exception(described["error"], described["traceback"])
+    return cause_of_exception(*isolating.describe_error(error))

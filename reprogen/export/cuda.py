@@ -16,10 +16,11 @@ from ..engine.pool import WorkerDiedError
 from ..engine.worker import compile_and_log, harness_options
 from ..harness.machine import find_device, load_tvm
 from ..harness.trial import BEFORE_JOB, Sample, Trial, UntestableError, UsageError
-from ..kernel.arguments import bind_sizes
+from ..kernel.arguments import passed_for
 from ..kernel.ir.reader import read_kernel
-from ..kernel.text.syntax import Function
-from ..model.analysis import EXACT, RANDOM, SPECIAL
+from ..kernel.text.syntax import entry_of, read_function
+from ..model.analysis import EXACT, RANDOM, SPECIAL, CaseAnalysis
+from ..model.draws import Fixed, Table
 from ..model.formulas import evaluate
 from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
@@ -27,7 +28,7 @@ from ..report.formatting import format_sizes
 from ..script.constants import constants_of
 from ..script.render import Renderer
 from ..system.errors import ReprogenError, describe, headline
-from .cuda_rounds import Round, make_round
+from .cuda_rounds import CudaRound, make_round
 from .formats import Exported
 from .launcher import UnsupportedError, c_expression, launcher_body
 
@@ -35,12 +36,12 @@ _CPU_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Call:
+class CudaCall:
     """One sample, as the file's main runs it."""
 
     label: str
     scalars: list[str]
-    rounds: list[Round]
+    rounds: list[CudaRound]
     unchecked: str | None
 
 
@@ -50,7 +51,7 @@ class CudaFile:
     source: str
     parameters: list[str]
     body: list[str]
-    calls: list[Call]
+    calls: list[CudaCall]
 
     @property
     def nvcc_arch(self) -> str:
@@ -127,28 +128,36 @@ def _describe(reproducer: Reproducer, trial: Trial, log: BuildLog) -> CudaFile:
     host = read_kernel(log.host)
     scalars = {
         param.name: "double" if "float" in param.dtype else "long long"
-        for param in host.params
+        for param in host.parameters
         if param.shape is None
     }
     scalars |= dict.fromkeys(host.sizes, "long long")
-    parameters = [f"void* v_{p.name}" for p in host.params if p.shape is not None]
+    parameters = [f"void* v_{p.name}" for p in host.parameters if p.shape is not None]
     parameters += [f"{c_type} v_{name}" for name, c_type in scalars.items()]
     calls = []
     for sample in (each for each in trial.samples if each.timed):
-        rounds, unchecked = _rounds(trial, sample)
+        rounds, unchecked = _rounds(
+            trial, sample, reproducer.analysis.cases[sample.case]
+        )
         label = format_sizes(sample.sizes) or f"call {sample.case + 1}"
-        values = [_scalar(reproducer, host, sample, name) for name in scalars]
-        calls.append(Call(label, values, rounds, unchecked))
+        passed = passed_for(host, reproducer.pair.cases[sample.case])
+        # A size that no shape binds is an offset.
+        values = [
+            _number(evaluate(passed.get(name, 0), sample.sizes)) for name in scalars
+        ]
+        calls.append(CudaCall(label, values, rounds, unchecked))
     return CudaFile(
         arch=str(trial.environment["arch"]),
         source=trial.build["cuda_source"].strip(),
         parameters=parameters,
-        body=launcher_body(host, log),
+        body=launcher_body(read_function(entry_of(ast.parse(log.host))), log),
         calls=calls,
     )
 
 
-def _rounds(trial: Trial, sample: Sample) -> tuple[list[Round], str | None]:
+def _rounds(
+    trial: Trial, sample: Sample, facts: CaseAnalysis
+) -> tuple[list[CudaRound], str | None]:
     """The rounds of a sample, and why they check nothing if they don't."""
     unchecked = None if trial.reference else trial.no_reference
     is_first = sample is next(
@@ -157,30 +166,25 @@ def _rounds(trial: Trial, sample: Sample) -> tuple[list[Round], str | None]:
     if not unchecked and not is_first and 2 * sample.facts["check"] > _CPU_SECONDS:
         unchecked = "too large for the CPU reference"
     if unchecked:
-        return [make_round(trial, sample, RANDOM, check=False)], unchecked
+        return [make_round(trial, sample, facts.round(RANDOM), check=False)], unchecked
     further = [
-        kind
-        for kind, (_, draws) in sample.facts["rounds"].items()
-        if is_first
-        and kind not in (EXACT, RANDOM, SPECIAL, *sample.facts.get("cpu_only", ()))
-        # A call's scalars are fixed, and C++ draws without regard to position.
-        and all(str(draw).startswith("RNG.") for draw in draws.values())
+        each.name
+        for each in facts.rounds
+        if is_first and each.name not in (EXACT, RANDOM, SPECIAL, *facts.cpu_only)
+        # A call's scalars are fixed, and a table would spell out a whole tensor.
+        and not any(isinstance(draw, Fixed | Table) for draw in each.draws.values())
     ]
     # The last round is the one that is timed.
     kinds = [EXACT, *further, RANDOM]
-    rounds = [make_round(trial, sample, kind, check=True) for kind in kinds]
+    rounds = [
+        make_round(trial, sample, facts.round(kind), check=True) for kind in kinds
+    ]
     if any(each.checks for each in rounds):
         return rounds, None
     return rounds, "the reference can't tell a right result from a wrong one"
 
 
-def _scalar(reproducer: Reproducer, host: Function, sample: Sample, name: str) -> str:
-    bound = bind_sizes(host, reproducer.pair.cases[sample.case])
-    if name not in bound:  # a size that no shape binds is an offset
-        return c_expression(ast.Constant(0))
-    size = bound[name]
-    formula = size.value if isinstance(size, ast.Constant) else ast.unparse(size)
-    number = evaluate(formula, sample.sizes)
+def _number(number: float) -> str:
     return (
         c_expression(ast.Constant(number))
         if math.isfinite(number)

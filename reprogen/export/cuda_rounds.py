@@ -6,6 +6,7 @@ since C++ has to do the same.
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,9 +14,12 @@ from typing import Any
 import numpy as np
 
 from ..harness import job, rounding
+from ..harness.comparing import WIDEST_RTOL, typical_size
 from ..harness.inputs import blank
-from ..harness.trial import Argument, Sample, Trial, evaluate
-from ..model.analysis import RANDOM, Role
+from ..harness.trial import USUAL, Argument, Sample, Trial, evaluate
+from ..model.analysis import Role, Round
+from ..model.draws import Choice, Draw, Integers, Permutation, Uniform
+from .closeness import rtol_after_rounding
 from .launcher import c_type
 
 CHECKED_ELEMENTS = 256
@@ -25,7 +29,7 @@ _LARGEST_INTEGER = 2**53  # that a double holds exactly
 
 
 @dataclass(frozen=True)
-class Fill:
+class Filling:
     """Element i is low + step * (hash(i) % levels), or one of `choices`."""
 
     name: str
@@ -44,34 +48,6 @@ class Fill:
 
 
 @dataclass(frozen=True)
-class _Describer:
-    """Stands in for the random generator in a round's draw, and gives a Fill."""
-
-    fill: Fill
-
-    def uniform(self, low: float, high: float, count: object) -> Fill:
-        step = (high - low) / (_FLOAT_LEVELS - 1)
-        return replace(self.fill, low=low, step=step, levels=_FLOAT_LEVELS)
-
-    def integers(self, low: int, high: int, *_: object, endpoint: bool) -> Fill:
-        low, high = max(low, -_LARGEST_INTEGER), min(high, _LARGEST_INTEGER)
-        step = 2 ** max((high - low).bit_length() - 32, 0)
-        return replace(self.fill, low=low, step=step, levels=(high - low) // step + 1)
-
-    def choice(self, values: Any, count: object) -> Fill:
-        distinct, weights = np.unique(np.asarray(values), return_counts=True)
-        if distinct.dtype.kind in "iu":
-            distinct = np.clip(
-                distinct.astype(float), -_LARGEST_INTEGER, _LARGEST_INTEGER
-            )
-        choices = zip(distinct.tolist(), weights.cumsum().tolist(), strict=True)
-        return replace(self.fill, levels=int(weights.sum()), choices=tuple(choices))
-
-    def permutation(self, values: Any) -> Fill:
-        return replace(self.fill, low=int(values[0]))
-
-
-@dataclass(frozen=True)
 class OutputCheck:
     tensor: int
     rtol: float
@@ -83,30 +59,27 @@ class OutputCheck:
 
 
 @dataclass(frozen=True)
-class Round:
-    fills: list[Fill]
+class CudaRound:
+    fills: list[Filling]
     checks: list[OutputCheck]
 
 
-def make_round(trial: Trial, sample: Sample, kind: str, check: bool) -> Round:
-    rounds = sample.facts["rounds"]
-    draws, first_seed = (
-        rounds[RANDOM][1] | rounds[kind][1],
-        list(rounds).index(kind) * 64,
-    )
+def make_round(trial: Trial, sample: Sample, planned: Round, check: bool) -> CudaRound:
+    kind, draws = planned.name, planned.draws
+    first_seed = list(sample.facts["rounds"]).index(kind) * 64
     fills = {
         arg.name: _fill(sample, arg, draws.get(arg.name), first_seed + index)
         for index, arg in enumerate(sample.args)
         if arg.shape is not None
     }
     if not check:
-        return Round(list(fills.values()), [])
+        return CudaRound(list(fills.values()), [])
     values = [
         _draw(arg, fills[arg.name], kind) if arg.name in fills else arg.value
         for arg in sample.args
     ]
-    rtol = evaluate(rounds[kind][0], sample.sizes)
-    inputs = replace(sample, values=values, round=kind, rtol=rtol)
+    rtols = {name: evaluate(rtol, sample.sizes) for name, rtol in planned.rtols.items()}
+    inputs = replace(sample, values=values, round=kind, rtols=rtols)
     with np.errstate(all="ignore"):
         expected = trial.hooks.get("own", job.reference)(trial, inputs)
         checks = [
@@ -114,24 +87,44 @@ def make_round(trial: Trial, sample: Sample, kind: str, check: bool) -> Round:
             for arg in sample.args
             if arg.name in expected
         ]
-    return Round(list(fills.values()), [each for each in checks if each])
+    return CudaRound(list(fills.values()), [each for each in checks if each])
 
 
-def _fill(sample: Sample, arg: Argument, draw: str | None, seed: int) -> Fill:
-    fill = Fill(arg.name, c_type(arg.dtype), math.prod(arg.shape), seed)
+def _fill(sample: Sample, arg: Argument, draw: Draw | None, seed: int) -> Filling:
+    fill = Filling(arg.name, c_type(arg.dtype), math.prod(arg.shape), seed)
     if arg.role == Role.OUT:
         return replace(fill, is_output=True)
-    names: Any = {"np": np, "RNG": _Describer(fill), "COUNT": fill.count}
-    if not str(draw).startswith("RNG."):
-        table = evaluate(
-            draw, sample.sizes | names | {"RNG": np.random.default_rng(seed)}
-        )
-        return replace(fill, table=tuple(np.resize(table, fill.count).tolist()))
-    described: Fill = evaluate(draw, sample.sizes | names)
-    return described
+
+    def number(formula: object) -> Any:
+        """As a double holds it."""
+        value = evaluate(formula, sample.sizes)
+        if isinstance(value, int):
+            return max(-_LARGEST_INTEGER, min(value, _LARGEST_INTEGER))
+        return value
+
+    match draw:
+        case Uniform(low, high):
+            start, end = evaluate(low, sample.sizes), evaluate(high, sample.sizes)
+            step = (end - start) / (_FLOAT_LEVELS - 1)
+            return replace(fill, low=start, step=step, levels=_FLOAT_LEVELS)
+        case Integers(low, high):
+            width = number(high) - number(low)
+            step = 2 ** max(width.bit_length() - 32, 0)  # the hash has 32 bits
+            return replace(fill, low=number(low), step=step, levels=width // step + 1)
+        case Permutation(start):
+            return replace(fill, low=number(start))
+        case Choice(values, weights):
+            below = list(
+                itertools.accumulate(map(number, weights or [1] * len(values)))
+            )
+            choices = tuple(zip(map(number, values), below, strict=True))
+            return replace(fill, levels=below[-1], choices=choices)
+    names: Any = {"np": np, "RNG": np.random.default_rng(seed), "COUNT": fill.count}
+    table = evaluate(str(draw), sample.sizes | names)
+    return replace(fill, table=tuple(np.resize(table, fill.count).tolist()))
 
 
-def _draw(arg: Argument, fill: Fill, kind: str) -> Any:
+def _draw(arg: Argument, fill: Filling, kind: str) -> Any:
     """The same numbers as `Tensor::fill` in the template."""
     if fill.is_output:
         return np.full(arg.shape, blank(arg.dtype, kind), arg.dtype)
@@ -161,17 +154,20 @@ def _check(
     trial: Trial, inputs: Sample, arg: Argument, tensor: int, want: Any
 ) -> OutputCheck | None:
     """None where the reference can't tell a right output from a wrong one."""
-    if "float" not in arg.dtype:
-        inputs = replace(inputs, rtol=0.0)
-    scale, rtol = job.typical_size(inputs, want), inputs.rtol
+    scale, rtol = typical_size(want, inputs.round not in USUAL), inputs.rtols[arg.name]
     if trial.analysis.get("sensitive") and inputs.facts["work"] < _SECOND_OPINION_WORK:
         scale, rtol, _ = rounding.allow_for_rounding(trial, inputs, arg.name, want)
-    finite = np.isfinite(want.astype(arg.dtype).astype("float64"))
+    want, rtol = want.astype(arg.dtype), rtol_after_rounding(rtol, arg.dtype)
+    finite = np.isfinite(want.astype("float64"))
     written = (want != blank(arg.dtype, inputs.round)) | (arg.dtype == "bool")
     usable = (finite & written).ravel()
     spread = np.unique(np.linspace(0, want.size - 1, CHECKED_ELEMENTS).astype(int))
     elements = [(int(i), repr(float(want.flat[i]))) for i in spread if usable[i]]
-    if rtol > job.WIDEST_RTOL or not elements:
+    if rtol > WIDEST_RTOL or not elements:
         return None
-    spare = max(1, len(elements) // 50) if "steps" in inputs.facts else 0
+    spare = (
+        max(1, int(len(elements) * rounding.MOST_FLIPPED))
+        if "steps" in inputs.facts
+        else 0
+    )
     return OutputCheck(tensor, rtol, scale, bool(finite.all()), spare, elements)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-import statistics
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..engine import Pool
-from ..engine.files import run_program
-from ..engine.graphs import cause_in, failure_of_graph
+from ..engine.graphs import failure_of_graph
+from ..engine.isolation import cause_in, exception_in, run_program
 from ..harness.anonymity import without_values
 from ..kernel.text.syntax import identifier
 from ..model.graph import WRONG_RESULT, Array, Call, GraphReproducer, Input
@@ -19,6 +18,7 @@ from ..script.graph_script import graph_constants
 from ..script.ownership import values_named_by
 from ..script.render import Renderer
 from ..system.errors import ReprogenError, headline, printable
+from .closeness import Closeness, closeness
 from .formats import Exported, Format
 from .inline import inline, loaded, needs_private_file, require_small
 
@@ -36,6 +36,7 @@ def export_graph(
     values = {
         "case": case,
         "module": _as_python(case.graph.text),
+        "closeness": call and _closeness(call),
         "arguments": _arguments(call.inputs if call else (), "inputs"),
         **(_from_the_private_file(case) if private else _written_out(case, path)),
     }
@@ -53,7 +54,7 @@ def export_graph(
             render(private and path.resolve().with_name(private)), pool, timeout
         )
     is_wrong = failure and WRONG_RESULT in failure.phrases
-    is_assertion = (result.error or "").startswith("AssertionError")
+    is_assertion = exception_in(result) == "AssertionError"
     if not (is_assertion if is_wrong else cause_in(result) == failure):
         raise ReprogenError(
             f"{path}: the script gives {failure or 'no failure'}, but its plain form "
@@ -79,7 +80,6 @@ def _written_out(case: GraphReproducer, path: Path) -> dict[str, object]:
         "weights": inline(list(weights)),
         "inputs": call and inline(list(call.inputs)),
         "expected": call and inline(list(call.expected)),
-        "atol": call and _atol(call),
     }
 
 
@@ -88,12 +88,10 @@ def _from_the_private_file(case: GraphReproducer) -> dict[str, object]:
     named = graph_constants(case, arrays)
     dtypes = {name: array.dtype.name for name, array in arrays.items()}
     weights = named.get("WEIGHTS" if case.node else "CONSTANTS", [])
-    typical = "np.median(abs(np.nan_to_num(want, posinf=0, neginf=0)))"
     return {
         "weights": loaded(weights, dtypes),
         "inputs": loaded(named.get("INPUTS"), dtypes),
         "expected": loaded(named.get("EXPECTED"), dtypes),
-        "atol": case.call and f"{case.call.tolerance.rtol} * {typical}",
     }
 
 
@@ -117,10 +115,9 @@ def _arguments(values: Sequence[Input], name: str) -> str:
     return ", ".join(spelled)
 
 
-def _atol(call: Call) -> float:
-    sizes = [abs(x) for each in call.expected for x in each.astype("float64").flat]
-    usual = [size for size in sizes if 0 < size < 6e4]
-    return float(f"{call.tolerance.rtol * statistics.median(usual or [1]):.2g}")
+def _closeness(call: Call) -> Closeness:
+    dtypes = [each.dtype.name for each in call.expected]
+    return closeness([call.tolerance.rtol] * len(dtypes), dtypes)
 
 
 def _as_test(program: str, case: GraphReproducer) -> str:

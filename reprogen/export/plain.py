@@ -9,28 +9,30 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..engine.files import run_program
+from ..engine.isolation import cause_in, exception_in, run_program
 from ..engine.probe import Probe
 from ..engine.rules import DLIGHT_RULES
+from ..harness.isolating import ChildEnd
 from ..harness.trial import Argument, Sample, plan_samples
 from ..kernel.text.syntax import entry_of, identifier
 from ..model.analysis import EXACT, RANDOM, SPECIAL, Role
+from ..model.draws import Draw, Fixed, Permutation, Table
 from ..model.failure import failure_of
 from ..model.formulas import evaluate
 from ..model.graph import Array
 from ..model.reproducer import Reproducer
 from ..model.result import Result, Stage, Status
 from ..model.target import NATIVE, Target
-from ..reduce.isolating import isolate
+from ..reduce.single_call import first_single_call
 from ..script.constants import constants_of
 from ..script.render import Renderer
 from ..script.supplied import supplied_arrays
 from ..system.errors import ReprogenError, headline
+from .closeness import Closeness, closeness
 from .formats import Exported, Format
 from .inline import inline, loaded, needs_private_file, require_small
 
 MOST_LINES = 40
-_NOT_FINITE = "an output is NaN or infinite"
 _CLASSES = {"gemv": "GEMV", "low-batch-gemv": "LowBatchGEMV", "rmsnorm": "RMSNorm"}
 
 
@@ -53,7 +55,7 @@ class Program:
     numpy_kernel: str | None
     inputs: list[int]
     outputs: list[int]
-    rtol: float
+    closeness: Closeness
     archive: str | None
     """The file of private values that it reads."""
 
@@ -65,7 +67,9 @@ def export_plain(
     result = probe.original(reproducer)
     failure = failure_of(result)
     if failure and failure.stage in (Stage.RUN, Stage.CHECK):
-        reproducer = isolate(reproducer, probe.fails_with(failure)) or reproducer
+        reproducer = (
+            first_single_call(reproducer, probe.fails_with(failure)) or reproducer
+        )
     if result.status is Status.SKIPPED:
         program = _program(path, reproducer, result, EXACT)
         notes = [f"not confirmed: {headline(result.error)}"]
@@ -114,17 +118,16 @@ def _confirmed(
     )
 
 
-def _agrees(result: Result, seen: Result) -> bool:
-    failure, own = failure_of(result), failure_of(seen)
+def _agrees(result: Result, seen: ChildEnd) -> bool:
     if result.hazards:
         return any(each.what in str(seen.error) for each in result.hazards)
-    if not failure or not own:
-        return not failure and seen.status is Status.PASSED
-    if "FloatingPointError" in failure.cause.text:
-        return _NOT_FINITE in str(seen.error)
+    if not (failure := failure_of(result)):
+        return seen.error is None
     if failure.stage is Stage.CHECK:
-        return "Not equal to tolerance" in str(seen.error)  # NumPy's words
-    return own.cause == failure.cause
+        return exception_in(seen) == "AssertionError"
+    if str(result.error).partition(":")[0] == "FloatingPointError":
+        return exception_in(seen) == "FloatingPointError"
+    return cause_in(seen) == failure.cause
 
 
 def _as_program(program: Program) -> str:
@@ -161,10 +164,14 @@ def _program(path: Path, reproducer: Reproducer, result: Result, kind: str) -> P
     numpy_kernel = reproducer.analysis.numpy_kernel
     stored = reproducer.schedules.get(reproducer.schedule)
     roles = [Role(arg.role) for arg in sample.args]
-    rounds = sample.facts["rounds"]
-    draws = rounds["random"][1] | rounds[kind][1]
-    # The plain form measures against the mean output, and TVM's build rounds too.
-    rtol = 2 * evaluate(rounds[RANDOM if arrays else kind][0], sample.sizes)
+    facts = reproducer.analysis.cases[0]
+    draws, rtols = (
+        facts.round(kind).draws,
+        facts.round(RANDOM if arrays else kind).rtols,
+    )
+    # It takes no second look, and TVM's own build rounds as much as the one under test.
+    margin = 2 if reproducer.analysis.sensitive else 1
+    written = [arg for arg in sample.args if arg.name in rtols]
     return Program(
         reproducer=reproducer,
         entry=entry_of(tree).name,
@@ -187,7 +194,11 @@ def _program(path: Path, reproducer: Reproducer, result: Result, kind: str) -> P
         numpy_kernel=numpy_kernel if checks and not reproducer.reference else None,
         inputs=[index for index, role in enumerate(roles) if role is not Role.OUT],
         outputs=[index for index, role in enumerate(roles) if role.is_written],
-        rtol=float(f"{max(rtol, 1e-6):.2g}"),
+        closeness=closeness(
+            [margin * evaluate(rtols[arg.name], sample.sizes) for arg in written],
+            [arg.dtype for arg in written],
+            are_large=kind not in (EXACT, RANDOM),
+        ),
         archive=reproducer.inputs_file if arrays and reproducer.is_private else None,
     )
 
@@ -212,17 +223,15 @@ def _target(target: Target) -> str:
     return repr(json.loads(target) if target.lstrip().startswith("{") else str(target))
 
 
-def _argument(sample: Sample, arg: Argument, draw: int | str | None) -> str:
+def _argument(sample: Sample, arg: Argument, draw: Draw | None) -> str:
     """An expression that draws from the values that the script draws from."""
     if arg.shape is None:
-        value = arg.value if draw is None else draw
+        value = draw.value if isinstance(draw, Fixed) else arg.value
         return f"float({str(value)!r})" if isinstance(value, float) else repr(value)
     shape, dtype = tuple(arg.shape), json.dumps(arg.dtype)
     if arg.role == Role.OUT:
         return f"np.full({shape}, 7, {dtype})"
-    is_flat = "np.arange(" in str(draw) or str(draw).startswith(
-        ("np.array(", "np.repeat(")
-    )
+    is_flat = isinstance(draw, Table | Permutation)
     count = math.prod(shape) if is_flat else shape
     names = {**sample.sizes, "RNG": "rng", "COUNT": count}
     values = re.sub(r"(?<![\w.'])\w+", lambda m: str(names.get(m[0], m[0])), str(draw))

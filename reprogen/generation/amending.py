@@ -40,10 +40,9 @@ def amend(path: Path, folder: Path | None, settings: Settings, force: bool) -> P
         )
     old = read(text, str(path))
     new, beside = _amended(old, path, settings)
-    upper = rewrite.with_current_format(rewrite.with_constants(text, old, new), new)
     is_shared = shares_harness(text) and destination.parent == path.parent
-    back_up = rewrite.harness_may_hold_own_text(text) and not force
-    amended = rewrite.with_harness(upper, new, is_shared)
+    back_up = rewrite.may_lose_own_text(text) and not force
+    amended = rewrite.rewritten(text, old, new, is_shared)
     replace_script(destination, amended, back_up, beside)
     return destination
 

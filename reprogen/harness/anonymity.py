@@ -53,6 +53,6 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
     """A copy of a result, in which every message has been through `change`."""
     if isinstance(value, dict):
         return {k: with_text_changed(each, change, k) for k, each in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [with_text_changed(each, change, key) for each in value]
     return change(value) if isinstance(value, str) and key in FREE_TEXT else value

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from .comparing import MASK
 from .trial import BEFORE_JOB, Trial
-
-UNREACHED = "a branch was never taken"
 
 
 class WatchedNumpy:
@@ -18,6 +17,7 @@ class WatchedNumpy:
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
         self.outcomes: dict[tuple[int, int, str], set[bool]] = {}
+        self.warning = ""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(np, name)
@@ -45,14 +45,14 @@ class WatchedNumpy:
         one_way = [place for place, seen in self.outcomes.items() if len(seen) == 1]
         places = dict.fromkeys(f"{name} in line {line}" for line, _, name in one_way)
         warnings = self.trial.result["warnings"]
-        warnings[:] = [text for text in warnings if not text.startswith(UNREACHED)]
-        if places:
-            warnings.append(f"{UNREACHED}: {', '.join(places)} of NUMPY_KERNEL")
+        warnings[:] = [text for text in warnings if text != self.warning]
+        self.warning = f"a branch was never taken: {', '.join(places)} of NUMPY_KERNEL"
+        warnings += [self.warning] if places else []
 
 
 def is_bound(value: Any) -> bool:
     """A number of the kernel's text, other than one that stands for infinity."""
-    return np.ndim(value) == 0 and abs(float(value)) < 6e4
+    return np.ndim(value) == 0 and abs(float(value)) < MASK
 
 
 def watch_branches(trial: Trial) -> None:

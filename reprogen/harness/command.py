@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import signal
 import sys
 import traceback
 from pathlib import Path
@@ -20,6 +21,8 @@ from .trial import AFTER_RUN, Record, Trial, UsageError
 
 def main(script: Record) -> int:
     options = parse_options()
+    if not options.in_process:  # so that it cleans up
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     if hasattr(sys.stdout, "reconfigure"):  # so that a print outlives a crash
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     if (json_file := options.json) == "-":  # all else then goes to standard error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .isolating import has_phrases
 from .trial import AFTER_RUN, Record
 
 
@@ -11,8 +12,10 @@ def compare_with_expected(script: Record, result: Record) -> None:
     stage = expected["stage"]
     outcome = "doesn't fail here" if got_past(script, result) else "not tested here"
     if result["status"] == "failed":
-        text = " ".join([*result["error"].split(), *result.get("traceback", [])[-1:]])
-        alike = result["stage"] == stage and all(p in text for p in expected["phrases"])
+        alike = has_phrases(
+            expected["phrases"], result["error"], result.get("traceback")
+        )
+        alike &= result["stage"] == stage
         outcome = "same failure" if alike else "another failure"
     version = script.get("RECORDED_TVM", {}).get("tvm")
     recorded = f"under TVM {version} it failed at stage {stage}: {expected['error']}"

@@ -1,22 +1,25 @@
-"""The whole harness of a script that holds a Relax module, and no single kernel."""
+"""The job of a script that holds a Relax module, and no single kernel"""
 
 from __future__ import annotations
 
 import base64
 import collections
 import contextlib
+import functools
 import importlib.util
 import io
 import json
 import operator
-import signal
-import subprocess
 import sys
+import traceback
 import typing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from .comparing import mismatch, relative_errors, typical_size
+from .isolating import has_phrases, isolated
 
 TRIVIAL_MODULE = """
 @I.ir_module
@@ -43,11 +46,13 @@ def reproduce(script: dict[str, Any]) -> None:
         inputs = fetch(script["INPUTS"], arrays)
         got = run_plainly(module, script["LOWERING"], script["FUNCTION"], inputs)
         expected = fetch(script["EXPECTED"], arrays)
-        if found := difference(got, expected, script["RTOL"], script["SPARE"]):
-            is_private = (
-                script.get("VALUES", {}).get("file", "").endswith(".private.npz")
-            )
-            raise WrongResultError(found.partition("; at ")[0] if is_private else found)
+        may_quote = (
+            not script.get("VALUES", {}).get("file", "").endswith(".private.npz")
+        )
+        if found := difference(
+            got, expected, script["RTOL"], script["SPARE"], may_quote
+        ):
+            raise WrongResultError(found)
         print("the outputs are as expected")
 
 
@@ -163,21 +168,13 @@ def to_arrays(result: Any) -> list[Any]:
     return [array for each in result or () for array in to_arrays(each)]
 
 
-def relative_errors(got: Any, want: Any) -> Any:
-    """Against |expected| plus a typical size. Infinite for a wrong integer or NaN."""
-    if "float" not in got.dtype.name + want.dtype.name:
-        return np.where(got == want, 0.0, np.inf)
-    with np.errstate(all="ignore"):
-        got, want = got.astype("float64"), want.astype("float64")
-        sizes = np.abs(want[np.isfinite(want) & (want != 0)])
-        plain = sizes[sizes < 6e4]  # larger ones are likely to be a mask's
-        typical = np.quantile(plain if plain.size else [*sizes, 1.0], 0.75)
-        errors = np.abs(got - want) / (np.abs(want) + typical)
-    same = (got == want) | (np.isnan(got) & np.isnan(want))
-    return np.where(same, 0.0, np.where(np.isnan(errors), np.inf, errors))
-
-
-def difference(got: list[Any], expected: list[Any], rtol: float, spare: int) -> str:
+def difference(
+    got: list[Any],
+    expected: list[Any],
+    rtol: float,
+    spare: int = 0,
+    may_quote: bool = True,
+) -> str:
     """In words, or empty. Rounding may account for `spare` elements of an output."""
     if len(got) != len(expected):
         return f"expected {len(expected)} outputs, got {len(got)}"
@@ -185,15 +182,14 @@ def difference(got: list[Any], expected: list[Any], rtol: float, spare: int) -> 
         name = f"output {number}" if len(got) > 1 else "the output"
         if ours.shape != want.shape:
             return f"expected the shape {want.shape} of {name}, got {ours.shape}"
-        errors = relative_errors(ours, want)
-        if (count := int((errors > rtol).sum())) > spare:
-            at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
-            where = f"{count} of {errors.size} elements of {name} differ"
-            return f"{where}; at {list(at)} expected {want[at]!s}, got {ours[at]!s}"
+        errors = relative_errors(ours, want, typical_size(want), rtol)
+        if (errors > rtol).sum() > spare:
+            count, worst = mismatch(name, ours, want, errors, rtol)
+            return f"{count}; {worst}" if may_quote else count
     return ""
 
 
-def check_this_tvm(script: dict[str, Any]) -> None:
+def check_this_tvm(script: dict[str, Any], report: Any) -> None:
     """Raises if this TVM can't read MODULE, lacks a name, or fails on a trivial module."""
     import tvm
 
@@ -215,50 +211,54 @@ def check_this_tvm(script: dict[str, Any]) -> None:
         raise WrongResultError(f"1 + 1 gives {got}")
 
 
-def other_culprit(command: list[str]) -> str | None:
-    trivial = subprocess.run([*command, "--trivial"], capture_output=True)
-    cause = trivial.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    reason = (
-        f"This TVM can't read the script, or fails on a trivial module too: {cause}"
-    )
-    return reason if trivial.returncode else None
+def reproduce_aloud(script: dict[str, Any], report: Any) -> None:
+    try:
+        reproduce(script)
+    except Exception:
+        traceback.print_exc()
+        raise
 
 
-def run_script(script: dict[str, Any]) -> int:
-    """It reproduces in a child process, so that a crash is a result too."""
-    if "--in-process" in sys.argv:
-        try:
-            importlib.import_module("tvm")
-        except ImportError as error:
-            advice = "Run this file with `uv run`."
-            print(f"TVM can't be imported ({error}). {advice}", file=sys.stderr)
-            return 125
-        if "--trivial" in sys.argv:
-            check_this_tvm(script)
-        else:
-            reproduce(script)
-        return 0
-    if flags := sys.argv[1:]:
-        print(f"{script['__doc__']}\nIts only option is --in-process.", file=sys.stderr)
-        return 0 if flags in (["-h"], ["--help"]) else 2
+def why_untestable(script: dict[str, Any]) -> str | None:
+    if not importlib.util.find_spec("tvm"):
+        return "TVM can't be imported. Run this file with `uv run`."
     beside = script.get("VALUES", {}).get("file")
     if beside and not Path(script["__file__"]).with_name(beside).exists():
-        print(f"not tested: {beside} is missing. Copy it here.", file=sys.stderr)
-        return 125
-    command = [sys.executable, script["__file__"], "--in-process"]
-    child = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
-    code, text = child.returncode, child.stderr
-    if code < 0:
-        text += f"the process died with {signal.Signals(-code).name}\n"
-    print(text, end="", file=sys.stderr)
+        return f"not tested: {beside} is missing. Copy it here."
+    return None
+
+
+def reproduce_in_child(script: dict[str, Any]) -> int:
+    """A crash exits 1 as well, since `git bisect run` gives up at 128 and over."""
     failure, version = script["EXPECTED_FAILURE"], script["RECORDED_TVM"]["tvm"]
-    alike = all(phrase in " ".join(text.split()) for phrase in failure["phrases"])
-    if code == -signal.SIGKILL and not alike:  # from outside, or for lack of memory
-        code = 125
-    elif code not in (0, 125) and not alike and (reason := other_culprit(command)):
-        print(reason, file=sys.stderr)
-        code = 125
-    outcome = "same failure" if alike else "another failure"
-    outcome = {0: "doesn't fail here", 125: "not tested here"}.get(code, outcome)
+    end = isolated(functools.partial(reproduce_aloud, script))
+    if end.error and end.ending != "exception":
+        print(end.error, file=sys.stderr)
+    if not end.error:
+        code, outcome = 0, "doesn't fail here"
+    elif has_phrases(failure["phrases"], end.error, end.frames):
+        code, outcome = 1, "same failure"
+    elif end.signal == "SIGKILL":  # from outside, or for lack of memory
+        code, outcome = 125, "not tested here"
+    elif cause := isolated(functools.partial(check_this_tvm, script)).error:
+        reason = "This TVM can't read the script, or fails on a trivial module too"
+        print(f"{reason}: {cause}", file=sys.stderr)
+        code, outcome = 125, "not tested here"
+    else:
+        code, outcome = 1, "another failure"
     print(f"{outcome}; under TVM {version} it failed with: {failure['error']}")
-    return code if code in (0, 125) else 1  # `git bisect run` gives up at 128 and over
+    return code
+
+
+def run_script(names: dict[str, Any]) -> int:
+    script = {k: v for k, v in names.items() if k.isupper() or k == "__file__"}
+    if (flags := sys.argv[1:]) not in ([], ["--in-process"]):
+        print(f"{names['__doc__']}\nIts only option is --in-process.", file=sys.stderr)
+        return 0 if flags in (["-h"], ["--help"]) else 2
+    if reason := why_untestable(script):
+        print(reason, file=sys.stderr)
+        return 125
+    if not flags:
+        return reproduce_in_child(script)
+    reproduce(script)
+    return 0

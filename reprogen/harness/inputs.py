@@ -30,8 +30,12 @@ def make_inputs(sample: Sample, kind: str, seed: int, number: int) -> Sample:
             if kind == "exact" and arg.name == thinned:
                 np.moveaxis(value, axis, 0)[[0, -1]] = top  # a sum's ends are kept
         values.append(value)
-    rtol = evaluate(rounds[kind][0], sample.sizes)
-    return dataclasses.replace(sample, values=values, round=kind, rtol=rtol)
+    rtols, given = {}, rounds[kind][0]  # it is one for all outputs, or one for each
+    for name in (arg.name for arg in sample.args if "out" in arg.role):
+        rtols[name] = evaluate(
+            given[name] if isinstance(given, dict) else given, sample.sizes
+        )
+    return dataclasses.replace(sample, values=values, round=kind, rtols=rtols)
 
 
 def blank(dtype: str, kind: str) -> Any:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .budget import runnable_samples
+from .comparing import WIDEST_RTOL, mismatch, relative_errors, typical_size
 from .inputs import blank, guarded, make_inputs, to_device
 from .lazy import tvm
 from .machine import (
@@ -37,7 +38,7 @@ from .trial import (
 DLIGHT = ["matmul", "gemv", "reduction", "general-reduction", "fallback"]
 OTHER_SCHEDULES = ["transpose", "low-batch-gemv", "rmsnorm", "default-gpu", "none"]
 MATCHED, MISMATCHED, NOT_CHECKED = "matched", "mismatched", "not checked"
-WIDEST_RTOL = 0.25  # a wider tolerance can refute a result, but not confirm it
+UNDEFINED = " (TIR leaves NaN, infinity and x / 0 undefined: it may be no bug)"
 FLUSH_BYTES = 256 << 20  # twice the largest L2 cache
 TVM_HOOKS: Record = {}  # as they were before build() wrapped them
 
@@ -141,6 +142,7 @@ def build(trial: Trial, mod: Any, target: Any) -> Any:
 def run(trial: Trial, lib: Any, device: Any, inputs: Sample, guards: Any) -> Record:
     traps = trial.on_cpu and os.name == "posix" and inputs.round != "exact"
     doing = f"running the kernel{inputs.where} on {inputs.round} inputs"
+    doing += UNDEFINED if inputs.round == "special" else ""
     trial.step("run", f"{doing}, with a trap past the end of each" if traps else doing)
     given = dict(zip(inputs.args, inputs.values, strict=True))
     for arg in (arg for arg in given if arg.shape is not None):
@@ -162,7 +164,8 @@ def check(trial: Trial, lib: Any, device: Any, sample: Sample) -> tuple[str, Any
         for name, want in expect(trial, inputs).items() if trial.reference else ():
             verdict, why = compare(trial, inputs, name, got[name], want)
             if verdict == MISMATCHED:
-                return verdict, f"{inputs.round} inputs: {why}"
+                hint = UNDEFINED if kind == "special" else ""
+                return verdict, f"{inputs.round} inputs: {why}{hint}"
             if kind != "special":  # which can refute, and no more
                 seen[name] |= {want.min(), want.max()} if verdict == MATCHED else set()
                 reasons.setdefault(verdict, why and f"{inputs.round} inputs: {why}")
@@ -178,20 +181,35 @@ def check(trial: Trial, lib: Any, device: Any, sample: Sample) -> tuple[str, Any
 def reference(trial: Trial, inputs: Sample, as_written: bool = False) -> Record:
     """The outputs, with wider floats: by NUMPY_KERNEL, or else by TVM's plain build."""
     trial.step("check", "computing the reference", ("reference", trial.own_form))
-    values, wide = list(inputs.values), not as_written and trial.analysis["promote"]
-    for n, arg in enumerate(inputs.args):
-        dtype = wide if wide and "float" in arg.dtype else arg.dtype
-        values[n] = values[n] if arg.shape is None else values[n].astype(dtype)
+    wide = None if as_written else trial.analysis["promote"]
     if trial.own_form == "numpy":
-        exec(trial.script["NUMPY_KERNEL"], scope := {"np": trial.hooks.get("np", np)})
-        narrow = scope["reference"].__kwdefaults__ if as_written else None
-        scope["reference"](*values, **{t: np.dtype(t).type for t in narrow or ()})
+        source = trial.script["NUMPY_KERNEL"]
+        values = numpy_outputs(source, inputs.values, wide, trial.hooks.get("np", np))
     else:
-        tensors = to_device(values, tvm.cpu())
+        tensors = to_device(widened_copies(inputs.values, wide), tvm.cpu())
         plain_build(trial.script["KERNEL"], trial.analysis["entry"], wide)(*tensors)
         values = [each.numpy() if hasattr(each, "numpy") else each for each in tensors]
     trial.step("check", "comparing the outputs")
     return {a.name: values[n] for n, a in enumerate(inputs.args) if "out" in a.role}
+
+
+def numpy_outputs(source: str, given: Any, wide: Any, numpy: Any = None) -> list[Any]:
+    """The arguments after that function's run. With no wide type, in the kernel's own."""
+    scope: Record = {"np": numpy or np}
+    exec(source, scope)
+    values = widened_copies(given, wide)
+    narrow = None if wide else scope["reference"].__kwdefaults__
+    scope["reference"](*values, **{name: np.dtype(name).type for name in narrow or ()})
+    return values
+
+
+def widened_copies(values: Any, wide: Any) -> list[Any]:
+    def copy(array: Any) -> Any:
+        return array.astype(
+            wide if wide and "float" in array.dtype.name else array.dtype
+        )
+
+    return [copy(each) if hasattr(each, "dtype") else each for each in values]
 
 
 @functools.cache
@@ -208,46 +226,25 @@ def plain_build(kernel: str, entry: str, wide: Any) -> Any:
 
 def compare(trial: Trial, inputs: Sample, name: str, got: Any, want: Any) -> Any:
     """An element may differ by rtol * (|expected| + the size of a typical output)."""
-    atol, strict, is_float = trial.options.atol, trial.strict, "float" in got.dtype.name
-    rtol = inputs.rtol if trial.options.rtol is None else trial.options.rtol
-    errors = errors_of(trial, got, want, typical_size(inputs, want) * (atol is None))
+    options, strict, is_float = trial.options, trial.strict, "float" in got.dtype.name
+    rtol = inputs.rtols[name] if options.rtol is None else options.rtol
+    scale = typical_size(want, inputs.round not in USUAL) if options.atol is None else 0
+    errors = relative_errors(got, want, scale, 0 if strict else rtol, options.atol)
     if errors.max(initial=0) > rtol and not strict and "second look" in trial.hooks:
         errors, rtol = trial.hooks["second look"](trial, inputs, name, got, want)
     blanks = np.isnan(got) if is_float else got == blank(got.dtype.name, inputs.round)
     if (wrong := errors > rtol).any():
-        at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
-        text = f"{wrong.sum()} of {wrong.size} elements of {name} differ; worst at "
-        text += f"{list(at)}: got {got[at]}, expected {want[at]} (rtol {rtol:.2g})"
-        lost = int((wrong & blanks).sum())
-        return MISMATCHED, text + f"; {lost} are NaN or were never written" * (lost > 0)
+        text = (
+            "; ".join(mismatch(name, got, want, errors, rtol)) + f" (rtol {rtol:.2g})"
+        )
+        if lost := int((wrong & blanks).sum()):
+            text += f"; {lost} are NaN or were never written"
+        return MISMATCHED, text
     if rtol > WIDEST_RTOL and not strict and (is_float or rtol == np.inf):
         return NOT_CHECKED, f"the kernel's rounding of {name} could hide a fault"
     both = blanks.sum() if is_float or got.itemsize > 1 else 0
     note = f"{both} of {name} are NaN or unwritten in both" if both else ""
     return NOT_CHECKED if both == got.size else MATCHED, note
-
-
-def typical_size(inputs: Sample, array: Any) -> float:
-    """The upper quartile of the magnitudes, leaving out zeros and mask values."""
-    sizes = np.abs(np.ravel(array)[:: (np.size(array) >> 16) | 1].astype("float64"))
-    sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
-    plain = sizes[sizes < (6e4 if inputs.round in USUAL else sizes.max(initial=6e4))]
-    return float(np.quantile(plain if plain.size else [*sizes, 0], 0.75))
-
-
-def errors_of(trial: Trial, got: Any, want: Any, scale: float) -> Any:
-    """Each element's relative error: infinite for a wrong integer, NaN or infinity."""
-    if "float" not in str(got.dtype):
-        return np.where(got == want, 0.0, np.inf)
-    limits = __import__("ml_dtypes").finfo(got.dtype)  # comes with TVM
-    if (atol := trial.options.atol) is None:  # subnormals: a GPU flushes float32's
-        atol = max(2 * float(limits.smallest_subnormal), 0 if trial.on_cpu else 1.2e-38)
-    wide = np.promote_types(want.dtype, "float32" if scale < 1e30 else "float64")
-    same, want, top = got == want.astype(got.dtype), want.astype(wide), limits.max
-    got = got.astype(wide).clip(-float(top), float(top))  # as good as an overflow
-    error = (np.abs(got - want) - atol) / (np.abs(want) + scale)
-    same |= (error <= 0) | (np.isnan(got) & np.isnan(want))
-    return np.where(same, 0, np.where(np.isnan(error), np.inf, error))
 
 
 def time_kernel(trial: Trial, lib: Any, device: Any, tensors: list[Any]) -> Record:

@@ -1,20 +1,17 @@
-"""The child process, which makes a crash or a hang a result too"""
+"""Watching over the job, so that the kernel is blamed only for what it did"""
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
-import multiprocessing
+import functools
 import os
 import pickle
-import re
-import signal
 import sys
 import tempfile
 import traceback
 from pathlib import Path
 from typing import Any
 
+from .isolating import describe_error, isolated
 from .lazy import tvm
 from .machine import GET_CUDA, PIP, TRIVIAL_KERNEL, load_tvm
 from .outputs import dump_ir
@@ -79,7 +76,9 @@ def other_culprit(job: Any, trial: Trial, result: Record) -> str | None:
     script["INPUT_ARGS"] = [{"calls": 1, "args": [pickle.dumps(([], "float16"))]}]
     script["ANALYSIS"] = {"entry": "trivial", "promote": None, "cases": [facts]}
     quick: Record = {"build_only": not has_run, "dump_ir": "", "in_process": False}
-    quick.update(variables=[], check_only=not result["while"].startswith("timing"))
+    last = (result["measurements"] or [{}])[-1]  # it is checked first, and then timed
+    was_timing = (last.get("ran") or last.get("reason")) and not last["times"]
+    quick.update(variables=[], check_only=not was_timing)
     options = type(options)(**vars(options) | quick)
     schedule = trial.build["schedule"] if result["stage"] == "schedule" else "dlight"
     trivial = supervise(job, Trial(script | {"DOUBTED": result}, options, schedule))
@@ -107,58 +106,33 @@ def attempt(job: Any, trial: Trial, scratch: str) -> Record:
     except Exception as error:
         if trial.options.in_process:
             traceback.print_exc()
-        trial.result.update(describe_error(error), ending="exception", status="failed")
+        text, frames = describe_error(error)
+        trial.result.update(error=text, traceback=frames)
+        trial.result.update(ending="exception", status="failed")
     return trial.result
 
 
-def describe_error(error: BaseException) -> Record:
-    """Its text without a compiler's warnings, and its last frames as file:function."""
-    text = re.sub(r"(?s)\n(\S+\(\d+\): warning|Remark: ).*?\n(?=\n)", "", str(error))
-    text = re.sub(r"\n\n+", "\n", f"{type(error).__name__}: {text}").strip(": \n\0")
-    frames = traceback.extract_tb(error.__traceback__)[-30:]
-    places = [f"{Path(frame.filename).name}:{frame.name}" for frame in frames]
-    return {"error": text, "traceback": places}
+def attempt_in_child(job: Any, trial: Trial, scratch: str) -> Record:
+    def on_delay(latest: Record | None) -> bool:
+        say(f"{(latest or trial.result)['while']}...", sys.stderr)
+        return not latest or not latest["stage"]  # it waits for TVM, or for a device
+
+    function = functools.partial(attempt_with_log, job, trial, scratch)
+    end = isolated(function, trial.options.timeout, on_delay)
+    result: Record = end.value or trial.result
+    if end.ending != "finished":
+        hint = " (--timeout)" if end.ending == "hang" else ""
+        result.update(ending=end.ending, error=f"{end.error}{hint}", signal=end.signal)
+        # The system sends SIGKILL when it is out of memory.
+        result["status"] = "skipped" if end.signal == "SIGKILL" else "failed"
+    return result
 
 
-def child_main(job: Any, trial: Trial, scratch: str, pipe: Any) -> None:
-    with contextlib.suppress(OSError, AttributeError, TypeError):  # only Linux can
-        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # die with the parent
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def attempt_with_log(job: Any, trial: Trial, scratch: str, report: Any) -> Record:
     os.dup2(os.open(Path(scratch, "log"), os.O_WRONLY | os.O_APPEND), 2)
     sys.breakpointhook = lambda *_, **__: print("breakpoint() needs --in-process")
-    trial.report = pipe.send
-    pipe.send(attempt(job, trial, scratch))
-    os._exit(0)  # after a device fault, CUDA's clean-up can hang
-
-
-def attempt_in_child(job: Any, trial: Trial, scratch: str) -> Record:
-    context: Any = multiprocessing.get_context("fork" if hasattr(os, "fork") else None)
-    reader, writer = context.Pipe(duplex=False)
-    child = context.Process(target=child_main, args=(job, trial, scratch, writer))
-    child.start()
-    writer.close()
-    result, timeout = trial.result, min(trial.options.timeout, 1e6)  # poll()'s limit
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
-    try:
-        while "ending" not in result:
-            if not reader.poll(min(timeout, 2)):
-                say(f"{result['while']}...", sys.stderr)
-            # With no stage, it waits for TVM to load or for a device: that is no hang.
-            if reader.poll(result["stage"] and max(timeout - 2, 0)):
-                result = reader.recv()
-            else:
-                error = f"hang: no progress for {timeout:g} s (--timeout)"
-                result.update(ending="hang", status="failed", error=error)
-    except (EOFError, BrokenPipeError):  # the second is Windows's
-        child.join()
-        name = signal.Signals(-child.exitcode).name if child.exitcode < 0 else None
-        result.update(ending="signal" if name else "exit", signal=name)
-        result["error"] = f"the process died with {name or f'code {child.exitcode}'}"
-        result["status"] = "skipped" if name == "SIGKILL" else "failed"  # out of memory
-    finally:
-        child.kill()
-        child.join()
-    return result
+    trial.report = report
+    return attempt(job, trial, scratch)
 
 
 def pass_watcher(trial: Trial) -> Any:

@@ -73,8 +73,6 @@ def conclusion(result: Record) -> str:
     rows, error, builds = result["measurements"], result["error"], result["builds"]
     if result["status"] == "failed":
         doing = f", {result['while']}" if "while" in result else ""
-        if " on special inputs" in doing + error:
-            error += ". TIR leaves NaN, infinity and x / 0 undefined: it may be no bug"
         return f"FAILED at stage {result['stage']}{doing}: {error}"
     if result["status"] == "skipped" and any(row["ran"] for row in rows):
         return f"SKIPPED in part. {error}"
@@ -86,7 +84,7 @@ def conclusion(result: Record) -> str:
     if matched := [row["reference"] for row in rows if row["check"] == "matched"]:
         names = {"numpy": "NumPy", "tvm": "TVM's own CPU build", "supplied": "supplied"}
         source, about = names[matched[0]], result["environment"]
-        is_plain = all(build["applied"].startswith("none") for build in builds)
+        is_plain = not any("trace" in build for build in builds)
         if matched[0] == "tvm" and is_plain and about["target_kind"] == "llvm":
             source += ", so the build was compared with nothing but itself"
         passed = f"PASSED: {ran}, {len(matched)} matched the reference ({source})"

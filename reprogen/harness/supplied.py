@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import base64
-import copy
 import hashlib
 import io
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from .anonymity import with_text_changed, without_values
+from .job import widened_copies
 from .trial import (
     AFTER_RUN,
     BEFORE_JOB,
@@ -52,17 +51,11 @@ def keep_values_private(script: Record, result: Record) -> None:
         result.update(with_text_changed(result, without_values))
 
 
-def widened(value: Any) -> Any:
-    """A copy, in float64 if it is an array of floats."""
-    is_float = "float" in str(getattr(value, "dtype", ""))
-    return value.astype("float64") if is_float else copy.copy(value)
-
-
 def numpy_reference(trial: Trial, inputs: Sample) -> Record:
     """REFERENCE gets copies of the inputs, floats as float64, and returns the outputs."""
     trial.step("check", "computing the reference", ("reference", "supplied"))
     pairs = zip(inputs.args, inputs.values, strict=True)
-    given = [widened(v) for arg, v in pairs if arg.role != "out"]
+    given = widened_copies([v for arg, v in pairs if arg.role != "out"], "float64")
     outputs, scope = [a for a in inputs.args if "out" in a.role], Record(np=np)
     try:
         exec(compile(trial.script["REFERENCE"], "<REFERENCE>", "exec"), scope)
@@ -76,10 +69,8 @@ def numpy_reference(trial: Trial, inputs: Sample) -> Record:
     except Exception as error:
         raise UsageError(f"fix the function in REFERENCE: {error!r}")
     trial.step("check", "comparing the outputs")
-    named = dict(
-        zip((arg.name for arg in outputs), map(np.asarray, arrays), strict=True)
-    )
-    named = {name: widened(array) for name, array in named.items()}
+    arrays = widened_copies(map(np.asarray, arrays), "float64")
+    named = dict(zip((arg.name for arg in outputs), arrays, strict=True))
     finite = all(np.isfinite(array).all() for array in named.values())
     # Those rounds are valid for the kernel, but the function may not be written for them.
     return named if finite or inputs.round in (*USUAL, "special") else {}

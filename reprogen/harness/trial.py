@@ -47,7 +47,7 @@ class Sample:  # one call of the kernel, with a size for every dynamic variable
     rounds: Any = None  # the names of those that it is checked on
     round: str = ""  # this and the rest are of one round
     values: Any = None
-    rtol: float = 0
+    rtols: Any = None  # by output
 
 
 class Trial:

@@ -177,6 +177,9 @@ class _Call:
             cpu_only=planned.cpu_only,
             repeats=planned.repeats,
             steps=self.run.found.steps,
+            sums_in_half=any(
+                s.effect.value.dtype == "float16" for s in self.run.found.sums
+            ),
             work=self.costs.work,
             flops=self.costs.flops,
             bytes=self.costs.bytes,

@@ -242,8 +242,14 @@ class Result:
     def is_own_reference(self) -> bool:
         """Whether an unscheduled CPU build was compared with TVM's unscheduled CPU build."""
         by_tvm = any(row.reference is Reference.TVM for row in self.checked)
-        plain = all((build.applied or "").startswith("none") for build in self.builds)
-        return by_tvm and plain and self.environment.on_cpu
+        return by_tvm and not self.was_scheduled and self.environment.on_cpu
+
+    @property
+    def was_scheduled(self) -> bool:
+        """Whether a schedule has changed the kernel. TVM's default pass leaves no trace."""
+        by_pass = any(build.schedule == "default-gpu" for build in self.builds)
+        by_steps = any(build.trace is not None for build in self.builds)
+        return by_steps or (by_pass and not self.environment.on_cpu)
 
     @property
     def may_be_crowded_out(self) -> bool:

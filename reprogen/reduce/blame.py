@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
+import functools
 import re
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 
 from ..engine.pool import WorkerDiedError
 from ..engine.probe import Probe
@@ -15,6 +15,7 @@ from ..model.finding import Kind
 from ..model.reproducer import Reproducer
 from ..model.result import Result, RunningKind, Stage, Status
 from ..model.target import Target
+from .bisecting import Answer, bisect
 
 _NO_STEP = "no step of the schedule: the kernel fails without them"
 _IN_WORDS = {
@@ -23,12 +24,6 @@ _IN_WORDS = {
     RunningKind.PASS: "the pass {}",
     RunningKind.COMPILER: "the CUDA compiler, on the code that TVM generated",
 }
-
-
-class _Outcome(Enum):
-    PASSES = auto()
-    FAILS_THE_SAME = auto()
-    UNKNOWN = auto()
 
 
 @dataclass(frozen=True)
@@ -75,14 +70,13 @@ def find_blame(reproducer: Reproducer, result: Result, probe: Probe) -> Blame:
 
 def _blame_for_a_run(reproducer: Reproducer, result: Result, probe: Probe) -> Blame:
     kernel, failure = reproducer.pair.prim_func, failure_of(result)
-    is_scheduled = not (result.builds[0].applied or "none").startswith("none")
     plain = replace(reproducer, schedule="none", schedules={}, tuned_at={})
     on_the_cpu = probe.with_options(target=Target("llvm"))
-    if not is_scheduled or failure_of(on_the_cpu(plain)) == failure:
+    if not result.was_scheduled or failure_of(on_the_cpu(plain)) == failure:
         # A kernel that traps as it is written was given values that it can't take.
         traps = result.stage is Stage.RUN and not result.hazards
         kind = Kind.VALUES if traps else Kind.CODEGEN
-        return Blame(kind, kernel, _NO_STEP if is_scheduled else "")
+        return Blame(kind, kernel, _NO_STEP if result.was_scheduled else "")
     if not result.environment.on_cpu and _fails_under_others(plain, result, probe):
         text = (
             "no step of the schedule: the CUDA code fails under any, and llvm's doesn't"
@@ -145,21 +139,22 @@ def first_bad_step(
     if not steps or result.stage in (Stage.PARSE, Stage.SCHEDULE):
         return None
 
-    def after(count: int) -> _Outcome:
+    @functools.cache
+    def after(count: int) -> Answer:
         partial = _with_steps(reproducer, steps[:count])
         seen = probe(partial)
-        if "no device code" in (seen.error or "") and result.stage is Stage.BUILD:
-            if result.running and result.running.kind is RunningKind.PASS:
-                return _Outcome.PASSES  # it has got through every pass
+        in_a_pass = result.running and result.running.kind is RunningKind.PASS
+        if in_a_pass and seen.stage is Stage.BUILD and not seen.running:
+            return Answer.GOOD  # it has no device code yet, but got through every pass
         inconclusive = failure_of(seen) != failure and seen.status is not Status.PASSED
         if inconclusive and result.stage is not Stage.BUILD:
             # A GPU runs nothing until a loop is bound.
             seen = probe.with_options(target=Target("llvm"))(partial)
         if failure_of(seen) == failure:
-            return _Outcome.FAILS_THE_SAME
-        return _Outcome.PASSES if seen.status is Status.PASSED else _Outcome.UNKNOWN
+            return Answer.BAD
+        return Answer.GOOD if seen.status is Status.PASSED else Answer.CANT_TELL
 
-    if after(len(steps)) is not _Outcome.FAILS_THE_SAME:
+    if after(len(steps)) is not Answer.BAD:
         return None
     # Only a step that changes the kernel can be to blame.
     counts = [0]
@@ -168,19 +163,11 @@ def first_bad_step(
         for n, step in enumerate(steps, 1)
         if not re.search(r"sch\.(get_|sample_)", step)
     ]
-    if (unscheduled := after(0)) is _Outcome.FAILS_THE_SAME:
+    if after(0) is Answer.BAD:
         return BadStep([], _NO_STEP)
-    good, bad = 0 if unscheduled is _Outcome.PASSES else None, counts[-1]
-    left = counts[1:-1]
-    while left:
-        middle = len(left) // 2
-        if (outcome := after(left[middle])) is _Outcome.FAILS_THE_SAME:
-            bad, left = left[middle], left[:middle]
-        elif outcome is _Outcome.PASSES:
-            good, left = left[middle], left[middle + 1 :]
-        else:
-            del left[middle]
-    if good is None:  # nothing before it can be built, so the step may be innocent
+    found = bisect(counts, after)
+    good, bad = found.last_good, found.first_bad
+    if good is None or bad is None:  # nothing before it builds, so it may be innocent
         return None
     doubt = ""
     if good != counts[counts.index(bad) - 1]:

@@ -4,32 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ..diagnosis.recheck import rechecked
 from ..engine import Pool
-from ..engine.dispatch import cores
 from ..engine.graphs import failure_of_graph
 from ..engine.pool import WorkerDiedError
 from ..model.graph import Array, GraphReproducer
 from ..script.graph_script import as_users_own, graph_files
 from ..script.replacing import Destination
 from ..system.errors import ReprogenError
-from . import Limits
 from .cropping import cropped, smaller_sizes
 from .graph_edits import Subject, main_function, smaller_subjects
-
-
-@dataclass
-class GraphReduction:
-    best: GraphReproducer
-    tried: int = 0
-    finished: bool = False
-    interrupted: bool = False
+from .search import Budget, Search
 
 
 def reduce_graph(
@@ -37,18 +26,17 @@ def reduce_graph(
     start: GraphReproducer,
     destination: Path,
     timeout: float,
-    limits: Limits,
+    budget: Budget,
     say: Callable[[str], None],
     python: str | None = None,
-) -> GraphReduction:
+) -> Search[GraphReproducer]:
     """`destination` always holds the best so far. Ctrl-C ends the search, not the call."""
-    deadline, width = time.monotonic() + limits.seconds, limits.workers or cores()
     if start.call and not (start.node or start.the_pass):
         raise ReprogenError(
             f"{path}: nothing says what a part of this module should give, so it can't "
             "be reduced. Report it as it is."
         )
-    with ThreadPoolExecutor(width) as executor, Pool(python=python) as pool:
+    with Pool(python=python) as pool:
         say("confirming the failure")
         if (seen := failure_of_graph(path, pool, timeout)) != start.failure:
             raise ReprogenError(
@@ -67,21 +55,9 @@ def reduce_graph(
             case = replace(case, is_private=start.is_private)  # part of a secret is one
             output.write(as_users_own(graph_files(case, destination.name)))
 
-        state, tried = GraphReduction(start), {_identity(start)}
-        write(start)
-        try:
-            candidates = _fresh(_smaller(start), tried)
-            while time.monotonic() < deadline and not state.finished:
-                batch = list(itertools.islice(candidates, width))
-                state.tried, state.finished = len(tried) - 1, not batch
-                say(f"{state.tried} candidates")
-                if found := next(filter(None, executor.map(if_it_fails, batch)), None):
-                    write(found)
-                    state.best, candidates = found, _fresh(_smaller(found), tried)
-        except KeyboardInterrupt:
-            state.interrupted = True
-        executor.shutdown(wait=False, cancel_futures=True)
-    return state
+        search = Search(start, [_smaller], if_it_fails, _identity)
+        search.run(budget, write, lambda: say(f"{search.tried} candidates"))
+    return search
 
 
 def stored_arrays(case: GraphReproducer) -> list[Array]:
@@ -90,19 +66,10 @@ def stored_arrays(case: GraphReproducer) -> list[Array]:
     return [each for each in (*inputs, *weights) if hasattr(each, "shape")]
 
 
-def _identity(case: GraphReproducer) -> object:
+def _identity(case: GraphReproducer) -> Hashable:
     """Of a node, the module's text follows from the arrays."""
     arrays = [(each.shape, each.flat[:4].tobytes()) for each in stored_arrays(case)]
     return "" if case.node else case.graph.text, *arrays
-
-
-def _fresh(
-    cases: Iterator[GraphReproducer], tried: set[object]
-) -> Iterator[GraphReproducer]:
-    for case in cases:
-        if _identity(case) not in tried:
-            tried.add(_identity(case))
-            yield case
 
 
 def _smaller(case: GraphReproducer) -> Iterator[GraphReproducer]:

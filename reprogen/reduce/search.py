@@ -1,150 +1,89 @@
-"""Shrinks a reproducer for as long as a predicate holds."""
+"""The one search for something smaller that still fails: a kernel, a schedule or a module."""
 
 from __future__ import annotations
 
-import ast
-import functools
 import itertools
+import math
 import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
-from ..kernel.analysis.soundness import doubts_about
-from ..kernel.editing import specialised
-from ..kernel.ir.reader import read_kernel
-from ..kernel.refit import refitted
-from ..kernel.text.traces import without_steps
-from ..model.reproducer import Reproducer
-from .cropping import smaller_sizes
-from .passes import KERNEL_PASSES, drop_notes
-from .stored_inputs import StoredValues
+from ..engine.dispatch import cores
 
-Pass = Callable[[Reproducer], Iterator[Reproducer]]
-_MISFIT = (ArithmeticError, LookupError, NameError, SyntaxError, ValueError)
+_T = TypeVar("_T")
 
 
-def kernel_lines(reproducer: Reproducer) -> int:
-    return len(reproducer.pair.kernel.strip().split("\n"))
+@dataclass(frozen=True)
+class Budget:
+    seconds: float = math.inf
+    workers: int | None = None
+    """How many candidates are tried at once."""
+    start: float = field(default_factory=time.monotonic)
+
+    @property
+    def is_spent(self) -> bool:
+        return time.monotonic() >= self.start + self.seconds
 
 
-class Search:
-    def __init__(
+@dataclass
+class Search(Generic[_T]):
+    """`best` is good at any moment, so the search may be interrupted."""
+
+    best: _T
+    passes: Sequence[Callable[[_T], Iterable[_T]]]
+    """Each gives candidates that are smaller than its argument, the boldest first."""
+    attempt: Callable[[_T], _T | None]
+    """Gives the candidate as it is to be kept, or None if it no longer fails."""
+    identity: Callable[[_T], Hashable] = lambda candidate: candidate
+    seen: set[Hashable] = field(default_factory=set)
+    finished: bool = False
+    interrupted: bool = False
+
+    @property
+    def tried(self) -> int:
+        return max(len(self.seen) - 1, 0)
+
+    def run(
+        self, budget: Budget, keep: Callable[[_T], None], progress: Callable[[], None]
+    ) -> None:
+        """`keep` gets the start, and then each gain. Ctrl-C ends the search, not the call."""
+        self.seen.add(self.identity(self.best))
+        executor = ThreadPoolExecutor(width := budget.workers or cores())
+        try:
+            keep(self.best)
+            while not self.finished and not budget.is_spent:
+                before = self.best
+                for each in self.passes:
+                    while gain := self._first_gain(
+                        each, executor, width, budget, progress
+                    ):
+                        keep(gain)
+                        self.best = gain
+                self.finished = self.best is before and not budget.is_spent
+        except KeyboardInterrupt:
+            self.interrupted = True
+        finally:
+            executor.shutdown(wait=False, cancel_futures=True)
+
+    def _first_gain(
         self,
-        start: Reproducer,
-        holds: Callable[[Reproducer], bool],
+        candidates_of: Callable[[_T], Iterable[_T]],
         executor: Executor,
         width: int,
-        progress: Callable[[Search], None],
-        values: StoredValues,
-    ) -> None:
-        """`start` has one case and one sample. `width` candidates are tried at once."""
-        self.best, self.holds, self.progress = start, holds, progress
-        self.executor, self.width = executor, width
-        self.tried, self.values = {start}, values
-        self.first_doubts = doubts_about(start)
+        budget: Budget,
+        progress: Callable[[], None],
+    ) -> _T | None:
+        fresh = self._unseen(candidates_of(self.best))
+        while not budget.is_spent and (batch := list(itertools.islice(fresh, width))):
+            progress()
+            if gains := [each for each in executor.map(self.attempt, batch) if each]:
+                return gains[0]
+        return None
 
-    def run(self, deadline: float) -> bool:
-        """Whether it got to the end. `best` is good at any moment, so it may be interrupted."""
-        passes: list[Pass] = [
-            _drop_extras,
-            self._smaller_sample,
-            self._fix_sizes,
-            _drop_steps,
-        ]
-        passes += [functools.partial(self._edit_kernel, each) for each in KERNEL_PASSES]
-        while True:
-            before = self.best
-            for each in passes:
-                while self._improve(each, deadline):
-                    self.progress(self)
-                if time.monotonic() > deadline:
-                    return False
-            if self.best is before:
-                return True
-
-    def _improve(self, each: Pass, deadline: float) -> bool:
-        fresh = (
-            candidate for candidate in each(self.best) if candidate not in self.tried
-        )
-        while time.monotonic() < deadline:
-            if not (batch := list(itertools.islice(fresh, self.width))):
-                break
-            self.tried.update(batch)
-            verdicts = list(self.executor.map(self.holds, batch))
-            if any(verdicts):
-                self.best = batch[verdicts.index(True)]
-                return True
-            self.progress(self)
-        return False
-
-    def _allowed(self, candidate: Reproducer) -> bool:
-        """A fault of its own that the kernel began with may stay. None may be added."""
-        return doubts_about(candidate) <= self.first_doubts
-
-    def _edit_kernel(
-        self, edit: Callable[[str], Iterable[str]], old: Reproducer
-    ) -> Iterator[Reproducer]:
-        if old.reference:  # it describes this kernel, and no edit of it
-            return
-        # What an edited kernel writes first is worked out anew.
-        [case] = old.pair.cases
-        base = replace(old, pair=replace(old.pair, cases=(replace(case, outputs=()),)))
-        arrays = self.values.of(old)
-        for kernel in edit(old.pair.kernel):
-            if kernel == old.pair.kernel:
-                continue
-            try:
-                if self._allowed(new := refitted(base, kernel, arrays)):
-                    yield from self.values.fitted(new)
-            except _MISFIT:  # the edit made no kernel
-                continue
-
-    def _smaller_sample(self, old: Reproducer) -> Iterator[Reproducer]:
-        if old.tuned_at:  # such a schedule holds at this size alone
-            return
-        [sample] = old.samples
-        for name, now in sample.items():
-            for size in smaller_sizes(now):
-                candidate = replace(old, samples=(sample | {name: size},))
-                if self._allowed(candidate):
-                    yield from self.values.fitted(candidate)
-
-    def _fix_sizes(self, old: Reproducer) -> Iterator[Reproducer]:
-        def fixed(kernel: str) -> Iterator[str]:
-            static = specialised(kernel, old.pair.cases[0], old.samples[0])
-            return itertools.chain(drop_notes(static), [static])
-
-        if old.samples[0] or read_kernel(old.pair.kernel).sizes:
-            yield from self._edit_kernel(fixed, old)
-
-
-def _drop_extras(old: Reproducer) -> Iterator[Reproducer]:
-    schedules = {
-        name: text for name, text in old.schedules.items() if name == old.schedule
-    }
-    tuned_at = {
-        name: sizes for name, sizes in old.tuned_at.items() if name in schedules
-    }
-    yield replace(old, schedules=schedules, tuned_at=tuned_at)
-    yield replace(old, schedule="none", schedules={}, tuned_at={})
-    yield replace(old, reference=None)
-    if not old.must_be_finite:  # on other values, an overflow would be another matter
-        yield replace(old, inputs=None)
-    yield replace(old, pass_context={})
-
-
-def _drop_steps(old: Reproducer) -> Iterator[Reproducer]:
-    """Statements of a stored schedule, with those that use what they define."""
-    tree = ast.parse(old.schedules.get(old.schedule, ""))
-    for function in (node for node in tree.body if isinstance(node, ast.FunctionDef)):
-        steps, count = function.body, len(function.body)
-        starts = (count // 4, count // 2, count * 3 // 4) if count > 4 else ()
-        groups = [steps[start:] for start in starts]
-        groups += [[step] for step in reversed(steps)]
-        for dropped in groups:
-            if kept := without_steps(steps, dropped):
-                function.body = kept
-                source = ast.unparse(tree) + "\n"
-                function.body = steps
-                yield replace(old, schedules=old.schedules | {old.schedule: source})
+    def _unseen(self, candidates: Iterable[_T]) -> Iterator[_T]:
+        for candidate in candidates:
+            if (identity := self.identity(candidate)) not in self.seen:
+                self.seen.add(identity)
+                yield candidate

@@ -12,7 +12,7 @@ from .format1 import case_of_format_1
 
 Literal = dict[str, Any]
 _OF_KERNEL = ("version", "checksum", "entry", "promote", "extra_samples")
-_OF_CASE = ("variables", "steps", "repeats", "thinned", "cpu_only")
+_OF_CASE = ("variables", "steps", "sums_in_half", "repeats", "thinned", "cpu_only")
 
 
 def analysis_literal(analysis: Analysis) -> Literal:
@@ -40,6 +40,7 @@ def _case(case: CaseAnalysis) -> Literal:
         cpu_only=list(case.cpu_only) or None,
         repeats=case.repeats if case.repeats > 1 else None,
         steps=case.steps or None,
+        sums_in_half=case.sums_in_half or None,
         cost={
             "work": case.work,
             "flops": case.flops,

@@ -13,11 +13,13 @@ from .layout import HARNESS_END, HARNESS_START, SHARED_HARNESS, SHARED_IMPORT
 
 SECTIONS = (
     "job",
+    "comparing",
     "inputs",
     "trial",
     "budget",
     "machine",
     "process",
+    "isolating",
     "command",
     "outputs",
     "summary",
@@ -91,19 +93,23 @@ class Bundle:
             lines.append(f"from {source} import {', '.join(names)}")
         return "\n".join(lines)
 
+    @property
+    def titles(self) -> list[str]:
+        return [f"{n}. {module.title}" for n, module in enumerate(self.modules, 1)]
+
+    @property
+    def sections(self) -> str:
+        pairs = zip(self.titles, self.modules, strict=True)
+        return "\n\n\n".join(f"# ---- {title}\n{each.code}" for title, each in pairs)
+
     @functools.cached_property
     def text(self) -> str:
         """All of it, after a table of contents."""
-        titles = [f"{n}. {module.title}" for n, module in enumerate(self.modules, 1)]
-        sections = [
-            f"# ---- {title}\n{module.code}"
-            for title, module in zip(titles, self.modules, strict=True)
-        ]
         return _HARNESS.format(
             start=HARNESS_START,
-            contents="\n".join(f"#   {title}" for title in titles),
+            contents="\n".join(f"#   {title}" for title in self.titles),
             imports=self.imports,
-            sections="\n\n\n".join(sections),
+            sections=self.sections,
             end=HARNESS_END,
         )
 

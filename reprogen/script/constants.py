@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import io
 import pickle
+from dataclasses import asdict
 from typing import Any
 
 from ..model.analysis import Analysis
 from ..model.reproducer import Arg, Reproducer, StoredInputs
-from ..model.result_json import fields_as_json
 from .analysis_literal import analysis_literal
 from .layout import FORMAT
 from .requirements import tvm_packages
@@ -33,7 +33,7 @@ def constants_of(reproducer: Reproducer) -> Constants:
         "DYM_VAR_DICT": pair.variables,
         "BOUNDS": list(pair.bounds),
         "SAMPLES": list(reproducer.samples),
-        "CALLS": [fields_as_json(each) for each in reproducer.real_calls or ()],
+        "CALLS": [asdict(each) for each in reproducer.real_calls or ()],
         "TUNED_AT": reproducer.tuned_at,
         "TIR_PIPELINE": pipeline if pipeline != "default" else None,
         "MUST_BE_FINITE": reproducer.must_be_finite,
@@ -81,14 +81,15 @@ def literal(value: object) -> Any:
     if isinstance(value, Analysis):
         return analysis_literal(value)
     if isinstance(value, StoredInputs):
-        return fields_as_json(value)
+        given = asdict(value) | {"npz": value.npz and list(value.npz)}
+        return {key: each for key, each in given.items() if each is not None}
     return value
 
 
 def _recorded_tvm(reproducer: Reproducer) -> dict[str, Any] | None:
     if not (recorded := reproducer.recorded_tvm):
         return None
-    return fields_as_json(recorded) | {"packages": tvm_packages(recorded)}
+    return asdict(recorded) | {"packages": tvm_packages(recorded)}
 
 
 def _expected_failure(reproducer: Reproducer) -> dict[str, Any] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from typing import Any
 
 from ..kernel.analysis.cost import check_seconds, run_seconds
@@ -31,3 +32,26 @@ def case_of_format_1(case: Literal, call: Case) -> Literal:
     cost["check"] = check_seconds(case["work"], case["bytes"], None)
     rounds = {EXACT: (case["exact_rtol"], exact), RANDOM: (case["rtol"], random)}
     return case | {"rounds": rounds, "thinned": ends_kept, "cost": cost}
+
+
+def is_of_format_1(text: str) -> bool:
+    return "\nFORMAT = 1\n" in text
+
+
+def fits_seal_of_format_1(body: str, without_licence: str, digest: str) -> bool:
+    """Its digest is of the bytes, which black had formatted."""
+
+    def fits(text: str) -> bool:
+        return hashlib.sha256(text.encode()).hexdigest()[:16] == digest.strip()
+
+    bare = without_licence.rstrip() + "\n"  # a formatter adds a line here
+    if fits(body) or fits(f"{bare}\n"):
+        return True
+    if not is_of_format_1(bare):
+        return False
+    import black
+
+    try:
+        return fits(black.format_str(bare, mode=black.Mode()) + "\n")
+    except ValueError:  # it is no Python
+        return False

@@ -80,11 +80,11 @@ def graph_files(case: GraphReproducer, name: str) -> dict[str, str | bytes]:
         comments=_COMMENTS,
         requirements=tvm_packages(case.recorded_tvm),
     )
-    harness = bundle("graph")
+    harness = bundle("graph", "comparing", "isolating")
     lower = _HARNESS.format(
         marker=GRAPH_MARKER,
         imports=harness.imports,
-        code=harness.modules[0].code,
+        code=harness.sections,
     )
     return {name: sealed(formatted(upper) + lower), **beside}
 

@@ -10,7 +10,7 @@ from ..system.errors import ReprogenError, describe
 from .analysis_literal import laid_out
 from .bundle import EXTRA_SECTIONS, IMPORT_OF_SHARED, SECTIONS, bundle, bundle_for
 from .constants import constants_of, literal, pickle_of
-from .layout import FORMAT, MARKER
+from .layout import MARKER
 from .requirements import requirements
 from .seal import sealed
 
@@ -56,9 +56,6 @@ class Renderer:
             reproducer=reproducer,
             pair=reproducer.pair,
             requirements=requirements(reproducer.recorded_tvm),
-            # For users' copies of the template of format 1.
-            format=FORMAT,
-            weight=constants["WEIGHT"],
         )
         try:
             return formatted(text)

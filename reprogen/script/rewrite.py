@@ -3,60 +3,45 @@
 from __future__ import annotations
 
 import ast
-import hashlib
 import re
 from collections.abc import Callable
 
-from ..harness.machine import CUDA_PACKAGES
 from ..model.reproducer import Reproducer
 from .constants import constants_of
-from .layout import FORMAT, HARNESS_END, HARNESS_START, LICENCE_LINE, split_at_marker
-from .read import assignments_in, constants_in
+from .format1 import is_of_format_1
+from .layout import HARNESS_END, HARNESS_START, LICENCE_LINE, split_at_marker
+from .read import assignments_in
 from .render import Renderer, harness_text
-from .seal import is_unedited, sealed, unsealed
+from .seal import is_unedited, sealed, unsealed, with_licence_of
 
-_HARNESS = re.compile(
-    rf"(?ms)^{HARNESS_START}.*^(?:{HARNESS_END}|"
-    r'    return EXIT_CODES\[result\["status"\]\]\n+(?=\n[^\n]))'  # format 1's end
-)
-# What has changed around the constants since format 1.
-_CHANGES_SINCE_FORMAT_1 = {
-    r'(requires-python = ">=3\.10)"': r'\1,<3.15"',
-    r'("apache-tvm==.*)\n# +("apache-tvm-ffi==.*)\n# +("numpy")': r"\1 \2 \3",
-    r'(?:#     "nvidia-cuda-\w+==13\.\*(.*\n)){4}': rf'#     "{CUDA_PACKAGES[1]}\1',
-    r"(==13\.\*; sys_platform) != 'darwin'": r"\1 == 'linux'",
-    r"FILE --target llvm    on": "FILE --target native  on",
-    r'(125 can\'t be tested here\.)\n"""': r'\1"""',
-    r"# fmt: off\n(INPUT_ARGS = \[\n(?: .*\n)*\])": r"\1  # fmt: skip",
-    r"(?s)(\nSCHEDULES = \{\n.*?\n\})(?=\n+(REFERENCE = |# fmt: on))": r"\1  # fmt: skip",
-    r"# fmt: on\n(?=\n# Worked out|\n# The same kernel)": "",
-}
-# Its harness as released, without and with the section for supplied values.
-_DIGESTS_OF_FORMAT_1 = {"09c317ea4355d04e", "fb7dfda71d1e5c86"}
+_HARNESS = re.compile(rf"(?ms)^{HARNESS_START}.*^{HARNESS_END}")
 
 
-def with_constants(text: str, old: Reproducer, new: Reproducer) -> str:
-    """`text` holds `old`. The constants in which `new` differs are written anew."""
+def rewritten(text: str, old: Reproducer, new: Reproducer, shared: bool) -> str:
+    """`text` holds `old`. All but its harness, and the constants that differ, stays.
+
+    A script of format 1 is written anew: keep a copy if `may_lose_own_text`.
+    """
+    if is_of_format_1(text):
+        return with_licence_of(text, Renderer().render(new, shared))
+    return _with_harness(
+        _with_licence_line(_with_constants(text, old, new)), new, shared
+    )
+
+
+def _with_constants(text: str, old: Reproducer, new: Reproducer) -> str:
     before, after = constants_of(old), constants_of(new)
     changed = {name for name in before | after if before.get(name) != after.get(name)}
     return _keeping_seal(text, lambda body: _reassigned(body, new, changed))
 
 
-def with_current_format(text: str, reproducer: Reproducer) -> str:
-    text = _keeping_seal(text, _with_licence_line)
-    if constants_in(split_at_marker(text)[0])["FORMAT"] == FORMAT:
-        return text
-
-    def change(body: str) -> str:
-        upper, lower = split_at_marker(body)
-        for old, new in _CHANGES_SINCE_FORMAT_1.items():
-            upper = re.sub(old, new, upper)
-        return _reassigned(upper + lower, reproducer, {"FORMAT"})
-
-    return _keeping_seal(text, change)
+def _with_licence_line(text: str) -> str:
+    """Where the built-in template has it. Scripts from before release 0.2.0 lack it."""
+    old, new = '\n# ///\n"""', f'\n# ///\n\n{LICENCE_LINE}\n"""'
+    return _keeping_seal(text, lambda body: body.replace(old, new, 1))
 
 
-def with_harness(text: str, reproducer: Reproducer, shared: bool) -> str:
+def _with_harness(text: str, reproducer: Reproducer, shared: bool) -> str:
     """With today's harness, or the import of a shared one, in place of what is there."""
 
     def change(body: str) -> str:
@@ -70,18 +55,9 @@ def with_harness(text: str, reproducer: Reproducer, shared: bool) -> str:
     return _keeping_seal(text, change)
 
 
-def harness_may_hold_own_text(text: str) -> bool:
-    """Whether `with_harness` could drop something that reprogen didn't write."""
-    found = _HARNESS.search(split_at_marker(text)[1])
-    if not found or not is_unedited(text):
-        return True
-    digest = hashlib.sha256(found[0].encode()).hexdigest()[:16]
-    return not found[0].endswith(HARNESS_END) and digest not in _DIGESTS_OF_FORMAT_1
-
-
-def _with_licence_line(body: str) -> str:
-    """Where the built-in template has it. Scripts from before release 0.2.0 lack it."""
-    return body.replace('\n# ///\n"""', f'\n# ///\n\n{LICENCE_LINE}\n"""', 1)
+def may_lose_own_text(text: str) -> bool:
+    """Whether `rewritten` could drop something that reprogen didn't write."""
+    return not _HARNESS.search(split_at_marker(text)[1]) or not is_unedited(text)
 
 
 def _keeping_seal(text: str, change: Callable[[str], str]) -> str:

@@ -14,6 +14,7 @@ import re
 import tokenize
 from collections.abc import Iterator
 
+from .format1 import fits_seal_of_format_1
 from .layout import MARKER
 
 _SEAL = "# While this digest fits the file, reprogen may replace or remove it: "
@@ -35,7 +36,9 @@ def is_unedited(text: str) -> bool:
     body, found, digest = text.rpartition(_SEAL)
     if not found:
         return False
-    return digest.strip() == _content_digest(body) or _fits_format_1(body, digest)
+    return digest.strip() == _content_digest(body) or fits_seal_of_format_1(
+        body, _without_licence(body), digest
+    )
 
 
 def is_same_script(stored: str, fresh: str) -> bool:
@@ -59,25 +62,6 @@ def with_licence_of(stored: str, fresh: str) -> str:
 
 def _without_licence(text: str) -> str:
     return text.removeprefix(licence_of(text)).lstrip("\n")
-
-
-def _fits_format_1(body: str, digest: str) -> bool:
-    """Its digest is of the bytes, which black had formatted."""
-
-    def fits(text: str) -> bool:
-        return hashlib.sha256(text.encode()).hexdigest()[:16] == digest.strip()
-
-    bare = _without_licence(body).rstrip() + "\n"  # a formatter adds a line here
-    if fits(body) or fits(f"{bare}\n"):
-        return True
-    if "\nFORMAT = 1\n" not in bare:
-        return False
-    import black
-
-    try:
-        return fits(black.format_str(bare, mode=black.Mode()) + "\n")
-    except ValueError:  # it is no Python
-        return False
 
 
 def _content_digest(text: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import atexit
-import codecs
+import json
 import os
 import shutil
 import tempfile
@@ -12,14 +12,6 @@ from pathlib import Path
 from .errors import ReprogenError
 
 MAX_TEXT_BYTES = 256 << 20
-
-_BOMS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-]
 
 
 def cache_folder() -> Path:
@@ -59,22 +51,14 @@ def read_text(path: Path) -> str:
 
 
 def decode(data: bytes, name: str) -> str:
-    """Text with \\n line ends, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
+    """Text with \\n line ends, from UTF-8, UTF-16 or UTF-32."""
     check_size(name, len(data))
-    encodings = [encoding for bom, encoding in _BOMS if data.startswith(bom)][:1]
-    head = data[:200]
-    if not encodings and len(head) > 3:
-        for offset, encoding in ((1, "utf-16-le"), (0, "utf-16-be")):
-            if not any(head[offset::2]) and all(head[1 - offset :: 2]):
-                encodings = [encoding]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            text = data.decode(encoding).rstrip("\x1a")
-        except UnicodeDecodeError:
-            continue
-        if not any(ord(c) < 9 for c in text[:4096]) and "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise ReprogenError(
-        f"{name}: this is binary or cut short, not text. Inputs are TVMScript, TVM's "
-        "JSON, or files named *.onnx or *.pt2."
-    )
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ReprogenError(
+            f"{name}: line {line} is not {error.encoding} text. Save the file as UTF-8. "
+            "Inputs are TVMScript, TVM's JSON, or files named *.onnx or *.pt2."
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")

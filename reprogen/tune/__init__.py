@@ -15,11 +15,12 @@ from ..metaschedule.store import Store
 from ..metaschedule.workloads import why_untunable
 from ..model.options import RunOptions
 from ..script.finding import find_scripts, sibling
-from ..script.layout import HARNESS_END, shares_harness
+from ..script.format1 import is_of_format_1
+from ..script.layout import shares_harness
 from ..script.read import read
 from ..script.render import Renderer
 from ..script.replacing import replace_script
-from ..script.rewrite import with_constants, with_harness
+from ..script.rewrite import rewritten
 from ..script.seal import is_unedited, unsealed
 from ..script.travel import read_script_text
 from ..system.errors import ReprogenError
@@ -47,6 +48,8 @@ def load_tasks(places: Sequence[Path], options: RunOptions) -> list[Task]:
         task = Task(path.resolve(), read(text, str(path)))
         edited = "it was edited, so `tune` leaves it alone"
         task.note = why_untunable(task.reproducer) if is_unedited(text) else edited
+        if is_of_format_1(text):
+            task.note = "it is of format 1: run `reprogen upgrade` on it first"
         tasks.append(task)
     known = {name for task in tasks for name in task.reproducer.pair.variables}
     for name, sizes in options.variables.items():
@@ -98,9 +101,7 @@ def _store_winner(task: Task) -> None:
         return
     text = read_script_text(task.path)
     if is_unedited(text) and read(text, task.path.name) == task.reproducer:
-        text = with_constants(text, task.reproducer, task.tuned)
-        if HARNESS_END in text:  # format 1's harness applies stored schedules as it is
-            text = with_harness(text, task.tuned, shares_harness(text))
+        text = rewritten(text, task.reproducer, task.tuned, shares_harness(text))
         replace_script(task.path, text)
     else:
         task.tuned = None

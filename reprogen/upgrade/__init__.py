@@ -6,17 +6,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..kernel import analysing as summary
+from ..kernel.analysing import VERSION
 from ..kernel.refit import arguments_fit, reanalysed, refitted
 from ..kernel.text.digest import checksum
 from ..model.reproducer import Reproducer
-from ..script import rewrite
 from ..script.finding import shared_harness_of, text_if_readable
-from ..script.layout import shares_harness
+from ..script.layout import shares_harness, split_at_marker
 from ..script.read import read
 from ..script.render import Renderer
 from ..script.replacing import replace_script
-from ..script.seal import is_same_script, is_unedited, with_licence_of
+from ..script.rewrite import may_lose_own_text, rewritten
+from ..script.seal import is_same_script, is_unedited, unsealed, with_licence_of
 from ..script.supplied import supplied_arrays
 from ..system.errors import ReprogenError, describe
 from ..system.files import read_text
@@ -56,13 +56,13 @@ def _upgrade_script(path: Path, text: str) -> Upgrade:
         raise ReprogenError(
             f"{path}: an expression of its KERNEL is nested too deeply. Split it up."
         ) from None
-    upper = rewrite.with_current_format(rewrite.with_constants(text, old, new), new)
-    fresh = rewrite.with_harness(upper, new, shares_harness(text))
+    fresh = rewritten(text, old, new, shares_harness(text))
     clean = Renderer().render(new, shares_harness(text))
     if is_same_script(fresh, clean):  # then only a formatter has been at it
         fresh = with_licence_of(text, clean)
-    stored = _store(path, fresh, rewrite.harness_may_hold_own_text(text))
-    return replace(stored, new_harness=fresh != upper)
+    stored = _store(path, fresh, may_lose_own_text(text))
+    harnesses = {split_at_marker(unsealed(each))[1].rstrip() for each in (text, fresh)}
+    return replace(stored, new_harness=len(harnesses) > 1)
 
 
 def _upgrade_harness(path: Path) -> Upgrade:
@@ -74,7 +74,7 @@ def _upgrade_harness(path: Path) -> Upgrade:
 
 def _up_to_date(old: Reproducer, path: Path) -> Reproducer:
     """With INPUT_ARGS and ANALYSIS that fit its kernel and today's analysis."""
-    current = old.analysis.version >= summary.VERSION
+    current = old.analysis.version >= VERSION
     same_kernel = old.analysis.checksum == checksum(old.pair.kernel)
     if current and same_kernel and len(old.analysis.cases) == len(old.pair.cases):
         return old

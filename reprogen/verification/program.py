@@ -12,12 +12,12 @@ import numpy as np
 
 from ..capturing.spy import Spy
 from ..diagnosis.history import Facts
-from ..engine.graphs import to_tvm, trivial_module
 from ..engine.rules import is_bound_to_threads, make_target
 from ..engine.worker import silence
 from ..extract.adapter import graphs_of, kernels_of
 from ..extract.install import require_tvm
 from ..extract.targets import ForeignTargetError, target_name
+from ..harness.graph import TRIVIAL_MODULE, parse_module, to_tvm
 from ..model.graph import Array
 from ..model.target import DEFAULT_TARGET
 from ..sources import Model, load
@@ -90,7 +90,7 @@ def trivial_failure(program: Program) -> str | None:
 
     target, device = _target_and_device(program)
     try:
-        built = tvm.compile(trivial_module(), target)
+        built = tvm.compile(parse_module({"MODULE": TRIVIAL_MODULE}, {}), target)
         if device is not None:
             ones = to_tvm(np.ones(2, "float32"), device)
             tvm.relax.VirtualMachine(built, device)["main"](ones).numpy()

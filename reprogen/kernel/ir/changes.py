@@ -37,7 +37,9 @@ def while_in_use(name: str, statements: Sequence[ast.stmt]) -> Sequence[ast.stmt
     for number in reversed(range(len(statements))):
         last = statements[number]
         if any(getattr(node, "id", None) == name for node in ast.walk(last)):
-            is_store = isinstance(last, ast.Assign) and hasattr(last.targets[0], "slice")
+            is_store = isinstance(last, ast.Assign) and hasattr(
+                last.targets[0], "slice"
+            )
             return statements[: number if is_store else number + 1]
     return []
 

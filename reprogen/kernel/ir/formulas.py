@@ -41,7 +41,9 @@ def formula(expr: Expr) -> str | None:
     if None in args:
         return None
     if expr.op in ("min", "max") and expr.args[0].op == expr.op:
-        return f"{str(args[0]).removesuffix(')')}, {args[1]})"  # one call takes them all
+        return (
+            f"{str(args[0]).removesuffix(')')}, {args[1]})"  # one call takes them all
+        )
     return _FORMS[expr.op].format(*args)
 
 

@@ -10,7 +10,7 @@ from ..model.formulas import Sizes
 from ..model.reproducer import Reproducer
 
 
-def isolate(
+def first_single_call(
     reproducer: Reproducer, holds: Callable[[Reproducer], bool]
 ) -> Reproducer | None:
     """The first case and sample that is enough by itself."""
