@@ -11,7 +11,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from reprogen.compare.measuring import judge_twice, measuring
+from reprogen.bench.compare.measuring import judge_twice, measuring
 from reprogen.model.changes import KernelComparison
 from reprogen.model.options import RunOptions
 from reprogen.model.target import Target

@@ -24,10 +24,10 @@ from reprogen.engine import Pool
 from reprogen.engine.dispatch import cores
 from reprogen.engine.pool import WorkerDiedError
 from reprogen.engine.worker import silence
+from reprogen.faults.verify.program import Program
+from reprogen.faults.verify.verifying import verify_program
 from reprogen.model.finding import Verification
 from reprogen.system.errors import ReprogenError
-from reprogen.verification import verify_program
-from reprogen.verification.program import Program
 
 from .common import REPROGEN, scratch
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from reprogen.emulator.session import emulating
 from reprogen.engine import Pool
 from reprogen.engine.dispatch import cores
-from reprogen.export.cuda import export_cuda
+from reprogen.faults.export.cuda import export_cuda
 from reprogen.model.hazard import Hazard, HazardKind, Memory
 from reprogen.model.result import Result, Status
 from reprogen.script.read import read_file

@@ -15,12 +15,12 @@ import cloudpickle
 import reprogen
 from reprogen.engine import Pool, Setup, worker
 from reprogen.engine.dispatch import cores
+from reprogen.frontend.sources.llama import Config, decoder_layer
 from reprogen.model.options import RunOptions
 from reprogen.model.result import Result
 from reprogen.model.result_json import result_from_json
 from reprogen.script.constants import constants_of
 from reprogen.script.read import read_file
-from reprogen.sources.llama import Config, decoder_layer
 
 cloudpickle.register_pickle_by_value(
     sys.modules[__name__]

@@ -14,9 +14,9 @@ import time
 from functools import partial
 from pathlib import Path
 
+from reprogen.faults.reduce.kernel_passes import kernel_lines
 from reprogen.model.failure import failure_of
 from reprogen.model.result import Status
-from reprogen.reduce.kernel_passes import kernel_lines
 from reprogen.script.read import read_file
 
 from .common import (

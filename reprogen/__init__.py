@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from .system.errors import ReprogenError
 
 if TYPE_CHECKING:
-    from .capturing import capture
     from .compat.dlight_bench import DlightBench
     from .compat.extraction_functions import (
         extract_all_func_info_from_relax,
@@ -24,9 +23,10 @@ if TYPE_CHECKING:
         benchmark_prim_func,
         benchmark_relax_func,
     )
+    from .faults.capture import capture
+    from .faults.verify.verifying import verify
     from .generation.public import generate, list_pairs
     from .kernel.inputs.samplers import grid_sampler, list_sampler, random_sampler
-    from .verification import verify
 
 __all__ = [
     "DlightBench",
@@ -51,7 +51,7 @@ _MODULE_OF = {
     "benchmark": "compat.timing_functions",
     "benchmark_prim_func": "compat.timing_functions",
     "benchmark_relax_func": "compat.timing_functions",
-    "capture": "capturing",
+    "capture": "faults.capture",
     "extract_all_func_info_from_relax": "compat.extraction_functions",
     "extract_from_relax": "compat.extraction_functions",
     "extract_func_info_from_prim_func": "compat.extraction_functions",
@@ -61,7 +61,7 @@ _MODULE_OF = {
     "list_pairs": "generation.public",
     "list_sampler": "kernel.inputs.samplers",
     "random_sampler": "kernel.inputs.samplers",
-    "verify": "verification",
+    "verify": "faults.verify.verifying",
 }
 
 

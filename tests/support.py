@@ -13,7 +13,7 @@ from unittest import mock
 import cloudpickle
 
 from reprogen.engine.pool import Pool
-from reprogen.extract.cases import make_pair
+from reprogen.frontend.extract.cases import make_pair
 from reprogen.generation.assemble import assemble
 from reprogen.generation.settings import Settings
 from reprogen.script.layout import HARNESS_END

@@ -12,9 +12,9 @@ import tvm_ffi
 
 import reprogen
 from reprogen.engine.cache import digest
-from reprogen.extract.lower import lower
+from reprogen.frontend.extract.lower import lower
+from reprogen.frontend.sources.loading import load
 from reprogen.script.read import read_file
-from reprogen.sources import load
 
 pytestmark = [pytest.mark.corpus, pytest.mark.filterwarnings("ignore:no script for")]
 CORPUS = Path(os.environ.get("REPROGEN_CORPUS", "no corpus"))

@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: argparse.Namespace) -> int:
-    from ..capturing import capture_command
+    from ..faults.capture import capture_command
 
     code, found = capture_command(
         given.command,

@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: argparse.Namespace) -> int:
-    from ..compare import compare
+    from ..bench.compare.comparing import compare
     from ..report.anonymous import anonymised
     from ..report.comparison_page import comparison_html
     from ..report.comparison_text import comparison_lines, comparison_markdown

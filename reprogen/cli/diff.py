@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: argparse.Namespace) -> int:
-    from ..diff import diff
+    from ..bench.diff.diffing import diff
     from ..report.anonymous import anonymised
     from ..report.diff_text import diff_lines, diff_markdown
     from ..report.json_files import diff_json

@@ -6,7 +6,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..export.formats import Format
+from ..faults.export.formats import Format
 from ..system.writing import any_file, no_file
 from . import options, output
 
@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: argparse.Namespace) -> int:
-    from ..export.exporting import export
+    from ..faults.export.exporting import export
 
     if given.output != "-":
         output.require_new(Path(given.output), given.script, given.force)

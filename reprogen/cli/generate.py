@@ -172,8 +172,8 @@ def _plan(
 
 
 def _settings(given: argparse.Namespace) -> Settings:
+    from ..frontend.metaschedule.lookup import Databases, open_databases
     from ..generation.settings import make_settings
-    from ..metaschedule.lookup import Databases, open_databases
 
     databases = open_databases(given.database, given.equality)
     return make_settings(

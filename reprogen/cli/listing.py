@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: argparse.Namespace) -> int:
-    from ..listing import list_source
+    from ..generation.listing import list_source
     from ..report.json_files import listing_json
 
     with output.progress() as say:

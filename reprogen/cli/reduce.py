@@ -15,9 +15,9 @@ from . import options, output
 from .values import at_least
 
 if TYPE_CHECKING:
+    from ..faults.reduce.kernels import ReducedKernel
     from ..model.graph import GraphReproducer
     from ..model.reproducer import Reproducer
-    from ..reduce.kernels import ReducedKernel
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -46,11 +46,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(given: argparse.Namespace) -> int:
     from ..engine.rules import with_choices
-    from ..reduce.kernels import reduce_script
-    from ..reduce.search import Budget
-    from ..script.finding import sibling
+    from ..faults.reduce.kernels import reduce_script
+    from ..faults.reduce.search import Budget
     from ..script.graph_script import read_graph_script
     from ..script.layout import is_graph_script
+    from ..script.locating import sibling
     from ..script.read import read
     from ..script.travel import read_script_text
 
@@ -78,9 +78,9 @@ def run(given: argparse.Namespace) -> int:
 def _reduce_module(
     given: argparse.Namespace, start: GraphReproducer, destination: Path
 ) -> int:
-    from ..reduce.graph_edits import binding_count
-    from ..reduce.graphs import reduce_graph, stored_arrays
-    from ..reduce.search import Budget
+    from ..faults.reduce.graph_edits import binding_count
+    from ..faults.reduce.graphs import reduce_graph, stored_arrays
+    from ..faults.reduce.search import Budget
 
     if given.target or given.schedule or given.var or given.test:
         raise ReprogenError(
@@ -123,7 +123,7 @@ def _effort(tried: int, finished: bool) -> str:
 
 
 def _lines(original: Reproducer, reduction: ReducedKernel) -> list[str]:
-    from ..reduce.kernel_passes import kernel_lines
+    from ..faults.reduce.kernel_passes import kernel_lines
 
     [case], [sample] = reduction.search.best.pair.cases, reduction.search.best.samples
     sizes = "".join(f", {name}={size}" for name, size in sample.items())

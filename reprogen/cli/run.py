@@ -39,9 +39,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: argparse.Namespace) -> int:
-    from ..run import run_suite
-    from ..run.loading import make_jobs
-    from ..script.finding import find_scripts
+    from ..bench.run.loading import make_jobs
+    from ..bench.run.suite import run_suite
+    from ..script.locating import find_scripts
 
     tracker, found = options.chosen_tracker(given), find_scripts(given.places)
     others = [f"not a reprogen script, left alone: {path}" for path in found.others]

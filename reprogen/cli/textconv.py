@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: argparse.Namespace) -> int:
-    from ..diff.fields import textconv
+    from ..bench.diff.fields import textconv
     from ..script.read import read_file
 
     require_file(given.script)

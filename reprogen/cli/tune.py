@@ -11,7 +11,7 @@ from . import options, output
 from .values import at_least
 
 if TYPE_CHECKING:
-    from ..tune.task import Task
+    from ..bench.tune.task import Task
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: argparse.Namespace) -> int:
-    from ..tune import Effort, load_tasks, tune
+    from ..bench.tune.tuning import Effort, load_tasks, tune
 
     tracker, run_options = options.chosen_tracker(given), options.run_options(given)
     tasks = load_tasks(given.places, run_options)

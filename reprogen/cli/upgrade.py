@@ -15,8 +15,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: argparse.Namespace) -> int:
-    from ..script.finding import find_scripts
-    from ..upgrade import upgrade
+    from ..generation.upgrade import upgrade
+    from ..script.locating import find_scripts
 
     changed = current = failed = 0
     for outcome in upgrade(find_scripts(given.places).scripts):

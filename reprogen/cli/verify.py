@@ -26,8 +26,8 @@ def run(given: argparse.Namespace) -> int:
     from ..engine import Pool
 
     with Pool(python=given.python) as pool, output.progress() as say:
-        from ..verification import named_arrays, verify_program
-        from ..verification.program import Program, UnverifiableError
+        from ..faults.verify.program import Program, UnverifiableError
+        from ..faults.verify.verifying import named_arrays, verify_program
 
         program = Program(
             given.model,

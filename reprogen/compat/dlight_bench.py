@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 
 from ..engine.rules import make_target, parse_kernel, speed_up_parsing
 from ..engine.setup import Scheduled
-from ..extract import extract
-from ..extract.single import prim_func_pair
-from ..extract.targets import target_name
+from ..frontend.extract.pairs import extract
+from ..frontend.extract.single import prim_func_pair
+from ..frontend.extract.targets import target_name
 from ..generation.inventory import take_inventory
 from ..kernel.inputs.samplers import Sampler, Sampling, ladder_sampler
 from ..model.reproducer import Pair
@@ -121,7 +121,7 @@ def _workloads(model_name: str) -> list[Pair]:
 @functools.cache
 def _built_in(model_name: str) -> list[Pair]:
     """The 7B architecture: its decoder layer, counted 32 times, and what surrounds it."""
-    from ..sources.llama import LLAMA_7B, decoder_layer, embedding_and_head
+    from ..frontend.sources.llama import LLAMA_7B, decoder_layer, embedding_and_head
 
     config = replace(LLAMA_7B, quantised=_QUANTISED[model_name])
     pairs = []

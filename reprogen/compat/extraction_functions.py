@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..extract.adapter import graphs_of, kind
-from ..extract.calls import find_calls
-from ..extract.single import prim_func_pair, read_argument
-from ..extract.sizes import Sizes
-from ..extract.targets import target_name
+from ..frontend.extract.adapter import graphs_of, kind
+from ..frontend.extract.calls import find_calls
+from ..frontend.extract.single import prim_func_pair, read_argument
+from ..frontend.extract.sizes import Sizes
+from ..frontend.extract.targets import target_name
 from ..generation.assemble import assemble
 from ..generation.public import generate
 from ..generation.settings import Settings, StrPath

@@ -9,9 +9,9 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..extract import extract
-from ..extract.single import prim_func_pair
-from ..extract.targets import target_name
+from ..frontend.extract.pairs import extract
+from ..frontend.extract.single import prim_func_pair
+from ..frontend.extract.targets import target_name
 from ..kernel.inputs.samplers import Sampler, Sampling, list_sampler, random_sampler
 from ..model.reproducer import Pair
 from ..model.result import Status

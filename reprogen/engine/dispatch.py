@@ -18,10 +18,10 @@ from ..model.result import Ending, Result, Stage, Status
 from ..model.target import NATIVE
 from ..system.errors import ReprogenError
 from . import worker
-from .files import run_script_file
 from .pool import Pool
 from .remote import remote_card
 from .running import require_target, run_or_skip
+from .script_files import run_script_file
 from .setup import Setup
 from .tracker import Tracker
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from ..model.reproducer import Reproducer
 from ..script import rewrite
-from ..script.finding import holds_script, script_name
 from ..script.layout import shares_harness
+from ..script.locating import holds_script, script_name
 from ..script.read import read
 from ..script.replacing import replace_script
 from ..script.travel import read_script_text

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..engine.rules import choose_sizes
+from ..frontend.metaschedule.workloads import TUNED
 from ..kernel.analysing import analyse
 from ..kernel.analysis.indices import check_indices
 from ..kernel.attention.reference import (
@@ -19,7 +20,6 @@ from ..kernel.attention.reference import (
 from ..kernel.inputs.sizes import fit, propose
 from ..kernel.refit import built_as_written
 from ..kernel.text.digest import func_hash
-from ..metaschedule.workloads import TUNED
 from ..model.formulas import Sizes, broken_limits
 from ..model.reproducer import Pair, Reproducer
 from ..script.supplied import pack_arrays

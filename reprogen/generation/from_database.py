@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..extract.cases import make_pair
-from ..extract.targets import target_name
+from ..frontend.extract.cases import make_pair
+from ..frontend.extract.targets import target_name
+from ..frontend.metaschedule.lookup import Databases
+from ..frontend.metaschedule.store import fastest_first, seconds_of
+from ..frontend.metaschedule.workloads import TUNED, by_workload, tuned_name
 from ..kernel.text.digest import func_hash
-from ..metaschedule.lookup import Databases
-from ..metaschedule.store import fastest_first, seconds_of
-from ..metaschedule.workloads import TUNED, by_workload, tuned_name
 from ..model.reproducer import Pair
 from ..model.target import Target
 from ..script.supplied import schedule_source

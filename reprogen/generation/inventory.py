@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..extract import extract
-from ..extract.install import require_tvm
-from ..extract.origins import Origin
-from ..extract.readback import why_unreadable
-from ..extract.single import prim_func_pair
-from ..metaschedule.store import Store, is_database
+from ..frontend.extract.install import require_tvm
+from ..frontend.extract.origins import Origin
+from ..frontend.extract.pairs import extract
+from ..frontend.extract.readback import why_unreadable
+from ..frontend.extract.single import prim_func_pair
+from ..frontend.metaschedule.store import Store, is_database
+from ..frontend.sources.loading import load
 from ..model.reproducer import Omission, Pair
 from ..script.names import script_names
-from ..sources import load
 from ..system.errors import ReprogenError
 from .from_database import record_pairs
 from .settings import Settings

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..model.reproducer import Omission, Reproducer
-from ..script.finding import script_name
 from ..script.folder import Plan, plan_update
 from ..script.layout import SHARED_HARNESS
+from ..script.locating import script_name
 from ..script.render import Renderer
 from ..system.errors import ReprogenError, describe
 from .assemble import assemble

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..frontend.metaschedule.lookup import Databases, open_databases
 from ..kernel.inputs.samplers import Sampler, Sampling
-from ..metaschedule.lookup import Databases, open_databases
 from ..report.json_files import pair_json
 from .amending import amend, script_among
 from .inventory import Inventory, database_inventory, take_inventory

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.rules import BUILT_IN_SCHEDULES, require_schedule
-from ..extract.targets import target_name
+from ..frontend.extract.targets import target_name
+from ..frontend.metaschedule.lookup import Databases
+from ..frontend.metaschedule.workloads import TUNED
 from ..kernel.inputs.samplers import Sampling
 from ..kernel.inputs.sizes import DEFAULT_COUNT
-from ..metaschedule.lookup import Databases
-from ..metaschedule.workloads import TUNED
 from ..model.target import DEFAULT_TARGET, Target
 from ..script.supplied import function_source, load_arrays, schedule_source
 from ..system.errors import ReprogenError

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..kernel.ir.reader import read_kernel
 from ..model.reproducer import Pair, Reproducer
-from ..script.finding import text_if_readable
+from ..script.locating import text_if_readable
 from ..script.ownership import has_users_inputs, has_users_reference
 from ..script.read import read
 from ..script.supplied import supplied_arrays

@@ -10,8 +10,8 @@ from ..model.reproducer import Reproducer
 from ..system.errors import ReprogenError
 from ..system.files import read_text
 from ..system.writing import any_file, write_files
-from .finding import script_name, scripts_in, text_if_readable
 from .layout import SHARED_HARNESS, shares_harness
+from .locating import script_name, scripts_in, text_if_readable
 from .ownership import has_users_inputs, has_users_reference, values_of
 from .read import read
 from .seal import is_same_script, is_unedited, with_licence_of

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ..kernel.attention.reference import OUR_REFERENCE
 from ..model.reproducer import Reproducer, StoredInputs
-from .finding import scripts_in, text_if_readable
 from .layout import GRAPH_MARKER, MARKER
+from .locating import scripts_in, text_if_readable
 from .read import constants_in
 from .supplied import is_packed_by_us
 

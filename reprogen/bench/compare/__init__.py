@@ -1,0 +1,1 @@
+"""`compare`: which kernels got slower."""

@@ -1,0 +1,1 @@
+"""`diff`: what changed in the kernels, or in the code generated for them."""

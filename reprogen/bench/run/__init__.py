@@ -1,0 +1,1 @@
+"""`run`: many scripts at once, here or on remote devices."""

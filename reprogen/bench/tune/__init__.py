@@ -1,0 +1,1 @@
+"""`tune`: MetaSchedule's best checked schedule, stored in each script."""

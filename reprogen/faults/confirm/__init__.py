@@ -1,0 +1,1 @@
+"""From what was seen and suspected to scripts, and findings that are seen to fail."""

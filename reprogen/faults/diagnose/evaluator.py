@@ -1,0 +1,174 @@
+"""Runs any version of a module on the CPU, with as little done to it as will do."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ...engine.isolation import isolated
+from ...engine.rules import cause_of, parse_kernel
+from ...frontend.extract.adapter import kernels_of, name_of
+from ...frontend.extract.printing import Printer
+from ...harness.graph import lower_plainly, start_as_nan, to_arrays, to_tvm
+from ...model.failure import Cause
+from ...model.graph import Array, Input
+from .history import Run, Version
+from .rounding import noise_maker
+
+Outcome = list[Array] | Cause
+
+_TO_KERNELS = (
+    "backend.DispatchSampling",
+    "backend.DispatchSortScan",
+    "transform.LegalizeOps",
+    "transform.LambdaLift",
+    "transform.ToNonDataflow",
+    "transform.RemovePurityChecking",
+)
+# Each of these is applied once, and the passes above can't follow it.
+_TO_THE_VM = (
+    "transform.CallTIRRewrite",
+    "transform.LowerAllocTensor",
+    "transform.LowerRuntimeBuiltin",
+    "transform.ComputePrimValue",
+    "transform.VMShapeLower",
+)
+_LAST = "transform.AttachGlobalSymbol"
+PLAIN_LOWERING = (*_TO_KERNELS, *_TO_THE_VM, _LAST)
+_SYMBOL = "reprogen_kernel_"
+_NUMBERS = itertools.count()
+
+
+def lowering_after(version: Version) -> tuple[str, ...]:
+    """The passes that this version has still to go through."""
+    applied = {f"transform.{v.step.name}" for v in version.lineage() if v.step}
+    done = [n for n, name in enumerate(_TO_THE_VM) if name in applied]
+    return (*_TO_THE_VM[max(done) + 1 :], _LAST) if done else PLAIN_LOWERING
+
+
+class Evaluator:
+    """For one run of the program. Each kernel is compiled once, and has no schedule."""
+
+    def __init__(self, run: Run) -> None:
+        self.function, self.build = run.function, run.build
+        params = run.build.version.module[run.function].params
+        self.inputs: list[Input] = list(run.inputs)
+        self._by_name = dict(zip(map(name_of, params), self.inputs, strict=False))
+        self._outcomes: dict[Version, Outcome] = {}
+        self._symbols: dict[int, list[tuple[Any, str]]] = {}
+        self._originals = {
+            name: parse_kernel(kernel.pair.kernel)["main"]
+            for name, kernel in run.build.kernels.items()
+            if kernel.schedule != "none"
+        }
+        if run.build.target.is_cpu:
+            self._reuse_the_programs_kernels()
+
+    def can_call(self, module: Any) -> bool:
+        return len(module[self.function].params) == len(self.inputs_for(module))
+
+    def inputs_for(self, module: Any) -> list[Input]:
+        """A pass may drop or reorder parameters."""
+        names = [name_of(param) for param in module[self.function].params]
+        if len(self._by_name) == len(self.inputs) and self._by_name.keys() >= {*names}:
+            return [self._by_name[name] for name in names]
+        return self.inputs
+
+    def unscheduled(self, module: Any) -> Any:
+        plain = module.clone()
+        for name, func in kernels_of(module).items():
+            if name in self._originals and self._has_its_schedule(name, func):
+                plain[module.get_global_var(name)] = _named(self._originals[name], func)
+        return plain
+
+    def of(self, version: Version) -> Outcome:
+        if version not in self._outcomes:
+            self._outcomes[version] = self.run(version.module, lowering_after(version))
+        return self._outcomes[version]
+
+    def with_noise(self, version: Version, dtypes: frozenset[str]) -> Outcome:
+        """With each kernel's output disturbed, as another order of rounding might."""
+        disturb = noise_maker(dtypes)
+        return self.run(version.module, lowering_after(version), instrument=disturb)
+
+    def run(
+        self,
+        module: Any,
+        lowering: Sequence[str] = PLAIN_LOWERING,
+        instrument: Callable[..., int] = start_as_nan,
+    ) -> Outcome:
+        import tvm
+
+        try:
+            given = self.inputs_for(module)
+            lowered = lower_plainly(self.unscheduled(module), list(lowering))
+            built = tvm.relax.build(self._linked(lowered), "llvm", relax_pipeline=None)
+        except Exception as error:
+            return cause_of(error)
+
+        def call() -> list[Array]:
+            machine = tvm.relax.VirtualMachine(built, tvm.cpu())
+            machine.set_instrument(instrument)
+            args = [to_tvm(each, tvm.cpu()) for each in given]
+            return to_arrays(machine[self.function](*args))
+
+        return isolated(call)
+
+    def _has_its_schedule(self, name: str, func: Any) -> bool:
+        return bool(func.body.same_as(self.build.version.module[name].body))
+
+    def _reuse_the_programs_kernels(self) -> None:
+        for name, func in _plain_kernels(self.build.version.module).items():
+            # The library has no function for a kernel that the program's passes dropped.
+            with contextlib.suppress(AttributeError):
+                self._register(func, self.build.executable[name])
+
+    def _linked(self, module: Any) -> Any:
+        """With each kernel replaced by a function that is compiled already."""
+        import tvm
+
+        kernels = _plain_kernels(module)
+        new = {name: func for name, func in kernels.items() if not self._symbol(func)}
+        if new:
+            named = {n: func.with_attr("global_symbol", n) for n, func in new.items()}
+            library = tvm.tirx.build(tvm.IRModule(named), "llvm")
+            for name, func in new.items():
+                self._register(func, library[name])
+        linked = module.clone()
+        for name, func in kernels.items():
+            extern = tvm.relax.ExternFunc(self._symbol(func))
+            linked[module.get_global_var(name)] = extern
+        return linked
+
+    def _symbol(self, func: Any) -> str | None:
+        import tvm_ffi
+
+        func = _bare(func)
+        alike = self._symbols.get(tvm_ffi.structural_hash(func), [])
+        return next((s for f, s in alike if tvm_ffi.structural_equal(f, func)), None)
+
+    def _register(self, func: Any, compiled: Any) -> None:
+        import tvm_ffi
+
+        symbol, func = f"{_SYMBOL}{next(_NUMBERS)}", _bare(func)
+        tvm_ffi.register_global_func(symbol, compiled, override=True)
+        alike = self._symbols.setdefault(tvm_ffi.structural_hash(func), [])
+        alike.append((func, symbol))
+
+
+def _plain_kernels(module: Any) -> Mapping[str, Any]:
+    """Those that can be compiled apart from the module."""
+    printer = Printer(module)
+    return {} if printer.has_calls() else kernels_of(module)
+
+
+def _bare(func: Any) -> Any:
+    return func.without_attr("global_symbol").without_attr("op_pattern")
+
+
+def _named(func: Any, like: Any) -> Any:
+    if symbol := like.attrs.get("global_symbol"):
+        return func.with_attr("global_symbol", symbol)
+    return func.without_attr("global_symbol")

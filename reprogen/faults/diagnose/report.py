@@ -1,0 +1,81 @@
+"""What a diagnosis gives, as plain data. Each departure has yet to be confirmed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from ...model.captured import KernelCall
+from ...model.finding import Comparison, Kind
+from ...model.graph import Array, Graph, GraphReproducer, Input
+
+
+class Symptom(Enum):
+    DIFFERS = auto()
+    DIFFERS_PLAINLY = auto()
+    """By far more than rounding can explain."""
+    NEEDS_ITS_SCRIPT = auto()
+    """It has no NumPy form, or a schedule of the user's that may leave its buffers."""
+    NOT_FINITE = auto()
+    DIES = auto()
+
+
+@dataclass(frozen=True)
+class Suspect:
+    call: KernelCall
+    symptom: Symptom
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The module before a pass. It says what is right for any other values too."""
+
+    graph: Graph
+    inputs: tuple[Input, ...]
+    lowering: tuple[str, ...]
+    rtol: float
+    """The least, whatever the values are."""
+    dtypes: frozenset[str]
+    """Those that its kernels use."""
+
+
+@dataclass(frozen=True)
+class Departure:
+    """Of an operator or a pass."""
+
+    kind: Kind
+    name: str
+    detail: str
+    reproducer: GraphReproducer
+    """With the program's real values."""
+    shapes: tuple[Array, ...] = ()
+    """Those of its arrays that give a shape or an axis, and so are nobody's data."""
+    earlier: Earlier | None = None
+    without_the_pass: GraphReproducer | None = None
+    """With the module after it, if the pass's source holds numbers that may be private."""
+
+
+@dataclass
+class Diagnosis:
+    compared: list[Comparison] = field(default_factory=list)
+    departures: list[Departure | Suspect] = field(default_factory=list)
+    """The likeliest cause first."""
+    fault: str | None = None
+    """How a run failed or its outputs are wrong, where no cause is certain."""
+    bad_input: str | None = None
+    """Why the arrays that `verify` was given can't be used."""
+
+    @property
+    def has_a_lead(self) -> bool:
+        weak = Symptom.NEEDS_ITS_SCRIPT, Symptom.DIFFERS
+        return any(
+            isinstance(each, Departure) or each.symptom not in weak
+            for each in self.departures
+        )
+
+    def did(self, step: str, detail: str) -> None:
+        self.compared.append(Comparison(step, True, detail))
+
+    def could_not(self, step: str, reason: str) -> None:
+        self.compared.append(Comparison(step, False, reason))

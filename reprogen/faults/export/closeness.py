@@ -1,0 +1,39 @@
+"""A script's comparison as the numbers that `assert_allclose`, or a .cu file, is given."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...harness.comparing import MASK, least_difference
+from ...kernel.ir.dtypes import is_float, roundoff
+
+
+def rtol_after_rounding(rtol: float, dtype: str) -> float:
+    """An export rounds the expected values to the output's type, so both sides are rounded."""
+    if not (rtol and is_float(dtype)):
+        return 0.0
+    return float(f"{rtol + 2 * roundoff(dtype):.3g}")
+
+
+@dataclass(frozen=True)
+class Closeness:
+    """What the macro `require_close` fills in."""
+
+    rtols: list[float]
+    atol: float
+    mask: str
+    """From this magnitude on, a value doesn't count towards the typical size."""
+
+
+def closeness(
+    rtols: Sequence[float], dtypes: Sequence[str], are_large: bool = False
+) -> Closeness:
+    least = [least_difference(np.dtype(each)) for each in dtypes if is_float(each)]
+    return Closeness(
+        [rtol_after_rounding(*each) for each in zip(rtols, dtypes, strict=True)],
+        float(f"{max(least, default=0):.2g}"),
+        "np.inf" if are_large else f"{MASK:.0f}",
+    )

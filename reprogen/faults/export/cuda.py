@@ -1,0 +1,192 @@
+"""`export --format cuda`: one file that needs nvcc alone."""
+
+from __future__ import annotations
+
+import ast
+import json
+import math
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...engine import Pool
+from ...engine.launches import BuildLog
+from ...engine.pool import WorkerDiedError
+from ...engine.worker import compile_and_log, harness_options
+from ...harness.machine import find_device, load_tvm
+from ...harness.trial import BEFORE_JOB, Sample, Trial, UntestableError, UsageError
+from ...kernel.arguments import passed_for
+from ...kernel.ir.reader import read_kernel
+from ...kernel.text.syntax import entry_of, read_function
+from ...model.analysis import EXACT, RANDOM, SPECIAL, CaseAnalysis
+from ...model.draws import Fixed, Table
+from ...model.formulas import evaluate
+from ...model.options import RunOptions
+from ...model.reproducer import Reproducer
+from ...report.formatting import format_sizes
+from ...script.constants import constants_of
+from ...script.render import Renderer
+from ...system.errors import ReprogenError, describe, headline
+from .cuda_rounds import CudaRound, make_round
+from .formats import Exported
+from .launcher import UnsupportedError, c_expression, launcher_body
+
+_CPU_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class CudaCall:
+    """One sample, as the file's main runs it."""
+
+    label: str
+    scalars: list[str]
+    rounds: list[CudaRound]
+    unchecked: str | None
+
+
+@dataclass(frozen=True)
+class CudaFile:
+    arch: str
+    source: str
+    parameters: list[str]
+    body: list[str]
+    calls: list[CudaCall]
+
+    @property
+    def nvcc_arch(self) -> str:
+        """A few instructions exist on one architecture alone, which `native` doesn't name."""
+        is_bound = re.search(r"wgmma|tcgen05|setmaxnreg", self.source)
+        return self.arch if is_bound else "native"
+
+
+def export_cuda(path: Path, reproducer: Reproducer, pool: Pool) -> Exported:
+    reasons = [case.no_inputs for case in reproducer.analysis.cases if case.no_inputs]
+    if reproducer.inputs:
+        reasons.append("it has stored inputs")
+    if reasons:
+        raise ReprogenError(
+            f"{path}: a .cu file makes its own inputs, and here it can't: {reasons[0]}. "
+            "Use the script."
+        )
+    if reproducer.target.is_cpu:
+        raise ReprogenError(
+            f"{path}: its target is not CUDA. Add --target with a CUDA tag."
+        )
+    try:
+        file = pool.call(_prepare, path, reproducer)
+    except WorkerDiedError as error:
+        cause = str(error).strip().rpartition("\n")[2]
+        raise ReprogenError(
+            f"{path}: TVM crashed ({cause}). Run the script for the stage."
+        ) from None
+    label = json.dumps(reproducer.pair.label)
+    notes = [
+        f"{c.label}: not checked, {c.unchecked}" for c in file.calls if c.unchecked
+    ]
+    notes.append(f"build it with: nvcc -arch={file.nvcc_arch} --use_fast_math FILE.cu")
+    return Exported(
+        Renderer().render_plain("export.cu.j2", label=label, file=file), notes
+    )
+
+
+def _prepare(path: Path, reproducer: Reproducer) -> CudaFile:
+    """In a worker: build the kernel, and compute what it should give."""
+    try:
+        options = harness_options(RunOptions(build_only=True))
+        trial = Trial(constants_of(reproducer), options, reproducer.schedule)
+        load_tvm(tempfile.mkdtemp(), trial.environment, {})
+        for function in BEFORE_JOB.values():
+            function(trial)
+        log = _compile(path, trial)
+        return _describe(reproducer, trial, log)
+    except (UsageError, UntestableError) as error:
+        raise ReprogenError(f"{path}: {headline(str(error))}") from None
+    except UnsupportedError as error:
+        raise ReprogenError(
+            f"{path}: a .cu file can't express {error}. Use the script, or --show-cuda."
+        ) from None
+
+
+def _compile(path: Path, trial: Trial) -> BuildLog:
+    log = BuildLog()
+    target, _ = find_device(trial, local=False)
+    try:
+        compile_and_log(trial, target, log)
+    except (
+        Exception
+    ) as error:  # source that doesn't compile is just what NVIDIA would want
+        if "cuda_source" not in trial.build:
+            raise ReprogenError(
+                f"{path}: no CUDA source, as stage {trial.result['stage']} fails: "
+                f"{describe(error)}. Use --format minimal."
+            ) from None
+    return log
+
+
+def _describe(reproducer: Reproducer, trial: Trial, log: BuildLog) -> CudaFile:
+    host = read_kernel(log.host)
+    scalars = {
+        param.name: "double" if "float" in param.dtype else "long long"
+        for param in host.parameters
+        if param.shape is None
+    }
+    scalars |= dict.fromkeys(host.sizes, "long long")
+    parameters = [f"void* v_{p.name}" for p in host.parameters if p.shape is not None]
+    parameters += [f"{c_type} v_{name}" for name, c_type in scalars.items()]
+    calls = []
+    for sample in (each for each in trial.samples if each.timed):
+        rounds, unchecked = _rounds(
+            trial, sample, reproducer.analysis.cases[sample.case]
+        )
+        label = format_sizes(sample.sizes) or f"call {sample.case + 1}"
+        passed = passed_for(host, reproducer.pair.cases[sample.case])
+        # A size that no shape binds is an offset.
+        values = [
+            _number(evaluate(passed.get(name, 0), sample.sizes)) for name in scalars
+        ]
+        calls.append(CudaCall(label, values, rounds, unchecked))
+    return CudaFile(
+        arch=str(trial.environment["arch"]),
+        source=trial.build["cuda_source"].strip(),
+        parameters=parameters,
+        body=launcher_body(read_function(entry_of(ast.parse(log.host))), log),
+        calls=calls,
+    )
+
+
+def _rounds(
+    trial: Trial, sample: Sample, facts: CaseAnalysis
+) -> tuple[list[CudaRound], str | None]:
+    """The rounds of a sample, and why they check nothing if they don't."""
+    unchecked = None if trial.reference else trial.no_reference
+    is_first = sample is next(
+        each for each in trial.samples if each.case == sample.case
+    )
+    if not unchecked and not is_first and 2 * sample.facts["check"] > _CPU_SECONDS:
+        unchecked = "too large for the CPU reference"
+    if unchecked:
+        return [make_round(trial, sample, facts.round(RANDOM), check=False)], unchecked
+    further = [
+        each.name
+        for each in facts.rounds
+        if is_first and each.name not in (EXACT, RANDOM, SPECIAL, *facts.cpu_only)
+        # A call's scalars are fixed, and a table would spell out a whole tensor.
+        and not any(isinstance(draw, Fixed | Table) for draw in each.draws.values())
+    ]
+    # The last round is the one that is timed.
+    kinds = [EXACT, *further, RANDOM]
+    rounds = [
+        make_round(trial, sample, facts.round(kind), check=True) for kind in kinds
+    ]
+    if any(each.checks for each in rounds):
+        return rounds, None
+    return rounds, "the reference can't tell a right result from a wrong one"
+
+
+def _number(number: float) -> str:
+    return (
+        c_expression(ast.Constant(number))
+        if math.isfinite(number)
+        else f'atof("{number}")'
+    )

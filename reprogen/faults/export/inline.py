@@ -1,0 +1,62 @@
+"""Small arrays as Python. Private ones stay in their file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...system.errors import ReprogenError
+
+_MOST_ELEMENTS = 2048
+
+
+def require_small(values: Sequence[Any], subject: object) -> None:
+    arrays = [
+        each for each in values if hasattr(each, "shape") and not _is_all_ones(each)
+    ]
+    if (count := sum(each.size for each in arrays)) > _MOST_ELEMENTS:
+        raise ReprogenError(
+            f"{subject}: its stored inputs have {count} elements, and this form holds "
+            f"{_MOST_ELEMENTS}. Shrink them with `reprogen reduce`, or attach the script."
+        )
+
+
+def inline(value: Any) -> str:
+    """An expression for an array, or for a list or a number as it is."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(inline, value))}]"
+    if not isinstance(value, np.ndarray):
+        return repr(value)
+    dtype = f'"{value.dtype.name}"'
+    if _is_all_ones(value):
+        return f"np.ones({value.shape}, {dtype})"
+    # NumPy prints the fewest digits that give the same number in its type.
+    numbers = ", ".join(str(each) for each in value.ravel())
+    numbers = re.sub(r"\b(nan|inf)\b", r"np.\1", numbers)
+    text = f"np.array([{numbers}], {dtype})"
+    return text if value.ndim == 1 else f"{text}.reshape({value.shape})"
+
+
+def _is_all_ones(array: Any) -> bool:
+    return bool(array.size > 1 and (array == 1).all())
+
+
+def loaded(value: Any, dtypes: Mapping[str, str]) -> str:
+    """An expression that takes private values from the archive called `private`.
+
+    `value` is as a module script's constants have it: text names an array.
+    """
+    if isinstance(value, list):
+        return f"[{', '.join(loaded(each, dtypes) for each in value)}]"
+    if isinstance(value, dict):
+        return f"np.ones({value['ones']}, {value['dtype']!r})"
+    if isinstance(value, str):
+        return f"private[{value!r}].view({dtypes[value]!r})"
+    return repr(value)
+
+
+def needs_private_file(name: str) -> str:
+    return f"it reads {name} from the current folder. That file is private: it holds your real values"

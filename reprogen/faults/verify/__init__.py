@@ -1,0 +1,1 @@
+"""`verify`: what `capture --check` does, for a model that has no program."""

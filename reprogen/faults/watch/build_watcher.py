@@ -1,0 +1,330 @@
+"""Watches TVM inside the user's own process, and notes what it compiles in a folder.
+
+It must not change what the program does, so nothing here may raise into it.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import importlib
+import inspect
+import os
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...engine.rules import cause_of
+from ...frontend.sources.imports import watching_imports
+from ...model.captured import Kernel
+from ...model.failure import Cause, cause_of_signal
+from ...model.target import Target
+from ...system.patching import hooked, patched
+from ..diagnose.crashes import on_crash
+from ..diagnose.history import Build, Facts, History, Version
+from . import FOLDER_VARIABLE
+from .call_watcher import Watcher
+from .hand_schedules import HandSchedules
+from .lineage import AppliedPass, Lineage, sources_of_kernels
+from .makers import Makers
+from .notes import Notes
+from .sightings import KernelFailure, Sightings, Suspects, pass_failure
+from .sleeping_fork import leave_witness
+from .tally import Tally
+
+
+class _Thread(threading.local):
+    def __init__(self, by_hand: HandSchedules, notes: Notes) -> None:
+        self.passes: list[AppliedPass] = []
+        """The running passes, outermost first."""
+        self.seen = Sightings(by_hand, notes.write)
+        self.suspects: Suspects | None = None
+        self.depth = 0
+        self.reported: BaseException | None = None
+        self.version: Version | None = None
+        """Of the Relax module that is being built."""
+        self.tally: Tally | None = None
+        """Of the last library that was built."""
+
+
+class Spy:
+    def __init__(self, folder: Path, for_life: bool = False) -> None:
+        self.notes, self.for_life = Notes(folder), for_life
+        self.instrument: Any = None
+        self.contexts: list[Any] = []
+        """The PassContexts that have been given the instrument, to take it out of."""
+        self.makers, self.schedules = Makers(), HandSchedules()
+        self.thread = _Thread(self.schedules, self.notes)
+        self.lineage = Lineage(self.makers)
+        self.watcher = Watcher(self.notes.never_raising, self.notes.mark_running)
+        self.hooks = contextlib.ExitStack()
+        self.facts, self._is_finishing = Facts(), False
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        self.install()
+        try:
+            yield
+        finally:
+            self.finish()
+            self.hooks.close()
+
+    def install(self) -> None:
+        import tvm
+
+        self.instrument = self._make_instrument()
+        dlight = "tvm.s_tir.dlight.base.transform"
+        hooks: list[Callable[[], contextlib.AbstractContextManager[None]]] = [
+            lambda: hooked(tvm.ir.transform.Pass, "__call__", self._run_pass),
+            lambda: hooked(tvm.tirx, "build", self._build),
+            lambda: hooked(tvm.relax, "build", self._build_relax),
+            lambda: hooked(
+                importlib.import_module(dlight), "_apply_rules", self._rules
+            ),
+            lambda: hooked(tvm.s_tir.Schedule, "__init__", self._start_schedule),
+            lambda: self._watching_results(tvm.s_tir.Schedule),
+            lambda: watching_imports(self._note_import),
+            self.makers.installed,
+            self.watcher.installed,
+        ]
+        # Each by itself, so that a name that has moved costs only its own hook.
+        for hook in hooks:
+            with self.notes.never_raising():
+                self.hooks.enter_context(hook())
+        self.hooks.enter_context(on_crash(self._note_crash))
+        self.hooks.callback(self._remove_instrument)
+
+    def finish(self) -> None:
+        """Writes what ran, and leaves a witness of it."""
+        watcher, self._is_finishing = self.watcher, True
+        with self.notes.never_raising():
+            if profiles := watcher.profiles():
+                self.notes.write(*profiles)
+            if profiles or watcher.runs:
+                # A fork can't read the GPU.
+                early = watcher.history() if watcher.runs.on_a_gpu else None
+                testify = functools.partial(self._testify, early)
+                if not leave_witness(self.notes.folder, testify):
+                    self.notes.write("too many processes ran kernels to keep them all")
+            self.notes.mark_finished()
+        watcher.forget_calls()
+        self._is_finishing = False
+
+    def _testify(self, history: History | None) -> None:
+        from ..diagnose.search import diagnose
+
+        self.hooks.close()
+        os.environ.pop(FOLDER_VARIABLE, None)
+        with self.notes.never_raising("finish the search"):
+            history = history or self.watcher.history()
+            self.notes.write(diagnose(history, self.facts))
+
+    def forked(self) -> None:
+        """A child of the program counts its own calls. A witness keeps its parent's."""
+        if not self._is_finishing:
+            self.watcher.forget_calls()
+
+    def _make_instrument(self) -> Any:
+        import tvm
+
+        spy = self
+
+        @tvm.instrument.pass_instrument
+        class Watch:
+            def run_before_pass(self, module: Any, info: Any) -> None:
+                with spy.notes.never_raising():
+                    spy._before_pass(info, module)
+
+            def run_after_pass(self, module: Any, info: Any) -> None:
+                with spy.notes.never_raising():
+                    spy._after_pass(module)
+
+        return Watch()
+
+    def _remove_instrument(self) -> None:
+        for context in self.contexts:
+            with self.notes.never_raising():
+                own = [
+                    each
+                    for each in context.instruments
+                    if not self.instrument.same_as(each)
+                ]
+                context.override_instruments(own)
+
+    def _note_import(self, imported: Any) -> None:
+        with self.notes.never_raising():
+            self.lineage.note_import(imported)
+
+    def _before_pass(self, info: Any, module: Any) -> None:
+        import tvm
+
+        target = tvm.target.Target.current(allow_none=True)
+        # A pass may overwrite its input.
+        applied = AppliedPass(info, module.clone(), target=target and Target(target))
+        self.thread.passes.append(applied)
+        if applied.name == "DefaultGPUSchedule":
+            self.notes.write(*self.thread.seen.default_schedule(module))
+        elif applied.name == "CallTIRRewrite":  # the last to see a call's outputs
+            self.thread.seen.calls(module)
+
+    def _after_pass(self, module: Any) -> None:
+        thread = self.thread
+        if not thread.passes:
+            return
+        applied = thread.passes.pop()
+        if not thread.suspects:  # else it is among the passes on kernels
+            applied.after = module.clone()
+            if thread.passes:
+                thread.passes[-1].inner.append(applied)
+            else:
+                thread.version = self.lineage.note_pass(applied)
+        if applied.name == "ApplyDefaultSchedule":
+            self.notes.write(*thread.seen.end_of_rules())
+
+    def _run_pass(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        import tvm
+
+        context = tvm.transform.PassContext.current()
+        own = list(context.instruments)
+        if not any(self.instrument.same_as(each) for each in own):
+            context.override_instruments([*own, self.instrument])
+            if not self.for_life:
+                self.contexts.append(context)
+        with self._noting_failure(self.thread.suspects):
+            return real(*args, **kwargs)
+
+    def _build_relax(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        thread = self.thread
+        thread.tally = None
+        with self.notes.never_raising():
+            given = inspect.signature(real).bind(*args, **kwargs).arguments
+            thread.version = self.lineage.find(given["mod"])
+        try:
+            executable = real(*args, **kwargs)
+        finally:
+            version, thread.version = thread.version, None
+        with self.notes.never_raising():
+            tally = thread.tally or self.watcher.note_library(executable.mod, [])
+            target = tally.kernels[0].target if tally.kernels else Target("llvm")
+            kernels = tally.by_name
+            build = Build(version, executable, target, kernels) if version else None
+            self.watcher.note_build(executable, build, tally)
+        return executable
+
+    def _build(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        thread = self.thread
+        kernels: list[Kernel] = []
+        scheduled: Suspects = list
+        with self.notes.never_raising():
+            given = inspect.signature(real).bind(*args, **kwargs).arguments
+            sources = sources_of_kernels(thread.version) if thread.version else {}
+            kernels, scheduled = thread.seen.build(
+                given["mod"], given.get("target"), given.get("pipeline")
+            )
+            for kernel in kernels:
+                own = sources.get(kernel.pair.prim_func, ())
+                kernel.pair = replace(kernel.pair, sources=own)
+            self.notes.write(*kernels)
+        # An unscheduled kernel with its schedule says more than the scheduled one.
+        with self._noting_failure(lambda: kernels + scheduled()):
+            library = real(*args, **kwargs)
+        with self.notes.never_raising():
+            thread.tally = self.watcher.note_library(library, kernels)
+        return library
+
+    def _rules(
+        self,
+        real: Callable[..., Any],
+        func: Any,
+        target: Any,
+        rules: Any,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        kernels: list[Kernel] = []
+        with self.notes.never_raising():
+            module = self.thread.passes[-1].before if self.thread.passes else None
+            kernels = self.thread.seen.rules(module, func, target, rules)
+        with self._noting_failure(lambda: kernels):
+            schedules = real(func, target, rules, *args, **kwargs)
+        with self.notes.never_raising():
+            self.thread.seen.scheduled(kernels, schedules)
+        return schedules
+
+    def _start_schedule(self, real: Any, schedule: Any, *args: Any, **kw: Any) -> None:
+        real(schedule, *args, **kw)
+        if not self.thread.suspects:  # else it is a dlight rule's
+            with self.notes.never_raising():
+                self.schedules.note_start(schedule, schedule.state.mod)
+
+    def _watching_results(self, owner: Any) -> contextlib.AbstractContextManager[None]:
+        real = owner.mod.fget
+
+        @functools.wraps(real)
+        def mod(schedule: Any) -> Any:
+            module = real(schedule)
+            with self.notes.never_raising():
+                self.schedules.note_result(schedule, module)
+            return module
+
+        return patched(owner, "mod", property(mod))
+
+    @contextlib.contextmanager
+    def _noting_failure(self, suspects: Suspects | None) -> Iterator[None]:
+        """Notes an exception where it is first seen, which is closest to its cause."""
+        thread = self.thread
+        outer_suspects, open_passes = thread.suspects, len(thread.passes)
+        thread.suspects = suspects
+        thread.depth += 1
+        try:
+            yield
+        except Exception as error:
+            if thread.reported is None or str(thread.reported) not in str(error):
+                thread.reported = error
+                self._note_failure(cause_of(error), error)
+            raise
+        finally:
+            thread.suspects = outer_suspects
+            thread.depth -= 1
+            del thread.passes[open_passes:]
+            if not thread.depth:
+                thread.reported = None
+
+    def _note_crash(self, signal_name: str) -> None:
+        cause = cause_of_signal(signal_name)
+        if self.thread.depth:
+            self._note_failure(cause, None)
+        else:
+            with self.notes.never_raising():
+                if call := self.watcher.note_death(cause):
+                    self.notes.write(f"the program died with {signal_name} in {call}")
+        self.finish()
+
+    def _note_failure(self, cause: Cause, error: BaseException | None) -> None:
+        thread = self.thread
+        with self.notes.never_raising():
+            self.notes.write(*thread.seen.end_of_rules())
+            if thread.suspects:
+                name = thread.passes[-1].name if thread.passes else None
+                self.notes.write(KernelFailure(cause, name, thread.suspects()))
+            elif thread.passes:
+                self.notes.write(pass_failure(cause, error, thread.passes, self.makers))
+
+
+def watch_process(folder: str) -> None:
+    """Called from sitecustomize, once the program has imported TVM."""
+    spy = Spy(Path(folder), for_life=True)
+
+    def finish_and_exit(real: Callable[[int], None], code: int) -> None:
+        spy.finish()
+        real(code)
+
+    with spy.notes.never_raising():
+        spy.install()
+        atexit.register(spy.finish)
+        # A child of multiprocessing ends by os._exit, which skips atexit.
+        spy.hooks.enter_context(hooked(os, "_exit", finish_and_exit))
+        os.register_at_fork(after_in_child=spy.forked)

@@ -1,0 +1,256 @@
+"""Turns what the spy sees into plain data that needs no TVM to read."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Container
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...frontend.extract.adapter import graphs_of, kernels_of
+from ...frontend.extract.install import tvm_versions
+from ...frontend.extract.pairs import extract
+from ...frontend.extract.targets import target_name
+from ...kernel.ir.reader import read_kernel
+from ...model.captured import Kernel
+from ...model.failure import Cause
+from ...model.finding import Kind
+from ...model.graph import Array, GraphReproducer
+from ...model.reproducer import Pair
+from ...script.supplied import schedule_source
+from ..diagnose.report import Diagnosis
+from ..diagnose.storing import json_graph, ones_if_large, shapes_in, text_graph
+from .hand_schedules import HandSchedules
+from .lineage import AppliedPass
+from .makers import Makers, sources_from, users_files
+from .settings import pass_context, rules_schedule
+from .tally import Profile
+
+# An ImportError ends the script with 125, since it says nothing of the pass.
+_NO_SOURCE = (
+    'raise ImportError("The pass has no source. Define it here, as the_pass.")\n'
+)
+
+
+@dataclass
+class KernelFailure:
+    """A failure while one kernel was scheduled, or a module of kernels was built."""
+
+    cause: Cause
+    pass_name: str | None
+    suspects: list[Kernel]
+
+
+@dataclass
+class PassFailure:
+    """A failure in a pass that works on the whole module."""
+
+    cause: Cause
+    pass_name: str
+    candidates: list[GraphReproducer]
+    """One of them should fail in the same way."""
+    shapes: list[Array]
+    """Those of their constants that give a shape, and so are nobody's data."""
+
+
+Sighting = Kernel | KernelFailure | PassFailure | Profile | Diagnosis | str
+"""Text is a note for the user."""
+Suspects = Callable[[], list[Kernel]]
+"""Gives the kernels that are being scheduled or built, should that fail."""
+
+
+def pass_failure(
+    cause: Cause, error: BaseException | None, passes: list[AppliedPass], makers: Makers
+) -> PassFailure:
+    """Of the innermost pass that can be made again. Large constants become ones."""
+    files = users_files(error)
+    ways = [(each, sources_from(makers.of(each.info, files))) for each in passes[::-1]]
+    unknown = passes[-1], [_NO_SOURCE]
+    applied, sources = next((way for way in ways if way[1]), unknown)
+    graphs = []
+    with contextlib.suppress(Exception):  # TVM's printer has gaps
+        graphs.append(text_graph(applied.before, ones_if_large))
+    graphs.append(json_graph(applied.before, ones_if_large))
+    candidates = [
+        GraphReproducer(
+            Kind.PASS,
+            applied.name,
+            graph,
+            cause,
+            tvm_versions(),
+            source,
+            pass_context(),
+            applied.target,
+        )
+        for graph in graphs
+        for source in sources
+    ]
+    shapes = [a for _, each in graphs_of(applied.before) for a in shapes_in(each)]
+    return PassFailure(cause, applied.name, candidates, shapes)
+
+
+class Sightings:
+    """One thread's memory of the module that it is compiling."""
+
+    def __init__(self, by_hand: HandSchedules, note: Callable[[str], None]) -> None:
+        self.by_hand, self.note = by_hand, note
+        self.callers: list[Pair] = []
+        self.unscheduled: dict[str, list[Kernel]] = {}
+        self.under_rules: list[Kernel] | None = None
+
+    def pairs(self, module: Any, without: Container[str] = ()) -> list[Pair]:
+        """Of the kernels: the VM's own shape arithmetic is none."""
+        found = extract(module, "", fuse=False, without=without)
+        for omission in (each for each in found.omissions if each.failed):
+            self.note(f"no script for {omission}")
+        return [
+            pair
+            for pair in found.pairs
+            if "tirx.is_host_func" not in read_kernel(pair.kernel).attributes
+        ]
+
+    def _done_by_hand(self, module: Any) -> set[str]:
+        """TVM's own schedules leave these kernels alone."""
+        return {
+            name
+            for name, func in kernels_of(module).items()
+            if func.attrs.get("tirx.is_scheduled") and self.by_hand.undo(func)
+        }
+
+    def calls(self, module: Any) -> None:
+        self.callers = self.pairs(module, without=set(self.unscheduled))
+
+    def default_schedule(self, module: Any) -> list[Kernel]:
+        pairs = self.pairs(module, {*self.unscheduled, *self._done_by_hand(module)})
+        return self._remember(
+            [
+                Kernel(
+                    pair,
+                    target_name(None),
+                    pass_context(),
+                    tvm_versions(),
+                    "default-gpu",
+                )
+                for pair in pairs
+            ]
+        )
+
+    def rules(
+        self, module: Any, func: Any, target: Any, rules: list[Any]
+    ) -> list[Kernel]:
+        """The kernels that `func` stands for. The first call of a pass reads its whole module."""
+        import tvm
+
+        module = module or tvm.IRModule({"main": func})
+        if self.under_rules is None:
+            settings = (
+                target_name(target),
+                pass_context(),
+                tvm_versions(),
+                *rules_schedule(rules),
+            )
+            pairs = self.pairs(module, self._done_by_hand(module))
+            self.under_rules = [Kernel(pair, *settings) for pair in pairs]
+        names = [
+            str(var.name_hint)
+            for var, each in module.functions_items()
+            if each.same_as(func)
+        ]
+        return [kernel for kernel in self.under_rules if kernel.pair.prim_func in names]
+
+    def scheduled(self, kernels: list[Kernel], schedules: Any) -> None:
+        for kernel in kernels:
+            if not schedules:
+                kernel.schedule, kernel.stored = "none", None
+            elif kernel.stored:  # unlike a user's rule, its steps need no other code
+                kernel.stored = schedule_source(schedules[0])
+
+    def end_of_rules(self) -> list[Kernel]:
+        kernels, self.under_rules = self.under_rules or [], None
+        fresh = [
+            k
+            for k in kernels
+            if k.schedule != "none"
+            and not (
+                "tirx.is_scheduled" in read_kernel(k.pair.kernel).attributes
+                and k.pair.prim_func in self.unscheduled
+            )
+        ]
+        return self._remember(fresh)
+
+    def _remember(self, kernels: list[Kernel]) -> list[Kernel]:
+        for name in {kernel.pair.prim_func for kernel in kernels}:
+            self.unscheduled[name] = [
+                kernel for kernel in kernels if kernel.pair.prim_func == name
+            ]
+        return kernels
+
+    def build(
+        self, module: Any, target: Any, pipeline: str | None
+    ) -> tuple[list[Kernel], Suspects]:
+        """The kernels, and a way to get those that had a schedule as they are now."""
+        import tvm
+
+        if not isinstance(module, tvm.IRModule):
+            module = tvm.IRModule.from_expr(module)
+        module = _under_its_own_name(module)
+        current = tvm.target.Target.current(allow_none=True)
+        label, context = target_name(target or current or "llvm"), pass_context()
+        names = {str(var.name_hint) for var in module.get_global_vars()}
+        # A function of another module may have the same name, but it has had no schedule.
+        scheduled = {
+            name
+            for name in names & set(self.unscheduled)
+            if module[name].attrs.get("tirx.is_scheduled")
+        }
+        earlier = [
+            kernel for name in sorted(scheduled) for kernel in self.unscheduled[name]
+        ]
+        callers = [*self.callers, *(kernel.pair for kernel in earlier)]
+        self.callers, self.unscheduled = [], {}
+
+        originals, stored = module.clone(), {}
+        for name, func in kernels_of(module).items():
+            if name not in scheduled and (undone := self.by_hand.undo(func)):
+                originals[module.get_global_var(name)], stored[name] = undone
+
+        def kernels_in(source: Any, without: set[str]) -> list[Kernel]:
+            pairs = []
+            for pair in self.pairs(source, without):
+                own = [
+                    c
+                    for c in callers
+                    if c.prim_func == pair.prim_func
+                    and len(c.cases[0].args) == len(pair.cases[0].args)
+                ]
+                called = [replace(caller, kernel=pair.kernel) for caller in own]
+                pairs += called or [pair]
+            return [Kernel(pair, label, context, tvm_versions()) for pair in pairs]
+
+        def as_built() -> list[Kernel]:
+            return with_settings(kernels_in(module, names - scheduled - stored.keys()))
+
+        def with_settings(kernels: list[Kernel]) -> list[Kernel]:
+            named = pipeline or "default"
+            return [
+                replace(each, target=label, pass_context=context, tir_pipeline=named)
+                for each in kernels
+            ]
+
+        fresh = kernels_in(originals, scheduled)
+        for kernel in (each for each in fresh if each.pair.prim_func in stored):
+            kernel.schedule, kernel.stored = "captured", stored[kernel.pair.prim_func]
+        return with_settings(earlier + fresh), as_built
+
+
+def _under_its_own_name(module: Any) -> Any:
+    """A TIRx kernel is built as the main of a module of its own, and keeps its symbol."""
+    import tvm
+
+    if len(module.functions) != 1:
+        return module
+    [(var, func)] = module.functions_items()
+    symbol = func.attrs.get("global_symbol")
+    if symbol and symbol != var.name_hint and read_kernel(func.script()).is_tirx:
+        return tvm.IRModule({str(symbol): func})
+    return module

@@ -1,0 +1,1 @@
+"""From any input to pairs of a Relax function and a kernel."""

@@ -1,0 +1,1 @@
+"""From an IRModule to its pairs."""

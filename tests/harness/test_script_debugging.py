@@ -1,0 +1,121 @@
+"""What a maintainer does with a script: print, stop in pdb, look at the IR, edit it."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+import tvm
+
+from .. import kernels
+from ..support import QUICK, add_to_harness, edit
+
+IN_BUILD = '    trial.step("build", "compiling")\n'
+
+
+def with_line_in_build(path, line):
+    return edit(path, IN_BUILD, f"{IN_BUILD}    {line}\n")
+
+
+def shell(path, *options, typed=""):
+    command = [sys.executable, path, "--target", "llvm", *QUICK, *options]
+    return subprocess.run(command, input=typed, capture_output=True, text=True)
+
+
+def test_prints_show_even_before_a_crash(script):
+    lines = 'print("to stdout"); print("to stderr", file=sys.stderr); breakpoint()'
+    done = shell(with_line_in_build(script(kernels.CRASHING), lines))
+    assert done.returncode == 1 and "SIGSEGV" in done.stdout
+    assert "to stdout" in done.stdout and "to stderr" in done.stderr
+    assert "breakpoint() needs --in-process" in done.stdout
+
+
+def test_pdb_works_in_process(script):
+    path = with_line_in_build(script(kernels.dynamic()), "breakpoint()")
+    done = shell(path, "--in-process", typed="p str(target.kind) * 2\ncontinue\n")
+    assert "llvmllvm" in done.stdout
+    assert done.returncode == 0 and "PASSED" in done.stdout
+
+
+def test_in_process_a_crash_is_the_processes_own(script):
+    """That is what gdb needs."""
+    assert shell(script(kernels.CRASHING), "--in-process").returncode == -11
+
+
+def raises(sch):
+    raise ValueError("no schedule fits")
+
+
+def test_in_process_an_exception_has_its_traceback_and_its_verdict(script, cpu):
+    path = script(kernels.dynamic(), schedules={"s": raises}, schedule="s")
+    outcome = cpu(path, "--in-process")
+    assert outcome.verdict == (1, "failed", "schedule") and "Traceback" in outcome.text
+
+
+def test_the_module_is_dumped_after_the_schedule_and_each_pass(
+    script, no_gpu, tmp_path
+):
+    path, folder = script(kernels.elementwise("x[v]")), tmp_path / "new/ir"
+    assert no_gpu(path, "--build-only", "--dump-ir", folder).code == 0
+    earlier = folder / "dlight-999-of_an_earlier_run.py"
+    (folder / "dlight-001-schedule.py").rename(earlier)
+    assert no_gpu(path, "--build-only", "--dump-ir", folder).code == 0
+    assert not earlier.exists()
+    first, *passes = sorted(folder.iterdir())
+    assert first.name == "dlight-001-schedule.py"
+    scheduled = tvm.script.from_source(first.read_text())
+    assert "threadIdx.x" in scheduled.script()
+    assert len(passes) > 20
+    assert all(re.fullmatch(r"dlight-\d{3}-[\w.]+\.py", each.name) for each in passes)
+    assert any("MakePackedAPI" in each.name for each in passes)
+    assert "T.sblock" not in passes[-1].read_text()
+
+
+def test_a_dump_that_cannot_be_written_is_bad_usage(script, cpu):
+    path = script(kernels.dynamic())
+    outcome = cpu(path, "--dump-ir", path / "ir")
+    assert outcome.code == 2 and "--dump-ir" in outcome.text
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "shapes"),
+    [
+        ("64", "48", [[48], [48]]),
+        ('"float32"', '"float16"', [[64], [64]]),
+        ("(x: ", '(w: T.Buffer((3,), "float32"), x: ', [[3], [64], [64]]),
+    ],
+    ids=["size", "dtype", "parameter"],
+)
+def test_an_edited_signature_names_input_args_and_runs_after_upgrade(
+    old, new, shapes, script, cpu, cli
+):
+    path = script(kernels.elementwise("x[v] + x[v]"))
+    kernel = re.search('(?s)KERNEL = r"""(.*?)"""', path.read_text())[1]
+    edit(path, kernel, kernel.replace(old, new))
+    before = cpu(path)
+    assert before.code == 2 and "FAILED" not in before.text
+    assert "INPUT_ARGS" in before.text and "reprogen upgrade" in before.text
+    assert cli("upgrade", path)[0] == 0
+    after = cpu(path)
+    assert (after.code, after.checks, after.result["warnings"]) == (0, {"matched"}, [])
+    assert after.rows[0]["shapes"] == shapes
+
+
+def test_run_passes_that_message_on(script, cli):
+    path = edit(script(kernels.elementwise("x[v]")), "Buffer((64,)", "Buffer((96,)")
+    code, out, _ = cli("run", path, "--target", "llvm")
+    assert code == 2 and "INPUT_ARGS" in out and "reprogen upgrade" in out
+
+
+def test_an_edited_body_still_runs_and_says_that_it_was_edited(script, cpu):
+    outcome = cpu(edit(script(kernels.elementwise("T.sin(x[v])")), "T.sin(", "T.cos("))
+    assert (outcome.code, outcome.checks) == (0, {"matched"})
+    assert "KERNEL was edited" in outcome.text
+
+
+def test_a_fault_of_the_script_is_neither_a_pass_nor_the_kernels(script, cpu):
+    bug = "def errors_of(*arguments):\n    return 1 / 0\n"
+    outcome = cpu(add_to_harness(script(kernels.dynamic()), bug))
+    assert outcome.verdict == (125, "skipped", "check")
+    assert "The script itself failed" in outcome.text
+    assert "ZeroDivisionError" in outcome.text and "reference" not in outcome.text
