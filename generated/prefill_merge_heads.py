@@ -286,7 +286,8 @@ def reference(trial: Trial, inputs: Sample, as_written: bool = False) -> Record:
 
 def numpy_outputs(source: str, given: Any, wide: Any, numpy: Any = None) -> list[Any]:
     """The arguments after that function's run. With no wide type, in the kernel's own."""
-    exec(source, scope := {"np": numpy or np})
+    scope: Record = {"np": numpy or np}
+    exec(source, scope)
     values = widened_copies(given, wide)
     narrow = None if wide else scope["reference"].__kwdefaults__
     scope["reference"](*values, **{name: np.dtype(name).type for name in narrow or ()})
@@ -1641,4 +1642,4 @@ BEFORE_JOB.update(DYM_VAR_DICT=use_substitutes)
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: b3ae38df757848d3
+# While this digest fits the file, reprogen may replace or remove it: 077421e15568e9e4

@@ -47,7 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(given: argparse.Namespace) -> int:
     from ..engine.rules import with_choices
     from ..faults.reduce.kernels import reduce_script
-    from ..faults.reduce.search import Budget
+    from ..faults.reduce.search import SearchBudget
     from ..script.graph_script import read_graph_script
     from ..script.layout import is_graph_script
     from ..script.locating import sibling
@@ -67,7 +67,7 @@ def run(given: argparse.Namespace) -> int:
             destination,
             RunOptions(target=chosen.target, timeout=chosen.timeout),
             given.test,
-            Budget(given.time_limit, given.jobs),
+            SearchBudget(given.time_limit, given.jobs),
             say,
             given.python,
         )
@@ -80,14 +80,14 @@ def _reduce_module(
 ) -> int:
     from ..faults.reduce.graph_edits import binding_count
     from ..faults.reduce.graphs import reduce_graph, stored_arrays
-    from ..faults.reduce.search import Budget
+    from ..faults.reduce.search import SearchBudget
 
     if given.target or given.schedule or given.var or given.test:
         raise ReprogenError(
             f"{given.script}: it holds a Relax module and no one kernel. "
             "Leave out --target, --schedule, --var and --test."
         )
-    budget = Budget(given.time_limit, given.jobs)
+    budget = SearchBudget(given.time_limit, given.jobs)
     with output.progress() as say:
         found = reduce_graph(
             given.script, start, destination, given.timeout, budget, say, given.python

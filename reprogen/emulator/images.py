@@ -16,18 +16,18 @@ _ELF, _FATBIN = b"\x7fELF", b"\x50\xed\x55\xba"
 
 
 @dataclass(frozen=True)
-class Module:
+class LoadedImage:
     source: str
     architecture: int
 
 
-def with_source(image: bytes, module: Module) -> bytes:
+def with_source(image: bytes, module: LoadedImage) -> bytes:
     size = _size(lambda at, count: image[at : at + count])
     own = image.rstrip(b"\0") if size is None else image[:size]
     return own + _MARK + f"{module.architecture} {module.source}\0".encode()
 
 
-def source_behind(address: int) -> Module | None:
+def source_behind(address: int) -> LoadedImage | None:
     """None if the image at `address` was compiled with no emulator."""
     size = _size(lambda at, count: ctypes.string_at(address + at, count))
     end = address + (len(ctypes.string_at(address)) if size is None else size)
@@ -35,7 +35,7 @@ def source_behind(address: int) -> Module | None:
     if any(ctypes.string_at(end + n, 1)[0] != byte for n, byte in enumerate(_MARK)):
         return None
     architecture, _, source = ctypes.string_at(end + len(_MARK)).decode().partition(" ")
-    return Module(source, int(architecture))
+    return LoadedImage(source, int(architecture))
 
 
 def _size(read: Callable[[int, int], bytes]) -> int | None:

@@ -17,7 +17,7 @@ from ..system.errors import ReprogenError
 from ..system.patching import hooked, when_imported
 from ..system.writing import any_file, write_files
 from .driver import USUAL_ARCHITECTURE, Driver
-from .images import Module, with_source
+from .images import LoadedImage, with_source
 
 FOLDER_VARIABLE = "REPROGEN_EMULATOR"
 LIBRARY_NAME, RUNTIME_NAME = "driver.so", "runtime.so"
@@ -62,7 +62,7 @@ def _compile(real: Any, code: str, *arguments: Any, **options: Any) -> bytearray
     target = tvm.target.Target.current(allow_none=True)
     arch = target.attrs.get("arch") if target else None
     digits = re.sub(r"\D", "", arch or tvm.cuda().compute_version)
-    module = Module(str(code), int(digits or USUAL_ARCHITECTURE))
+    module = LoadedImage(str(code), int(digits or USUAL_ARCHITECTURE))
     return bytearray(with_source(image, module))
 
 

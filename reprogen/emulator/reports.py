@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from ..model.hazard import Access, Hazard, HazardKind, Memory, Party
+from ..model.hazard import AccessKind, Hazard, HazardKind, Memory, Party
 
 
 class Notice(Enum):
@@ -62,13 +62,16 @@ def hazard_of(report: Report, kernel: str, source: Sequence[str]) -> Hazard:
     assert isinstance(report.kind, HazardKind)
     threads = tuple(
         Party(
-            tuple(each.block), tuple(each.thread), each.line, list(Access)[each.action]
+            tuple(each.block),
+            tuple(each.thread),
+            each.line,
+            list(AccessKind)[each.action],
         )
         for each in report.parties[: report.party_count]
     )
     if report.kind is HazardKind.ALIGNMENT:  # the compiler doesn't say which it is
         threads = (
-            Party(threads[0].block, threads[0].thread, report.line, Access.USES),
+            Party(threads[0].block, threads[0].thread, report.line, AccessKind.USES),
         )
     buffer = report.subject.decode() if report.subject else None
     return Hazard(
@@ -130,6 +133,6 @@ def _at_a_barrier(threads: tuple[Party, ...]) -> str:
     if len(threads) == 1:
         return f"{threads[0]} waits for lanes of its warp that never come"
     first, other = threads
-    if other.access is Access.HAS_ENDED:
+    if other.access is AccessKind.HAS_ENDED:
         return f"{first} waits there, and {other} ends without reaching it"
     return f"{first} waits there, and {other} waits at line {other.line}"

@@ -17,12 +17,12 @@ from ..engine.commands import run_in_foreground
 from ..engine.pool import Pool, importable_copy, require_fork
 from ..model.finding import Values, Verification
 from ..system.errors import ReprogenError, printable
+from .watch import FOLDER_VARIABLE
 
 if TYPE_CHECKING:
     from .confirm.collector import Collector, Outcome
-    from .watch.sleeping_fork import Summons
+    from .watch.sleeping_fork import SleepingForks
 
-FOLDER_VARIABLE = "REPROGEN_CAPTURE"
 _INTERRUPTED = (128 + signal.SIGINT, 128 + signal.SIGTERM)
 
 
@@ -34,7 +34,7 @@ def capture_command(
     values: Values = Values.PRIVATE,
 ) -> tuple[int, Verification]:
     """Run `command` as it is, and give its exit code as a shell would."""
-    from .watch.sleeping_fork import Summons
+    from .watch.sleeping_fork import SleepingForks
 
     stems = [Path(word).stem for word in command if word.endswith(".py")]
     require_fork()
@@ -42,7 +42,7 @@ def capture_command(
     with tempfile.TemporaryDirectory(prefix="reprogen-") as scratch:
         home, notes = importable_copy(Path(scratch)), Path(scratch, "notes")
         notes.mkdir()
-        summons = Summons(notes)
+        forks = SleepingForks(notes)
         shutil.copy(
             Path(__file__).parent / "watch/startup.py", Path(home, "sitecustomize.py")
         )
@@ -64,7 +64,7 @@ def capture_command(
         variables = {"PYTHONPATH": path, FOLDER_VARIABLE: str(notes)}
         code = run_in_foreground(command, variables, meanwhile)
         has_failed = code not in (0, *_INTERRUPTED)
-        return code, _conclude(collector(), summons, check, has_failed).verification
+        return code, _conclude(collector(), forks, check, has_failed).verification
 
 
 @contextlib.contextmanager
@@ -86,22 +86,22 @@ def capture(
     that: use ``reprogen capture`` for those, and for child processes.
     """
     from .confirm.collector import Collector
-    from .watch.build_watcher import Spy
-    from .watch.sleeping_fork import Summons
+    from .watch.build_watcher import BuildWatcher
+    from .watch.sleeping_fork import SleepingForks
 
     require_writable(Path(out_dir))
     collector = Collector(Path(out_dir), model_name, Values.chosen(values, keep_values))
     has_failed = False
     with tempfile.TemporaryDirectory(prefix="reprogen-") as notes:
-        summons = Summons(Path(notes))
+        forks = SleepingForks(Path(notes))
         try:
-            with Spy(Path(notes)).installed():
+            with BuildWatcher(Path(notes)).installed():
                 yield
         except Exception:
             has_failed = True
             raise
         finally:
-            _conclude(collector, summons, check, has_failed)
+            _conclude(collector, forks, check, has_failed)
 
 
 def require_writable(folder: Path) -> None:
@@ -116,25 +116,25 @@ def require_writable(folder: Path) -> None:
 
 
 def _conclude(
-    collector: Collector, summons: Summons, check: bool, has_failed: bool
+    collector: Collector, forks: SleepingForks, check: bool, has_failed: bool
 ) -> Outcome:
     from .confirm.collector import summary_lines
     from .watch.notes import Notes
 
-    named = summons.folder / "python"
+    named = forks.folder / "python"
     python = named.read_text() if named.exists() else None
     with contextlib.ExitStack() as stack:
-        # It imports TVM while the witnesses search.
-        searches = (check or has_failed) and summons.has_witnesses()
+        # It imports TVM while the sleeping forks search.
+        searches = (check or has_failed) and forks.any_is_waiting()
         pool = stack.enter_context(Pool(python=python)) if searches else None
-        if summons.ask(searches):
+        if forks.ask(searches):
             collector.notes.append("the search for a wrong value was cut short")
-        if Notes(summons.folder).has_unfinished():
+        if Notes(forks.folder).has_unfinished():
             collector.notes.append(
                 "a process that ran kernels was killed or is still there, so its calls "
                 "are not known. For a multiprocessing pool, call close() and join()"
             )
-        collector.read(summons.folder)
+        collector.read(forks.folder)
         if collector.failures and not pool:
             pool = stack.enter_context(Pool(python=python))
         outcome = collector.finish(pool)

@@ -15,7 +15,7 @@ from ..frontend.extract.origins import Origin
 from ..frontend.extract.pairs import extract
 from ..frontend.extract.readback import why_unreadable
 from ..frontend.extract.single import prim_func_pair
-from ..frontend.metaschedule.store import Store, is_database
+from ..frontend.metaschedule.store import RecordStore, is_database
 from ..frontend.sources.loading import load
 from ..model.reproducer import Omission, Pair
 from ..script.names import script_names
@@ -107,7 +107,7 @@ def database_inventory(
 ) -> Inventory | None:
     """The records of `source`, if it is a MetaSchedule database or the folder of one."""
     if isinstance(source, str | os.PathLike) and is_database(Path(source)):
-        database, name = Store(Path(source)).database, Path(source).resolve().name
+        database, name = RecordStore(Path(source)).database, Path(source).resolve().name
     elif hasattr(source, "get_all_tuning_records"):
         database, name = source, "database"
     elif failed:

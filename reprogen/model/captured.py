@@ -10,7 +10,7 @@ from .target import Target
 
 
 @dataclass
-class Kernel:
+class BuiltKernel:
     pair: Pair
     """As it was before its schedule."""
     target: Target
@@ -34,7 +34,7 @@ class CallKey(NamedTuple):
 
 @dataclass(eq=False)
 class KernelCall:
-    kernel: Kernel
+    kernel: BuiltKernel
     signature: Signature
     before: list[Any] = field(default_factory=list)
     """Each tensor's array; None for a scalar, and for a tensor that wasn't copied."""

@@ -69,7 +69,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ComparedStep:
     """One step of the search, and what came of it or why it was left out."""
 
     step: str
@@ -81,7 +81,7 @@ class Comparison:
 class Verification:
     findings: tuple[Finding, ...] = ()
     """The first cause first."""
-    compared: tuple[Comparison, ...] = ()
+    compared: tuple[ComparedStep, ...] = ()
     unexplained: str | None = None
     """How the run failed or its outputs are wrong, if no step could be blamed."""
 

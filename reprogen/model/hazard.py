@@ -34,7 +34,7 @@ class Memory(TextEnum):
     LOCAL = "local"
 
 
-class Access(TextEnum):
+class AccessKind(TextEnum):
     READS = "reads"
     WRITES = "writes"
     WAITS = "waits"
@@ -49,7 +49,7 @@ class Party:
     block: tuple[int, ...]
     thread: tuple[int, ...]
     line: int
-    access: Access
+    access: AccessKind
 
     def __str__(self) -> str:
         return f"thread {_short(self.thread)} of block {_short(self.block)}"

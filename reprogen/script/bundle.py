@@ -73,7 +73,7 @@ except ImportError as error:
 
 
 @dataclass(frozen=True)
-class Module:
+class Section:
     title: str
     code: str
     imports: frozenset[tuple[str, str | None]]
@@ -82,7 +82,7 @@ class Module:
 
 @dataclass(frozen=True)
 class Bundle:
-    modules: tuple[Module, ...]
+    modules: tuple[Section, ...]
 
     @functools.cached_property
     def imports(self) -> str:
@@ -138,7 +138,7 @@ def bundle(*names: str) -> Bundle:
 
 
 @functools.cache
-def _load(name: str) -> Module:
+def _load(name: str) -> Section:
     text = (resources.files("reprogen.harness") / f"{name}.py").read_text("utf-8")
     tree = ast.parse(text)
     statements = [n for n in tree.body if isinstance(n, ast.Import | ast.ImportFrom)]
@@ -150,4 +150,4 @@ def _load(name: str) -> Module:
             imports.update((str(node.module), alias.name) for alias in node.names)
     code = "\n".join(text.split("\n")[statements[-1].end_lineno :]).strip("\n")
     needed = frozenset(each for each in imports if each[0] not in _IMPORTED_FIRST)
-    return Module(ast.get_docstring(tree) or name, code, needed)
+    return Section(ast.get_docstring(tree) or name, code, needed)

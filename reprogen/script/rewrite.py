@@ -25,11 +25,12 @@ def rewritten(text: str, old: Reproducer, new: Reproducer, shared: bool) -> str:
     if is_of_format_1(text):
         return with_licence_of(text, Renderer().render(new, shared))
     return _with_harness(
-        _with_licence_line(_with_constants(text, old, new)), new, shared
+        _with_licence_line(with_constants(text, old, new)), new, shared
     )
 
 
-def _with_constants(text: str, old: Reproducer, new: Reproducer) -> str:
+def with_constants(text: str, old: Reproducer, new: Reproducer) -> str:
+    """`text` holds `old`. The constants in which `new` differs are written anew."""
     before, after = constants_of(old), constants_of(new)
     changed = {name for name in before | after if before.get(name) != after.get(name)}
     return _keeping_seal(text, lambda body: _reassigned(body, new, changed))

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from reprogen.emulator import process
 from reprogen.emulator.driver import Budget, Heard
-from reprogen.emulator.images import Module, source_behind, with_source
+from reprogen.emulator.images import LoadedImage, source_behind, with_source
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 X = np.arange(1, 257, dtype="float32")
@@ -40,7 +40,7 @@ def _launch(source, arrays, blocks, threads, shared, budget):
         native.cudaMalloc(ctypes.byref(pointer), size(array.nbytes))
         if array.any():
             native.cudaMemcpyAsync(pointer, array.ctypes, size(array.nbytes), 1, None)
-    image, function = with_source(b"//", Module(source, 86)), ctypes.c_void_p()
+    image, function = with_source(b"//", LoadedImage(source, 86)), ctypes.c_void_p()
     config = struct.pack("7I4xQQI4x", blocks, 1, 1, threads, 1, 1, shared, 0, 0, 0)
     arguments = (ctypes.c_void_p * len(arrays))(*map(ctypes.addressof, pointers))
     with driver.within(budget):
@@ -347,7 +347,7 @@ def test_a_race_is_reported_just_if_two_warps_meet_between_barriers(cuda, steps)
 
 
 def test_an_image_keeps_its_bytes_and_gives_back_its_source():
-    module = Module("// größe", 90)
+    module = LoadedImage("// größe", 90)
     elf = b"\x7fELF".ljust(32, b"\0") + struct.pack("<QQ6x4H", 64, 0, 8, 2, 0, 0)
     fatbin = b"\x50\xed\x55\xba" + struct.pack("<HHQ", 1, 16, 4) + b"\0\1\0\2"
     for image in (b"// PTX", elf.ljust(80, b"\1"), fatbin):

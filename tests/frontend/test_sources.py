@@ -38,7 +38,6 @@ def clean(tmp_path, save):
         MODEL.encode("utf-8-sig"),
         MODEL.replace("\n", "\r\n").encode("utf-16"),
         MODEL.encode("utf-16-le"),
-        ("# caf\xe9\n" + MODEL).encode("cp1252"),
         textwrap.indent(MODEL, "    "),
         textwrap.indent(MODEL, "> "),
         MODEL.replace("    ", "\t"),

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import reprogen
-from reprogen.kernel import analysing as summary
+from reprogen.kernel import analysing
 from reprogen.script.constants import literal
 from reprogen.script.layout import FORMAT
 from reprogen.script.read import read_file
@@ -29,7 +29,7 @@ def test_a_released_script_opens_whole_and_upgrades(release, name, cli, cpu, tmp
     assert cli("upgrade", path)[:2] == (0, "1 upgraded, 0 already current\n")
     after = read_file(path)
     assert after == replace(before, analysis=after.analysis)
-    assert after.analysis.version == summary.VERSION != before.analysis.version
+    assert after.analysis.version == analysing.VERSION != before.analysis.version
     assert path.read_text() == Renderer().render(after)
     assert f"\nFORMAT = {FORMAT}\n" in path.read_text()
     assert cpu(path).checks == {"matched"}
@@ -67,11 +67,11 @@ def test_an_older_analysis_is_made_again(script, cli):
 
 
 def test_the_analysis_changes_only_with_its_version():
-    """If this fails, raise summary.VERSION, so that `upgrade` analyses again."""
+    """If this fails, raise analysing.VERSION, so that `upgrade` analyses again."""
     scripts = sorted((ROOT / "generated").glob("*.py"))
     analyses = [replace(read_file(p).analysis, checksum=None) for p in scripts]
     digest = hashlib.sha256(repr(list(map(literal, analyses))).encode()).hexdigest()
-    assert (summary.VERSION, digest[:16]) == (5, "6fc100079c6a8aff")
+    assert (analysing.VERSION, digest[:16]) == (5, "6fc100079c6a8aff")
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def has_own_text(path):
 def test_upgrade_keeps_a_templates_text(generate, cli, own_templates):
     path = generate(kernels.dynamic(), own_templates)
     fresh = path.read_text()
-    older = unsealed(fresh).replace(f'"version": {summary.VERSION}', '"version": 0')
+    older = unsealed(fresh).replace(f'"version": {analysing.VERSION}', '"version": 0')
     path.write_text(sealed(older.replace("WIDEST_RTOL", "AN_OLDER_NAME")))
     assert "1 upgraded" in cli("upgrade", path)[1]
     assert path.read_text() == fresh and has_own_text(path)
@@ -120,11 +120,17 @@ def test_tune_keeps_a_templates_text(generate, cli, own_templates):
     assert has_own_text(path) and is_unedited(path.read_text())
 
 
-@pytest.mark.parametrize("release", FROZEN, ids=lambda path: path.name)
+def test_a_script_of_format_1_is_kept_beside_its_upgrade(cli, save):
+    text = (FROZEN[0] / "script.txt").read_text()
+    cli("upgrade", path := save(text, "kernel.py"))
+    assert path.with_suffix(".py.orig").read_text() == text
+
+
+@pytest.mark.parametrize("release", FROZEN[1:], ids=lambda path: path.name)
 def test_copies_of_released_templates_still_give_a_script(release, generate, cpu):
     path = generate(kernels.dynamic(), release / "templates")
     assert cpu(path).checks == {"matched"}
-    assert read_file(path).analysis.version == summary.VERSION
+    assert read_file(path).analysis.version == analysing.VERSION
 
 
 def test_a_broken_kernel_stops_no_other_script(save, cli, tmp_path):

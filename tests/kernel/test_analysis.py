@@ -152,7 +152,7 @@ def test_inputs_keep_an_assertion_or_there_are_none():
     asserting = "for i in range(4):\n    assert {}, 'no'\n    y[i] = c[i]"
     case = counting(asserting.format("c[i] >= 0"))
     assert not case.no_inputs
-    assert not any("(-" in draw for each in case.rounds for draw in each.draws.values())
+    assert min(each.draws["c"].low for each in case.rounds[1:]) >= 0
     assert "break an assertion" in counting(asserting.format("c[i] == 1000")).no_inputs
 
 

@@ -6,7 +6,7 @@ from tvm.relax.frontend.nn.llm import kv_cache
 
 import reprogen
 from reprogen.engine import run
-from reprogen.kernel import analysing as summary
+from reprogen.kernel import analysing
 from reprogen.kernel.inputs import fills
 from reprogen.model.options import RunOptions
 from reprogen.script.read import read_file
@@ -73,7 +73,7 @@ def test_a_search_for_safer_ranges_would_change_nothing(generated, monkeypatch):
         return fills.settle_fills(flow, guess, samples, given, False)
 
     unsearched = generated(KERNELS["decode"]()).read_text()
-    monkeypatch.setattr(summary, "settle_fills", searching)
+    monkeypatch.setattr(analysing, "settle_fills", searching)
     assert generated(KERNELS["decode"]()).read_text() == unsearched
 
 

@@ -1,19 +1,19 @@
 """Intervals, linear forms, bounds and tolerances, against trying every value."""
 
-import ast
 import itertools
 import math
 import operator
 import types
 
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from reprogen.kernel.analysis.flattening import flatten
 
-from reprogen.kernel.analysis.bounds import found_outside, proved_inside
-from reprogen.kernel.analysis.intervals import Run
+from reprogen.kernel.analysis.bounds import extreme, found_outside, proved_inside
+from reprogen.kernel.analysis.flow import flow_of
+from reprogen.kernel.analysis.intervals import IntervalRun
 from reprogen.kernel.analysis.values import Value
-from reprogen.kernel.ir.linear import extreme, linear
+from reprogen.kernel.ir.formulas import read_formula
+from reprogen.kernel.ir.linear import linear
 from reprogen.kernel.ir.reader import read_kernel
 from reprogen.model.formulas import evaluate
 from reprogen.model.reproducer import Arg, Case
@@ -65,11 +65,11 @@ FLOATS = st.recursive(
 )
 
 
-def flow_of(value):
+def flow_storing(value):
     buffer = f'T.Buffer(({LENGTH},), "float32")'
     body = f"for i, j in T.grid({ROWS}, {COLUMNS}):\n    y[0] = {value}"
     function = read_kernel(kernels.prim_func(f"x: {buffer}, y: {buffer}", body))
-    return flatten(function, Case((Arg("float32", (LENGTH,)),) * 2, 1))
+    return flow_of(function, Case((Arg("float32", (LENGTH,)),) * 2, 1))
 
 
 def every_value(index):
@@ -80,8 +80,8 @@ def every_value(index):
 @settings(max_examples=300)
 @given(INDICES)
 def test_an_index_lies_in_its_interval(index):
-    flow, values = flow_of(f"x[{index}]"), every_value(index)
-    run, access = Run(flow, {}, {}), flow.accesses[0]
+    flow, values = flow_storing(f"x[{index}]"), every_value(index)
+    run, access = IntervalRun(flow, {}, {}), flow.accesses[0]
     interval = run.value(access.index)
     assert interval.low <= min(values) and max(values) <= interval.high
     inside = all(0 <= value < LENGTH for value in values)
@@ -91,23 +91,25 @@ def test_an_index_lies_in_its_interval(index):
 
 @given(FLOATS, st.lists(st.floats(-2, 3), min_size=2, max_size=2))
 def test_a_float_lies_in_its_interval(value, x):
-    run = Run(flow_of(value), {}, {"x": Value(-2, 3, True, frozenset("x"))})
+    run = IntervalRun(
+        flow_storing(value), {}, {"x": Value(-2, 3, True, frozenset("x"))}
+    )
     assert run.held["y"].low <= eval(value, {"T": T, "x": x}) <= run.held["y"].high
 
 
 @given(st.recursive(LEAVES, affine, max_leaves=6))
 def test_the_extremes_of_a_linear_index_are_exact(index):
-    flow, values = flow_of(f"x[{index}]"), every_value(index)
+    flow, values = flow_storing(f"x[{index}]"), every_value(index)
     form = linear(flow.accesses[0].index)
-    ends = [extreme(form, flow, highest).plain() for highest in (False, True)]
+    ends = [extreme(form, flow, highest).constant for highest in (False, True)]
     assert ends == [min(values), max(values)]
 
 
 @given(st.recursive(LEAVES, any_index, max_leaves=5), st.integers(1, 9))
 def test_a_linear_form_has_its_expressions_value(index, i):
-    if form := linear(ast.parse(index, mode="eval").body):
-        sizes = {"i": i, "j": 4}
-        assert evaluate(form.plain(), sizes) == eval(index, {"T": T} | sizes)
+    form, sizes = linear(read_formula(index)), {"i": i, "j": 4}
+    assume(form.is_formula)
+    assert evaluate(str(form), sizes) == eval(index, {"T": T} | sizes)
 
 
 def test_the_tolerance_follows_the_type_and_the_length_of_a_sum():
@@ -117,13 +119,13 @@ def test_the_tolerance_follows_the_type_and_the_length_of_a_sum():
             reproducer_of(kernel.replace("def main", "def kernel"))
             .analysis.cases[0]
             .rounds[1]
-            .rtol
+            .rtols["y"]
         )
 
     assert rtol(64, "float32") < rtol(4096, "float32") < 1e-4
     assert 1e-3 < rtol(64, "float16") < rtol(4096, "float16")
     copy = reproducer_of(kernels.elementwise("x[v]"))
-    assert copy.analysis.cases[0].rounds[1].rtol == 0
+    assert copy.analysis.cases[0].rounds[1].rtols == {"y": 0}
 
 
 def wrap(dtype, value):
@@ -175,9 +177,9 @@ def test_a_concrete_integer_lies_in_its_interval(expression, low, width):
         'k: T.Buffer((1,), "int32"), y: T.Buffer((1,), "int32")',
         f"for i, j in T.grid({ROWS}, {COLUMNS}):\n    y[0] = {expression}",
     )
-    flow = flatten(read_kernel(kernel), Case((Arg("int32", (1,)),) * 2, 1))
+    flow = flow_of(read_kernel(kernel), Case((Arg("int32", (1,)),) * 2, 1))
     given_k = Value(low, low + width, sources=frozenset("k"), dtype="int32")
-    interval = Run(flow, {}, {"k": given_k}).held["y"]
+    interval = IntervalRun(flow, {}, {"k": given_k}).held["y"]
     for i, j, k in itertools.product(
         range(ROWS), range(COLUMNS), range(low, low + width + 1)
     ):

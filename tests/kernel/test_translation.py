@@ -1,6 +1,5 @@
 """A kernel's NumPy form gives what TVM gives, and stays vectorised."""
 
-import ast
 import tracemalloc
 
 import numpy as np
@@ -12,9 +11,10 @@ from tvm import te, topi
 
 from reprogen.engine.rules import parse_kernel
 from reprogen.frontend.extract.printing import Printer
+from reprogen.kernel.ir.expr import constant, substituted
 from reprogen.kernel.ir.reader import read_kernel
-from reprogen.kernel.numpy_form import UntranslatableError, translate
-from reprogen.kernel.text.syntax import substitute
+from reprogen.kernel.numpy_form.lowering import UntranslatableError
+from reprogen.kernel.numpy_form.translating import translate
 
 from .. import kernels
 from ..kernels import elementwise, prim_func
@@ -22,7 +22,7 @@ from ..kernels import elementwise, prim_func
 
 def numpy_form(kernel):
     scope = {"np": np}
-    exec(translate(kernel, "float64").source, scope)
+    exec(translate(read_kernel(kernel), "float64").source, scope)
     return scope["reference"]
 
 
@@ -30,7 +30,7 @@ def arguments(kernel):
     """Floats in (-4, 4) and integers in [0, 4), so that those can be indices."""
     rng, values = np.random.default_rng(0), []
     for param in read_kernel(kernel).parameters:
-        shape = [eval(ast.unparse(substitute(dim, lambda _: 5))) for dim in param.shape]
+        shape = [substituted(dim, lambda _: constant(5)).value for dim in param.shape]
         if "float" in param.dtype:
             values.append(np.array(rng.uniform(-4, 4, shape), param.dtype))
         else:
@@ -46,7 +46,7 @@ def assert_agrees(kernel, built_from=None):
     with np.errstate(all="ignore"):
         numpy_form(kernel)(*wide)
     for tensor, want in zip(tensors, wide, strict=True):
-        source = translate(kernel, "float64").source
+        source = translate(read_kernel(kernel), "float64").source
         np.testing.assert_allclose(tensor.numpy(), want, 1e-4, 1e-4, err_msg=source)
 
 
@@ -194,7 +194,7 @@ WITH_LOOPS = {
 def test_it_agrees_with_tvm(name):
     kernel = (VECTORISED | WITH_LOOPS)[name]()
     assert_agrees(kernel)
-    has_loop = " in range(" in translate(kernel, "float64").source
+    has_loop = " in range(" in translate(read_kernel(kernel), "float64").source
     assert has_loop == (name in WITH_LOOPS)
 
 
@@ -217,7 +217,7 @@ def test_threads_that_keep_to_themselves_are_loops():
 )
 def test_what_has_no_numpy_form_is_named(statement, reason):
     with pytest.raises(UntranslatableError, match=reason):
-        translate(small(statement), "float64")
+        translate(read_kernel(small(statement)), "float64")
 
 
 def test_a_constant_has_the_value_of_its_own_type():

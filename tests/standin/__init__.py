@@ -28,7 +28,7 @@ from pathlib import Path
 
 from reprogen.emulator import toolchain
 from reprogen.emulator.cuda_text import kernels_in, without_comments
-from reprogen.emulator.images import Module, with_source
+from reprogen.emulator.images import LoadedImage, with_source
 from reprogen.emulator.inline_ptx import without_asm
 
 HERE = Path(__file__).parent
@@ -58,7 +58,7 @@ def toolkit(folder):
 def run_program(source, folder, env):
     """Build an exported .cu file for the host, and run it with `env` from `build`."""
     cuda = re.search(r"(?s)= TVM's code\n(.*)// =+ end of TVM's code", source)[1]
-    image = ",".join(map(str, with_source(b"//", Module(cuda, 86))))
+    image = ",".join(map(str, with_source(b"//", LoadedImage(cuda, 86))))
     code = re.sub(
         r"#include <(cuda\w*|mma|math_constants)\.h>", "", without_comments(source)
     )

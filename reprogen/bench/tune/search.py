@@ -11,7 +11,7 @@ from ...engine import Pool, Setup
 from ...engine.dispatch import Job, cores, run_jobs
 from ...engine.rules import make_target
 from ...engine.tracker import Tracker
-from ...frontend.metaschedule.store import FAILED, Store, fastest_first
+from ...frontend.metaschedule.store import FAILED, RecordStore, fastest_first
 from ...frontend.metaschedule.workloads import TUNED, with_traces, workload_of
 from ...model.formulas import evaluate
 from ...model.options import RunOptions
@@ -28,7 +28,7 @@ _MOST_WORK_ON_CPU, _MOST_WORK_ON_GPU = 2e7, 1e10
 
 @dataclass
 class Tuner:
-    store: Store
+    store: RecordStore
     pool: Pool
     options: RunOptions
     tracker: Tracker | None

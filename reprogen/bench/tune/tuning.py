@@ -10,7 +10,7 @@ from ...engine import Pool
 from ...engine.locks import locked
 from ...engine.rules import speed_up_parsing
 from ...engine.tracker import Tracker
-from ...frontend.metaschedule.store import Store
+from ...frontend.metaschedule.store import RecordStore
 from ...frontend.metaschedule.workloads import why_untunable
 from ...kernel.text.digest import func_hash
 from ...model.options import RunOptions
@@ -78,7 +78,7 @@ def tune(
     )
     say(f"waiting for {database}")
     with Pool(on_gpu, python) as pool, locked(lock):
-        tuner = Tuner(Store(database, create=True), pool, options, tracker, say)
+        tuner = Tuner(RecordStore(database, create=True), pool, options, tracker, say)
         for task in (task for task in tasks if not task.note):
             tuner.prepare(task)
         ready = [task for task in tasks if not task.note]

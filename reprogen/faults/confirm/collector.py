@@ -1,4 +1,4 @@
-"""Turns what the spy saw into scripts and findings, and says what came of it."""
+"""Turns what the watcher saw into scripts and findings, and says what came of it."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ...engine import Pool
 from ...harness.anonymity import anonymous, without_values
-from ...model.captured import Kernel
+from ...model.captured import BuiltKernel
 from ...model.failure import Cause
-from ...model.finding import Comparison, Finding, Values, Verification
+from ...model.finding import ComparedStep, Finding, Values, Verification
 from ...report.finding_text import finding_lines, lines_without_a_finding, script_lines
 from ...report.formatting import count_of
 from ..diagnose.report import Diagnosis
@@ -24,7 +24,7 @@ from .scripts import KernelScripts, variant_of
 @dataclass
 class Outcome:
     findings: list[Finding] = field(default_factory=list)
-    compared: list[Comparison] = field(default_factory=list)
+    compared: list[ComparedStep] = field(default_factory=list)
     unexplained: str | None = None
     notes: list[str] = field(default_factory=list)
     scripts: list[Path] = field(default_factory=list)
@@ -67,7 +67,7 @@ class Collector:
                 self.profiles.append(each)
             elif isinstance(each, Diagnosis):
                 self.diagnoses.append(each)
-            elif not isinstance(each, Kernel):
+            elif not isinstance(each, BuiltKernel):
                 self.failures[each.cause] = each
             elif self.every_kernel and (found := self.scripts.reproducer(each)):
                 self.scripts.keep(found)

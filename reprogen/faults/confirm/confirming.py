@@ -19,7 +19,7 @@ from ...engine.probe import Probe
 from ...harness.anonymity import anonymous
 from ...model.captured import KernelCall
 from ...model.failure import failure_of
-from ...model.finding import KERNELS, Comparison, Finding, Kind, Values
+from ...model.finding import KERNELS, ComparedStep, Finding, Kind, Values
 from ...model.graph import GraphReproducer
 from ...model.options import RunOptions
 from ...model.reproducer import Reproducer
@@ -73,7 +73,7 @@ class Confirmer:
     scripts: KernelScripts
     pool: Pool
     values: Values
-    compared: list[Comparison] = field(default_factory=list)
+    compared: list[ComparedStep] = field(default_factory=list)
     written: list[Path] = field(default_factory=list)
 
     def findings_of(self, diagnosis: Diagnosis) -> Iterator[Finding]:
@@ -217,7 +217,7 @@ class Confirmer:
         if suspect.symptom is Symptom.DIES and result.status is Status.PASSED:
             outcome = "doesn't fail"
         alone = f"by itself, on the same inputs, {call} {outcome}"
-        self.compared.append(Comparison(KERNELS, matched, alone))
+        self.compared.append(ComparedStep(KERNELS, matched, alone))
         return None
 
     # ---- Files

@@ -22,7 +22,7 @@ from ..diagnose.tensors import check_indices_of, inputs_by_name
 _MOST_SAMPLES = 8
 
 
-class Place(NamedTuple):
+class CaseAtSizes(NamedTuple):
     """A case, at one value of each of its variables."""
 
     case: int
@@ -54,7 +54,7 @@ def as_it_ran(
         public = call if values is Values.KEPT else _with_public_tables(plain, call)
         if public or values is Values.PRIVATE:
             fitted, files = at_call(plain, public or call, name, is_private=not public)
-            only = Place(0, tuple(fitted.samples[0].items()))
+            only = CaseAtSizes(0, tuple(fitted.samples[0].items()))
             return _weighted(fitted, Counter({only: total})), files
     pair, counts = _located(plain.pair, usage.counts)
     fitted = plain
@@ -101,22 +101,24 @@ def _with_public_tables(plain: Reproducer, call: KernelCall) -> KernelCall | Non
     return disguised if check_indices_of(disguised).is_safe else None
 
 
-def _located(pair: Pair, counts: Counter[Signature]) -> tuple[Pair, Counter[Place]]:
+def _located(
+    pair: Pair, counts: Counter[Signature]
+) -> tuple[Pair, Counter[CaseAtSizes]]:
     """A call that fits no case, such as one from the cache, adds a case of its own."""
-    located: Counter[Place] = Counter()
+    located: Counter[CaseAtSizes] = Counter()
     for signature, count in counts.most_common():
         place = locate(pair, signature)
         if not place and len(pair.cases) < _MOST_SAMPLES:
             own = pair_of_call(pair, signature)[0].cases
             pair, place = replace(pair, cases=pair.cases + own), (len(pair.cases), {})
         case, sizes = place or (len(pair.cases) - 1, {})
-        located[Place(case, tuple(sizes.items()))] += count
+        located[CaseAtSizes(case, tuple(sizes.items()))] += count
     return pair, _thinned(located)
 
 
-def _thinned(counts: Counter[Place]) -> Counter[Place]:
+def _thinned(counts: Counter[CaseAtSizes]) -> Counter[CaseAtSizes]:
     """A case keeps a few of its sizes. Each other one counts as the nearest of those."""
-    thinned: Counter[Place] = Counter()
+    thinned: Counter[CaseAtSizes] = Counter()
     for case in sorted({place.case for place in counts}):
         places = sorted((p for p in counts if p.case == case), key=lambda p: p.size)
         step = max((len(places) - 1) / (_MOST_SAMPLES - 1), 1)
@@ -128,7 +130,9 @@ def _thinned(counts: Counter[Place]) -> Counter[Place]:
     return thinned
 
 
-def _samples(pair: Pair, counts: Counter[Place], usual: Sizes) -> tuple[Sizes, ...]:
+def _samples(
+    pair: Pair, counts: Counter[CaseAtSizes], usual: Sizes
+) -> tuple[Sizes, ...]:
     """A call says nothing of the variables that its own case doesn't use."""
     seen = [dict(place.sizes) for place in counts]
     rest = usual | {name: size for sizes in seen for name, size in sizes.items()}
@@ -136,7 +140,7 @@ def _samples(pair: Pair, counts: Counter[Place], usual: Sizes) -> tuple[Sizes, .
     return tuple(dict(each) for each in dict.fromkeys(tuple(s.items()) for s in whole))
 
 
-def _weighted(reproducer: Reproducer, counts: Counter[Place]) -> Reproducer:
+def _weighted(reproducer: Reproducer, counts: Counter[CaseAtSizes]) -> Reproducer:
     calls = tuple(RealCalls(p.case, dict(p.sizes), n) for p, n in counts.items())
     cases = tuple(
         replace(case, calls=sum(each.calls for each in calls if each.case == number))

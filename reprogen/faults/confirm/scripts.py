@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...generation.assemble import assemble
 from ...generation.settings import Settings
-from ...model.captured import Kernel
+from ...model.captured import BuiltKernel
 from ...model.finding import Values
 from ...model.reproducer import Reproducer
 from ...report.finding_text import private_line
@@ -46,7 +46,7 @@ class KernelScripts:
         self.kernels[variant] = reproducer
         self._to_render.add(variant)
 
-    def reproducer(self, kernel: Kernel) -> Reproducer | None:
+    def reproducer(self, kernel: BuiltKernel) -> Reproducer | None:
         if repr(kernel) not in self._assembled:
             self._assembled[repr(kernel)] = self._assemble(kernel)
         if not (found := self._assembled[repr(kernel)]):
@@ -128,7 +128,7 @@ class KernelScripts:
                 self.notes.append(f"{name} lacks its real sizes: {describe(error)}")
         return plain, {}
 
-    def _assemble(self, kernel: Kernel) -> Reproducer | None:
+    def _assemble(self, kernel: BuiltKernel) -> Reproducer | None:
         pair = replace(kernel.pair, model_name=self.model_name)
         schedules = {kernel.schedule: kernel.stored} if kernel.stored else {}
         settings = Settings(

@@ -14,7 +14,7 @@ from ...frontend.extract.printing import Printer
 from ...harness.graph import lower_plainly, start_as_nan, to_arrays, to_tvm
 from ...model.failure import Cause
 from ...model.graph import Array, Input
-from .history import Run, Version
+from .history import FunctionRun, Version
 from .rounding import noise_maker
 
 Outcome = list[Array] | Cause
@@ -51,7 +51,7 @@ def lowering_after(version: Version) -> tuple[str, ...]:
 class Evaluator:
     """For one run of the program. Each kernel is compiled once, and has no schedule."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: FunctionRun) -> None:
         self.function, self.build = run.function, run.build
         params = run.build.version.module[run.function].params
         self.inputs: list[Input] = list(run.inputs)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...frontend.extract.adapter import bindings_of
 from ...frontend.sources.imports import Import
-from ...model.captured import Kernel, KernelCall
+from ...model.captured import BuiltKernel, KernelCall
 from ...model.failure import Cause
 from ...model.graph import Array
 from ...model.target import Target
@@ -68,20 +68,20 @@ def parts_of(function: Any) -> set[int]:
 
 
 @dataclass(frozen=True, eq=False)
-class Build:
+class BuiltModule:
     """A Relax module, compiled."""
 
     version: Version
     executable: Any
     target: Target
-    kernels: dict[str, Kernel]
+    kernels: dict[str, BuiltKernel]
 
 
 @dataclass(eq=False)
-class Run:
+class FunctionRun:
     """One call of a function of the VM."""
 
-    build: Build
+    build: BuiltModule
     function: str
     inputs: Any
     number: int
@@ -105,7 +105,7 @@ class Facts:
 
 @dataclass
 class History:
-    runs: list[Run] = field(default_factory=list)
+    runs: list[FunctionRun] = field(default_factory=list)
     """The latest first."""
     calls: list[KernelCall] = field(default_factory=list)
     """Those that can't be made again: direct ones, and those that depend on a state."""

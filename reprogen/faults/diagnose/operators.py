@@ -36,7 +36,7 @@ def source_model(imported: Import) -> SourceModel:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class NodeVerdict:
     """On one operator by itself."""
 
     reproducer: GraphReproducer | None = None
@@ -128,13 +128,13 @@ class OperatorSearch:
         return not is_variable(value) and kind(value) not in ("Call", "TupleGetItem")
 
 
-def judge(name: str, alone: Alone) -> Verdict:
+def judge(name: str, alone: Alone) -> NodeVerdict:
     """Imports and compiles the node by itself. It is wrong if no evaluator agrees."""
     verdict = isolated(lambda: _judge(name, alone))
-    return Verdict(trouble=str(verdict)) if isinstance(verdict, Cause) else verdict
+    return NodeVerdict(trouble=str(verdict)) if isinstance(verdict, Cause) else verdict
 
 
-def _judge(name: str, alone: Alone) -> Verdict:
+def _judge(name: str, alone: Alone) -> NodeVerdict:
     exec(alone.node.source, scope := {"__name__": "node"})
     framework = onnx_model if alone.node.framework == ONNX else torch_model
     importer: Any = scope["imported"]
@@ -151,7 +151,7 @@ def _judge(name: str, alone: Alone) -> Verdict:
     else:
         found = [difference(got, each, rtol) for _, each in opinions]
         if not all(found):
-            return Verdict(disputed=any(found))
+            return NodeVerdict(disputed=any(found))
         failure = wrong_result(found[0])
     inputs, tolerance = tuple(alone.inputs), Tolerance(rtol)
     call = Call("main", inputs, tuple(expected), tolerance, PLAIN_LOWERING)
@@ -164,7 +164,7 @@ def _judge(name: str, alone: Alone) -> Verdict:
         node=alone.node,
         call=call,
     )
-    return Verdict(reproducer, judge_name)
+    return NodeVerdict(reproducer, judge_name)
 
 
 def _returning(module: Any, variables: list[Any]) -> Any:

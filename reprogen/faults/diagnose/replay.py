@@ -13,18 +13,20 @@ from ...engine.isolation import isolated_with_last_word
 from ...engine.pool import WorkerDiedError
 from ...engine.rules import cause_of, make_target
 from ...harness.graph import to_arrays, to_tvm
-from ...model.captured import Kernel, KernelCall
+from ...model.captured import BuiltKernel, KernelCall
 from ...model.failure import Cause
 from ...model.graph import Input
 from ...system.tensor_address import address_of
 from .crashes import on_crash
-from .history import Build
+from .history import BuiltModule
 from .kernels import KernelCheck, NonFiniteTrail
 from .report import Suspect, Symptom
 from .tensors import arrays_of, check_indices_of, is_tensor, signature_of, tensors_in
 
 
-def replay(build: Build, function: str, inputs: list[Input]) -> KernelCheck | Cause:
+def replay(
+    build: BuiltModule, function: str, inputs: list[Input]
+) -> KernelCheck | Cause:
     job = _Replay(build.kernels, function, inputs)
     if build.target.is_cpu:
         return isolated_with_last_word(
@@ -40,7 +42,7 @@ def replay(build: Build, function: str, inputs: list[Input]) -> KernelCheck | Ca
 
 @dataclass
 class _Replay:
-    kernels: dict[str, Kernel]
+    kernels: dict[str, BuiltKernel]
     function: str
     inputs: list[Input]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from ...model.captured import KernelCall
-from ...model.finding import Comparison, Kind
+from ...model.finding import ComparedStep, Kind
 from ...model.graph import Array, Graph, GraphReproducer, Input
 
 
@@ -58,7 +58,7 @@ class Departure:
 
 @dataclass
 class Diagnosis:
-    compared: list[Comparison] = field(default_factory=list)
+    compared: list[ComparedStep] = field(default_factory=list)
     departures: list[Departure | Suspect] = field(default_factory=list)
     """The likeliest cause first."""
     fault: str | None = None
@@ -75,7 +75,7 @@ class Diagnosis:
         )
 
     def did(self, step: str, detail: str) -> None:
-        self.compared.append(Comparison(step, True, detail))
+        self.compared.append(ComparedStep(step, True, detail))
 
     def could_not(self, step: str, reason: str) -> None:
-        self.compared.append(Comparison(step, False, reason))
+        self.compared.append(ComparedStep(step, False, reason))

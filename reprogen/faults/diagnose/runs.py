@@ -19,7 +19,7 @@ from ...model.graph import Array, Call, GraphReproducer, Tolerance, wrong_result
 from .evaluator import Evaluator, lowering_after
 from .expected import BadExpectedError, fitted_to
 from .framework import RandomModelError, UnavailableError, Values
-from .history import Facts, Run
+from .history import Facts, FunctionRun
 from .kernels import KernelCheck
 from .operators import OPERATOR_RTOL, OperatorSearch, source_model
 from .passes import PassSearch
@@ -33,7 +33,7 @@ _BAD_INDEX = re.compile(r"(?i)(ind(ex|ices)|idx)\b.* out of (data )?(bounds|rang
 
 
 class RunDiagnosis:
-    def __init__(self, run: Run, facts: Facts, diagnosis: Diagnosis) -> None:
+    def __init__(self, run: FunctionRun, facts: Facts, diagnosis: Diagnosis) -> None:
         self.run, self.facts, self.diagnosis = run, facts, diagnosis
         self.right: list[Array] | None = None
         self.judge = "the expected values"

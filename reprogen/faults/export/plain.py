@@ -37,7 +37,7 @@ _CLASSES = {"gemv": "GEMV", "low-batch-gemv": "LowBatchGEMV", "rmsnorm": "RMSNor
 
 
 @dataclass(frozen=True)
-class Program:
+class PlainProgram:
     """What the templates fill in."""
 
     reproducer: Reproducer
@@ -98,7 +98,7 @@ def export_plain(
 
 def _confirmed(
     path: Path, reproducer: Reproducer, result: Result, probe: Probe
-) -> Program:
+) -> PlainProgram:
     """With the inputs of the first round that does what the script does."""
     failure = failure_of(result)
     facts = reproducer.analysis.cases[0]
@@ -130,11 +130,11 @@ def _agrees(result: Result, seen: ChildEnd) -> bool:
     return cause_in(seen) == failure.cause
 
 
-def _as_program(program: Program) -> str:
+def _as_program(program: PlainProgram) -> str:
     return Renderer().render_plain("minimal.py.j2", program=program)
 
 
-def _as_test(program: Program, result: Result) -> str:
+def _as_test(program: PlainProgram, result: Result) -> str:
     history = None
     if failure := failure_of(result):
         history = f"Under TVM {result.environment.tvm} it failed at {failure}"
@@ -145,7 +145,9 @@ def _as_test(program: Program, result: Result) -> str:
     )
 
 
-def _program(path: Path, reproducer: Reproducer, result: Result, kind: str) -> Program:
+def _program(
+    path: Path, reproducer: Reproducer, result: Result, kind: str
+) -> PlainProgram:
     sample = next(plan_samples(constants_of(reproducer), {}))
     stage = result.stage
     if result.status is not Status.FAILED:
@@ -172,7 +174,7 @@ def _program(path: Path, reproducer: Reproducer, result: Result, kind: str) -> P
     # It takes no second look, and TVM's own build rounds as much as the one under test.
     margin = 2 if reproducer.analysis.sensitive else 1
     written = [arg for arg in sample.args if arg.name in rtols]
-    return Program(
+    return PlainProgram(
         reproducer=reproducer,
         entry=entry_of(tree).name,
         in_module=entry_of(tree) not in tree.body,

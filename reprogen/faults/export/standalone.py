@@ -23,7 +23,6 @@ def export_standalone(
         notes.append(
             f"it needs {new.inputs_file} beside it{', which is private' * new.is_private}"
         )
-    text = rewrite.with_constants(text, old, new)
     if shares_harness(text):
-        text = rewrite.with_harness(text, new, shared=False)
-    return Exported(text, notes)
+        return Exported(rewrite.rewritten(text, old, new, shared=False), notes)
+    return Exported(rewrite.with_constants(text, old, new), notes)

@@ -18,7 +18,7 @@ from ...system.errors import ReprogenError
 from ..diagnose.recheck import rechecked
 from .cropping import cropped, smaller_sizes
 from .graph_edits import Subject, main_function, smaller_subjects
-from .search import Budget, Search
+from .search import Search, SearchBudget
 
 
 def reduce_graph(
@@ -26,7 +26,7 @@ def reduce_graph(
     start: GraphReproducer,
     destination: Path,
     timeout: float,
-    budget: Budget,
+    budget: SearchBudget,
     say: Callable[[str], None],
     python: str | None = None,
 ) -> Search[GraphReproducer]:

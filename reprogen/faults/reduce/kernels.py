@@ -21,7 +21,7 @@ from ...script.supplied import supplied_arrays
 from ...system.errors import ReprogenError, headline
 from .blame import culprit, find_blame
 from .kernel_passes import KernelPasses, kernel_lines
-from .search import Budget, Search
+from .search import Search, SearchBudget
 from .single_call import first_single_call
 from .stored_inputs import StoredValues
 from .user_test import UserTest
@@ -40,7 +40,7 @@ def reduce_script(
     destination: Path,
     options: RunOptions,
     user_test: str | None,
-    budget: Budget,
+    budget: SearchBudget,
     say: Callable[[str], None],
     python: str | None = None,
 ) -> ReducedKernel:

@@ -16,7 +16,7 @@ _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class Budget:
+class SearchBudget:
     seconds: float = math.inf
     workers: int | None = None
     """How many candidates are tried at once."""
@@ -46,7 +46,10 @@ class Search(Generic[_T]):
         return max(len(self.seen) - 1, 0)
 
     def run(
-        self, budget: Budget, keep: Callable[[_T], None], progress: Callable[[], None]
+        self,
+        budget: SearchBudget,
+        keep: Callable[[_T], None],
+        progress: Callable[[], None],
     ) -> None:
         """`keep` gets the start, and then each gain. Ctrl-C ends the search, not the call."""
         self.seen.add(self.identity(self.best))
@@ -72,7 +75,7 @@ class Search(Generic[_T]):
         candidates_of: Callable[[_T], Iterable[_T]],
         executor: Executor,
         width: int,
-        budget: Budget,
+        budget: SearchBudget,
         progress: Callable[[], None],
     ) -> _T | None:
         fresh = self._unseen(candidates_of(self.best))

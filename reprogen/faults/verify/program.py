@@ -22,7 +22,7 @@ from ...model.graph import Array
 from ...model.target import DEFAULT_TARGET
 from ...system.errors import ReprogenError, describe
 from ..diagnose.history import Facts
-from ..watch.build_watcher import Spy
+from ..watch.build_watcher import BuildWatcher
 from .inputs import inputs_for
 from .names import by_output, keys_by_name
 
@@ -43,15 +43,15 @@ class Program:
 
 
 def run_watched(program: Program, notes: Path) -> None:
-    """A failure to compile or to run is the spy's to report."""
+    """A failure to compile or to run is the watcher's to report."""
     silence()
     require_tvm()
     import tvm
 
     target, device = _target_and_device(program)
-    spy = Spy(notes)
-    spy.watcher.starts_as_nan = True
-    with spy.installed():
+    watcher = BuildWatcher(notes)
+    watcher.calls.starts_as_nan = True
+    with watcher.installed():
         model = _load(program)
         [module], imported = model.modules, model.imported
         function = _function(module, program)
@@ -68,7 +68,7 @@ def run_watched(program: Program, notes: Path) -> None:
         expected = by_output(
             module[function], imported, program.expected, program.model
         )
-        spy.facts = Facts(expected, made_up, judges_inputs=True)
+        watcher.facts = Facts(expected, made_up, judges_inputs=True)
         try:
             built = tvm.compile(module, target)
         except Exception:

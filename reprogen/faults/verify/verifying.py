@@ -20,7 +20,7 @@ from ...script.supplied import load_arrays
 from ...system.errors import ReprogenError, headline
 from ..capture import require_writable
 from ..confirm.collector import Collector, Outcome
-from ..watch.sleeping_fork import Summons
+from ..watch.sleeping_fork import SleepingForks
 from .program import Program, UnverifiableError, run_watched, trivial_failure
 
 Arrays = StrPath | Mapping[str, Any] | Sequence[Any]
@@ -64,15 +64,17 @@ def verify_program(
     name, reasons = Path(program.model).stem, []
     collector = Collector(folder, name, values, every_kernel=False)
     with tempfile.TemporaryDirectory(dir=pool.scratch) as notes:
-        summons, has_run = Summons(Path(notes)), False
+        forks, has_run = SleepingForks(Path(notes)), False
         try:
             try:
                 pool.call(run_watched, program, Path(notes))
-            except WorkerDiedError as error:  # if of a signal, the spy has seen to it
+            except (
+                WorkerDiedError
+            ) as error:  # if of a signal, the watcher has seen to it
                 reasons.append(str(error).strip().rpartition("\n")[2])
             has_run = True
         finally:
-            if summons.ask(has_run):
+            if forks.ask(has_run):
                 reasons.append("the search ended in a crash")
         collector.read(Path(notes))
     for cause in filter(None, (each.bad_input for each in collector.diagnoses)):

@@ -19,24 +19,24 @@ from typing import Any
 
 from ...engine.rules import cause_of
 from ...frontend.sources.imports import watching_imports
-from ...model.captured import Kernel
+from ...model.captured import BuiltKernel
 from ...model.failure import Cause, cause_of_signal
 from ...model.target import Target
 from ...system.patching import hooked, patched
 from ..diagnose.crashes import on_crash
-from ..diagnose.history import Build, Facts, History, Version
+from ..diagnose.history import BuiltModule, Facts, History, Version
 from . import FOLDER_VARIABLE
-from .call_watcher import Watcher
+from .call_watcher import CallWatcher
 from .hand_schedules import HandSchedules
 from .lineage import AppliedPass, Lineage, sources_of_kernels
 from .makers import Makers
 from .notes import Notes
 from .sightings import KernelFailure, Sightings, Suspects, pass_failure
-from .sleeping_fork import leave_witness
+from .sleeping_fork import leave_sleeping_fork
 from .tally import Tally
 
 
-class _Thread(threading.local):
+class _BuildingThread(threading.local):
     def __init__(self, by_hand: HandSchedules, notes: Notes) -> None:
         self.passes: list[AppliedPass] = []
         """The running passes, outermost first."""
@@ -50,16 +50,16 @@ class _Thread(threading.local):
         """Of the last library that was built."""
 
 
-class Spy:
+class BuildWatcher:
     def __init__(self, folder: Path, for_life: bool = False) -> None:
         self.notes, self.for_life = Notes(folder), for_life
         self.instrument: Any = None
         self.contexts: list[Any] = []
         """The PassContexts that have been given the instrument, to take it out of."""
         self.makers, self.schedules = Makers(), HandSchedules()
-        self.thread = _Thread(self.schedules, self.notes)
+        self.thread = _BuildingThread(self.schedules, self.notes)
         self.lineage = Lineage(self.makers)
-        self.watcher = Watcher(self.notes.never_raising, self.notes.mark_running)
+        self.calls = CallWatcher(self.notes.never_raising, self.notes.mark_running)
         self.hooks = contextlib.ExitStack()
         self.facts, self._is_finishing = Facts(), False
 
@@ -88,7 +88,7 @@ class Spy:
             lambda: self._watching_results(tvm.s_tir.Schedule),
             lambda: watching_imports(self._note_import),
             self.makers.installed,
-            self.watcher.installed,
+            self.calls.installed,
         ]
         # Each by itself, so that a name that has moved costs only its own hook.
         for hook in hooks:
@@ -98,16 +98,16 @@ class Spy:
         self.hooks.callback(self._remove_instrument)
 
     def finish(self) -> None:
-        """Writes what ran, and leaves a witness of it."""
-        watcher, self._is_finishing = self.watcher, True
+        """Writes what ran, and leaves a sleeping fork of this process."""
+        watcher, self._is_finishing = self.calls, True
         with self.notes.never_raising():
             if profiles := watcher.profiles():
                 self.notes.write(*profiles)
             if profiles or watcher.runs:
                 # A fork can't read the GPU.
                 early = watcher.history() if watcher.runs.on_a_gpu else None
-                testify = functools.partial(self._testify, early)
-                if not leave_witness(self.notes.folder, testify):
+                search = functools.partial(self._testify, early)
+                if not leave_sleeping_fork(self.notes.folder, search):
                     self.notes.write("too many processes ran kernels to keep them all")
             self.notes.mark_finished()
         watcher.forget_calls()
@@ -119,28 +119,28 @@ class Spy:
         self.hooks.close()
         os.environ.pop(FOLDER_VARIABLE, None)
         with self.notes.never_raising("finish the search"):
-            history = history or self.watcher.history()
+            history = history or self.calls.history()
             self.notes.write(diagnose(history, self.facts))
 
     def forked(self) -> None:
-        """A child of the program counts its own calls. A witness keeps its parent's."""
+        """A child of the program counts its own calls. A sleeping fork keeps its parent's."""
         if not self._is_finishing:
-            self.watcher.forget_calls()
+            self.calls.forget_calls()
 
     def _make_instrument(self) -> Any:
         import tvm
 
-        spy = self
+        watcher = self
 
         @tvm.instrument.pass_instrument
         class Watch:
             def run_before_pass(self, module: Any, info: Any) -> None:
-                with spy.notes.never_raising():
-                    spy._before_pass(info, module)
+                with watcher.notes.never_raising():
+                    watcher._before_pass(info, module)
 
             def run_after_pass(self, module: Any, info: Any) -> None:
-                with spy.notes.never_raising():
-                    spy._after_pass(module)
+                with watcher.notes.never_raising():
+                    watcher._after_pass(module)
 
         return Watch()
 
@@ -207,16 +207,18 @@ class Spy:
         finally:
             version, thread.version = thread.version, None
         with self.notes.never_raising():
-            tally = thread.tally or self.watcher.note_library(executable.mod, [])
+            tally = thread.tally or self.calls.note_library(executable.mod, [])
             target = tally.kernels[0].target if tally.kernels else Target("llvm")
             kernels = tally.by_name
-            build = Build(version, executable, target, kernels) if version else None
-            self.watcher.note_build(executable, build, tally)
+            build = (
+                BuiltModule(version, executable, target, kernels) if version else None
+            )
+            self.calls.note_build(executable, build, tally)
         return executable
 
     def _build(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         thread = self.thread
-        kernels: list[Kernel] = []
+        kernels: list[BuiltKernel] = []
         scheduled: Suspects = list
         with self.notes.never_raising():
             given = inspect.signature(real).bind(*args, **kwargs).arguments
@@ -232,7 +234,7 @@ class Spy:
         with self._noting_failure(lambda: kernels + scheduled()):
             library = real(*args, **kwargs)
         with self.notes.never_raising():
-            thread.tally = self.watcher.note_library(library, kernels)
+            thread.tally = self.calls.note_library(library, kernels)
         return library
 
     def _rules(
@@ -244,7 +246,7 @@ class Spy:
         *args: Any,
         **kwargs: Any,
     ) -> Any:
-        kernels: list[Kernel] = []
+        kernels: list[BuiltKernel] = []
         with self.notes.never_raising():
             module = self.thread.passes[-1].before if self.thread.passes else None
             kernels = self.thread.seen.rules(module, func, target, rules)
@@ -299,7 +301,7 @@ class Spy:
             self._note_failure(cause, None)
         else:
             with self.notes.never_raising():
-                if call := self.watcher.note_death(cause):
+                if call := self.calls.note_death(cause):
                     self.notes.write(f"the program died with {signal_name} in {call}")
         self.finish()
 
@@ -316,15 +318,15 @@ class Spy:
 
 def watch_process(folder: str) -> None:
     """Called from sitecustomize, once the program has imported TVM."""
-    spy = Spy(Path(folder), for_life=True)
+    watcher = BuildWatcher(Path(folder), for_life=True)
 
     def finish_and_exit(real: Callable[[int], None], code: int) -> None:
-        spy.finish()
+        watcher.finish()
         real(code)
 
-    with spy.notes.never_raising():
-        spy.install()
-        atexit.register(spy.finish)
+    with watcher.notes.never_raising():
+        watcher.install()
+        atexit.register(watcher.finish)
         # A child of multiprocessing ends by os._exit, which skips atexit.
-        spy.hooks.enter_context(hooked(os, "_exit", finish_and_exit))
-        os.register_at_fork(after_in_child=spy.forked)
+        watcher.hooks.enter_context(hooked(os, "_exit", finish_and_exit))
+        os.register_at_fork(after_in_child=watcher.forked)

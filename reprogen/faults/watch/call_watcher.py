@@ -10,10 +10,10 @@ from typing import Any
 
 from ...engine.rules import cause_of
 from ...frontend.extract.adapter import graphs_of
-from ...model.captured import CallKey, Kernel, KernelCall
+from ...model.captured import BuiltKernel, CallKey, KernelCall
 from ...model.failure import Cause
 from ...system.patching import hooked
-from ..diagnose.history import Build, History, Run
+from ..diagnose.history import BuiltModule, FunctionRun, History
 from ..diagnose.tensors import arrays_of, signature_of
 from .kept_runs import KeptRuns
 from .machines import WatchedMachine
@@ -26,10 +26,10 @@ Guard = Callable[[], contextlib.AbstractContextManager[None]]
 _MOST_TALLIES = 4096
 
 
-class _Thread(threading.local):
+class _CallingThread(threading.local):
     machine: WatchedMachine | None = None
     function: str | None = None
-    run: Run | None = None
+    run: FunctionRun | None = None
     call: tuple[Tally, str, Any] | None = None
     """The kernel that is running, and its arguments."""
     copy: KernelCall | None = None
@@ -37,14 +37,14 @@ class _Thread(threading.local):
     """Of the calls in this run of a function."""
 
 
-class Watcher:
+class CallWatcher:
     def __init__(self, guard: Guard, on_first_call: Callable[[], None]) -> None:
         self.on_first_call = on_first_call
         self.starts_as_nan = False
         """Whether to fill the VM's new tensors, which a user's own run must not feel."""
-        self.guard, self.thread, self.is_on = guard, _Thread(), True
+        self.guard, self.thread, self.is_on = guard, _CallingThread(), True
         self._libraries: Recent[Tally] = Recent(32)
-        self._builds: Recent[tuple[Build | None, Tally]] = Recent(4)
+        self._builds: Recent[tuple[BuiltModule | None, Tally]] = Recent(4)
         self.used: dict[Tally, None] = {}
         self.forget_calls()
 
@@ -78,11 +78,13 @@ class Watcher:
             stack.callback(setattr, self, "is_on", False)
             yield
 
-    def note_library(self, library: Any, kernels: list[Kernel]) -> Tally:
+    def note_library(self, library: Any, kernels: list[BuiltKernel]) -> Tally:
         self._libraries.put(library, tally := Tally(kernels, self.allowance))
         return tally
 
-    def note_build(self, executable: Any, build: Build | None, tally: Tally) -> None:
+    def note_build(
+        self, executable: Any, build: BuiltModule | None, tally: Tally
+    ) -> None:
         """There is no `build` of a module that is too large to hold."""
         self._builds.put(executable.mod, (build, tally))
 
@@ -198,7 +200,7 @@ class Watcher:
                 vm._reprogen = WatchedMachine(self, vm._set_instrument, build, tally)
                 vm._reprogen.watch_stateful_calls(vm)
 
-    def _loaded_again(self, vm: Any, library: Any) -> tuple[Build | None, Tally]:
+    def _loaded_again(self, vm: Any, library: Any) -> tuple[BuiltModule | None, Tally]:
         """A library that was exported and loaded is known by its functions' names."""
         for build, tally in self._builds.latest_first():
             graphs = graphs_of(build.version.module) if build else []

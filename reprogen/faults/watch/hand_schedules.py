@@ -14,7 +14,7 @@ from .recent import Recent
 
 
 @dataclass(frozen=True)
-class Scheduled:
+class HandSchedule:
     original: Any
     original_hash: int
     """A Schedule can change parts of its input in place, as it does inside a while loop."""
@@ -28,7 +28,7 @@ class Scheduled:
 class HandSchedules:
     def __init__(self) -> None:
         self._originals: Recent[dict[str, tuple[Any, int]]] = Recent(64)
-        self._by_body: Recent[Scheduled] = Recent(2048)
+        self._by_body: Recent[HandSchedule] = Recent(2048)
 
     def note_start(self, schedule: Any, module: Any) -> None:
         kernels = kernels_of(module).items()
@@ -40,7 +40,9 @@ class HandSchedules:
             return
         for name, func in kernels_of(module).items():
             if name in originals and not func.body.same_as(originals[name][0].body):
-                scheduled = Scheduled(*originals[name], name, trace, len(trace.insts))
+                scheduled = HandSchedule(
+                    *originals[name], name, trace, len(trace.insts)
+                )
                 self._by_body.put(func.body, scheduled)
 
     def undo(self, func: Any) -> tuple[Any, str] | None:
@@ -64,7 +66,7 @@ def _hash(func: Any) -> int:
     return int(tvm_ffi.structural_hash(func))
 
 
-def _own_steps(scheduled: Scheduled) -> list[str]:
+def _own_steps(scheduled: HandSchedule) -> list[str]:
     """Without those on the module's other functions. A script calls its own main."""
     lines = [str(line) for line in scheduled.trace.as_python()][: scheduled.length]
     steps = ast.parse("\n".join(lines)).body

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...harness.graph import to_arrays
-from ..diagnose.history import Build, Run
+from ..diagnose.history import BuiltModule, FunctionRun
 from ..diagnose.tensors import bytes_of, is_tensor, is_tuple, tensors_in
 from .tally import Allowance
 
@@ -21,8 +21,8 @@ class KeptRuns:
 
     def __init__(self, allowance: Allowance) -> None:
         self.allowance, self.count = allowance, 0
-        self._held: dict[object, Run] = {}
-        self._copied: dict[Run, int] = {}
+        self._held: dict[object, FunctionRun] = {}
+        self._copied: dict[FunctionRun, int] = {}
         """With their sizes in bytes, the oldest first."""
 
     def __bool__(self) -> bool:
@@ -32,10 +32,12 @@ class KeptRuns:
     def on_a_gpu(self) -> bool:
         return any(not run.build.target.is_cpu for run in self._all())
 
-    def start(self, build: Build, function: str, key: object, args: Any) -> Run:
+    def start(
+        self, build: BuiltModule, function: str, key: object, args: Any
+    ) -> FunctionRun:
         """One that is only held takes the place of an earlier one with the same key."""
         self.count += 1
-        run = Run(build, function, args, self.count)
+        run = FunctionRun(build, function, args, self.count)
         self._held.pop((build, key), None)
         if self.allowance.has_time():
             # A function takes its inputs first, and weights, which don't change, last.
@@ -50,7 +52,7 @@ class KeptRuns:
             self._hold(key, run)
         return run
 
-    def finish(self, run: Run, key: object, result: Any) -> None:
+    def finish(self, run: FunctionRun, key: object, result: Any) -> None:
         run.outputs = result
         if run not in self._copied:
             return
@@ -66,7 +68,7 @@ class KeptRuns:
         while len(copied) > _MOST_COPIED or sum(copied.values()) > _MOST_COPIED_BYTES:
             del copied[next(iter(copied))]
 
-    def as_arrays(self) -> tuple[list[Run], list[str]]:
+    def as_arrays(self) -> tuple[list[FunctionRun], list[str]]:
         """The runs, the latest first; and what is left out."""
         runs, gaps, room = [], [], _MOST_HELD_BYTES
         for run in sorted(self._all(), key=lambda each: -each.number):
@@ -86,10 +88,10 @@ class KeptRuns:
             runs.append(replace(run, inputs=inputs, outputs=outputs))
         return runs, gaps
 
-    def _all(self) -> list[Run]:
+    def _all(self) -> list[FunctionRun]:
         return [*self._held.values(), *self._copied]
 
-    def _hold(self, key: object, run: Run) -> None:
+    def _hold(self, key: object, run: FunctionRun) -> None:
         self._held[run.build, key] = run
         if len(self._held) > _MOST_HELD:
             del self._held[next(iter(self._held))]

@@ -10,20 +10,24 @@ from ...engine.rules import cause_of
 from ...frontend.extract.adapter import graphs_of, kind, walk
 from ...harness.graph import start_as_nan
 from ...model.captured import CallKey
-from ..diagnose.history import Build
+from ..diagnose.history import BuiltModule
 from ..diagnose.tensors import signature_of
 from .kept_runs import is_plain
 from .tally import Copying, Tally
 
 if TYPE_CHECKING:
-    from .call_watcher import Watcher
+    from .call_watcher import CallWatcher
 
 _MOST_SIGNATURES = 256
 
 
 class WatchedMachine:
     def __init__(
-        self, watcher: Watcher, set_instrument: Any, build: Build | None, tally: Tally
+        self,
+        watcher: CallWatcher,
+        set_instrument: Any,
+        build: BuiltModule | None,
+        tally: Tally,
     ) -> None:
         import tvm_ffi
 

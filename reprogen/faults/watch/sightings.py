@@ -1,4 +1,4 @@
-"""Turns what the spy sees into plain data that needs no TVM to read."""
+"""Turns what the watcher sees into plain data that needs no TVM to read."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ...frontend.extract.install import tvm_versions
 from ...frontend.extract.pairs import extract
 from ...frontend.extract.targets import target_name
 from ...kernel.ir.reader import read_kernel
-from ...model.captured import Kernel
+from ...model.captured import BuiltKernel
 from ...model.failure import Cause
 from ...model.finding import Kind
 from ...model.graph import Array, GraphReproducer
@@ -38,7 +38,7 @@ class KernelFailure:
 
     cause: Cause
     pass_name: str | None
-    suspects: list[Kernel]
+    suspects: list[BuiltKernel]
 
 
 @dataclass
@@ -53,9 +53,9 @@ class PassFailure:
     """Those of their constants that give a shape, and so are nobody's data."""
 
 
-Sighting = Kernel | KernelFailure | PassFailure | Profile | Diagnosis | str
+Sighting = BuiltKernel | KernelFailure | PassFailure | Profile | Diagnosis | str
 """Text is a note for the user."""
-Suspects = Callable[[], list[Kernel]]
+Suspects = Callable[[], list[BuiltKernel]]
 """Gives the kernels that are being scheduled or built, should that fail."""
 
 
@@ -95,8 +95,8 @@ class Sightings:
     def __init__(self, by_hand: HandSchedules, note: Callable[[str], None]) -> None:
         self.by_hand, self.note = by_hand, note
         self.callers: list[Pair] = []
-        self.unscheduled: dict[str, list[Kernel]] = {}
-        self.under_rules: list[Kernel] | None = None
+        self.unscheduled: dict[str, list[BuiltKernel]] = {}
+        self.under_rules: list[BuiltKernel] | None = None
 
     def pairs(self, module: Any, without: Container[str] = ()) -> list[Pair]:
         """Of the kernels: the VM's own shape arithmetic is none."""
@@ -120,11 +120,11 @@ class Sightings:
     def calls(self, module: Any) -> None:
         self.callers = self.pairs(module, without=set(self.unscheduled))
 
-    def default_schedule(self, module: Any) -> list[Kernel]:
+    def default_schedule(self, module: Any) -> list[BuiltKernel]:
         pairs = self.pairs(module, {*self.unscheduled, *self._done_by_hand(module)})
         return self._remember(
             [
-                Kernel(
+                BuiltKernel(
                     pair,
                     target_name(None),
                     pass_context(),
@@ -137,7 +137,7 @@ class Sightings:
 
     def rules(
         self, module: Any, func: Any, target: Any, rules: list[Any]
-    ) -> list[Kernel]:
+    ) -> list[BuiltKernel]:
         """The kernels that `func` stands for. The first call of a pass reads its whole module."""
         import tvm
 
@@ -150,7 +150,7 @@ class Sightings:
                 *rules_schedule(rules),
             )
             pairs = self.pairs(module, self._done_by_hand(module))
-            self.under_rules = [Kernel(pair, *settings) for pair in pairs]
+            self.under_rules = [BuiltKernel(pair, *settings) for pair in pairs]
         names = [
             str(var.name_hint)
             for var, each in module.functions_items()
@@ -158,14 +158,14 @@ class Sightings:
         ]
         return [kernel for kernel in self.under_rules if kernel.pair.prim_func in names]
 
-    def scheduled(self, kernels: list[Kernel], schedules: Any) -> None:
+    def scheduled(self, kernels: list[BuiltKernel], schedules: Any) -> None:
         for kernel in kernels:
             if not schedules:
                 kernel.schedule, kernel.stored = "none", None
             elif kernel.stored:  # unlike a user's rule, its steps need no other code
                 kernel.stored = schedule_source(schedules[0])
 
-    def end_of_rules(self) -> list[Kernel]:
+    def end_of_rules(self) -> list[BuiltKernel]:
         kernels, self.under_rules = self.under_rules or [], None
         fresh = [
             k
@@ -178,7 +178,7 @@ class Sightings:
         ]
         return self._remember(fresh)
 
-    def _remember(self, kernels: list[Kernel]) -> list[Kernel]:
+    def _remember(self, kernels: list[BuiltKernel]) -> list[BuiltKernel]:
         for name in {kernel.pair.prim_func for kernel in kernels}:
             self.unscheduled[name] = [
                 kernel for kernel in kernels if kernel.pair.prim_func == name
@@ -187,7 +187,7 @@ class Sightings:
 
     def build(
         self, module: Any, target: Any, pipeline: str | None
-    ) -> tuple[list[Kernel], Suspects]:
+    ) -> tuple[list[BuiltKernel], Suspects]:
         """The kernels, and a way to get those that had a schedule as they are now."""
         import tvm
 
@@ -214,7 +214,7 @@ class Sightings:
             if name not in scheduled and (undone := self.by_hand.undo(func)):
                 originals[module.get_global_var(name)], stored[name] = undone
 
-        def kernels_in(source: Any, without: set[str]) -> list[Kernel]:
+        def kernels_in(source: Any, without: set[str]) -> list[BuiltKernel]:
             pairs = []
             for pair in self.pairs(source, without):
                 own = [
@@ -225,12 +225,12 @@ class Sightings:
                 ]
                 called = [replace(caller, kernel=pair.kernel) for caller in own]
                 pairs += called or [pair]
-            return [Kernel(pair, label, context, tvm_versions()) for pair in pairs]
+            return [BuiltKernel(pair, label, context, tvm_versions()) for pair in pairs]
 
-        def as_built() -> list[Kernel]:
+        def as_built() -> list[BuiltKernel]:
             return with_settings(kernels_in(module, names - scheduled - stored.keys()))
 
-        def with_settings(kernels: list[Kernel]) -> list[Kernel]:
+        def with_settings(kernels: list[BuiltKernel]) -> list[BuiltKernel]:
             named = pipeline or "default"
             return [
                 replace(each, target=label, pass_context=context, tir_pipeline=named)

@@ -18,17 +18,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 _QUESTION, _WAITING = "question", ".waiting"
-_MOST_WITNESSES = 8
+_MOST_FORKS = 8  # each holds the memory of a whole process
 
 
-class Summons:
-    """The tool's side. The witnesses wait for its lock."""
+class SleepingForks:
+    """The tool's side. The sleeping forks wait for its lock."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._file = folder, (folder / _QUESTION).open("wb")
         fcntl.flock(self._file, fcntl.LOCK_EX)
 
-    def has_witnesses(self) -> bool:
+    def any_is_waiting(self) -> bool:
         return bool(_waiting_in(self.folder))
 
     def ask(self, to_search: bool) -> int:
@@ -45,11 +45,11 @@ class Summons:
         return len(_waiting_in(self.folder))
 
 
-def leave_witness(folder: Path, testify: Callable[[], None]) -> bool:
+def leave_sleeping_fork(folder: Path, search: Callable[[], None]) -> bool:
     """False if there are too many already."""
     from ...engine.isolation import in_new_thread
 
-    if len(_waiting_in(folder)) >= _MOST_WITNESSES:
+    if len(_waiting_in(folder)) >= _MOST_FORKS:
         return False
     path = folder / f"{os.getpid()}{_WAITING}"
     with path.open("wb") as waiting, warnings.catch_warnings():
@@ -62,7 +62,7 @@ def leave_witness(folder: Path, testify: Callable[[], None]) -> bool:
             if not os.fork():  # so that it is nobody's child to wait for
                 _withdraw(keep=waiting.fileno())
                 if _is_asked_to_search(folder):
-                    in_new_thread(testify)
+                    in_new_thread(search)
                     path.unlink()
         finally:
             # So that no clean-up of the program's runs twice.
@@ -71,7 +71,7 @@ def leave_witness(folder: Path, testify: Callable[[], None]) -> bool:
 
 
 def _waiting_in(folder: Path) -> list[Path]:
-    """A file for each witness. It holds the lock while it lives, and removes it on answering."""
+    """A file for each sleeping fork. It holds the lock while it lives, and removes it on answering."""
     return list(folder.glob(f"*{_WAITING}"))
 
 

@@ -1,4 +1,4 @@
-"""Copied to sitecustomize.py by `reprogen capture`: starts the spy once a process imports TVM."""
+"""Copied to sitecustomize.py by `reprogen capture`: starts the watcher once a process imports TVM."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from reprogen.system.patching import run_hidden_sitecustomize, when_imported
 _waiting = contextlib.ExitStack()
 
 
-def _start_the_spy(_: Any) -> None:
+def _start_watching(_: Any) -> None:
     folder = os.environ["REPROGEN_CAPTURE"]
     with (
         contextlib.suppress(OSError),
@@ -26,4 +26,4 @@ def _start_the_spy(_: Any) -> None:
 if __name__ == "sitecustomize":
     run_hidden_sitecustomize(os.path.dirname(__file__))
     if "REPROGEN_CAPTURE" in os.environ:
-        _waiting.enter_context(when_imported("tvm", _start_the_spy))
+        _waiting.enter_context(when_imported("tvm", _start_watching))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-from ...model.captured import CallKey, Kernel, KernelCall, Signature
+from ...model.captured import BuiltKernel, CallKey, KernelCall, Signature
 from ..diagnose.tensors import bytes_of, is_tensor, signature_of
 
 _MOST_KEYS = 20_000
@@ -54,7 +54,7 @@ class Allowance:
 class Profile:
     """What goes to the tool. It has no float of the program's."""
 
-    kernels: list[Kernel]
+    kernels: list[BuiltKernel]
     """Empty for a module that was compiled elsewhere."""
     counts: Counter[CallKey]
     tables: list[KernelCall]
@@ -63,7 +63,7 @@ class Profile:
 
 @dataclass(eq=False)
 class Tally:
-    kernels: list[Kernel]
+    kernels: list[BuiltKernel]
     allowance: Allowance
     counts: Counter[CallKey] = field(default_factory=Counter)
     copied: dict[str, dict[Signature, list[KernelCall]]] = field(default_factory=dict)

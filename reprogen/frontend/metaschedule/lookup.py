@@ -15,7 +15,7 @@ from ...engine.rules import make_target
 from ...kernel.text.digest import func_hash
 from ...model.reproducer import Reproducer
 from ...system.errors import describe
-from .store import Store, fastest_first
+from .store import RecordStore, fastest_first
 from .workloads import by_workload, kernel_of, why_untunable, with_traces, workload_of
 
 
@@ -25,7 +25,11 @@ def open_databases(given: Any, equality: str = "structural") -> list[Any]:
         return []
     each = given if isinstance(given, list | tuple) else [given]
     return [
-        Store(Path(d), equality).database if isinstance(d, str | os.PathLike) else d
+        (
+            RecordStore(Path(d), equality).database
+            if isinstance(d, str | os.PathLike)
+            else d
+        )
         for d in each
     ]
 

@@ -25,7 +25,7 @@ def is_database(path: Path) -> bool:
     return (path / FILES[0]).is_file()
 
 
-class Store:
+class RecordStore:
     """TVM works on a copy, which `save` moves into place."""
 
     def __init__(

@@ -11,7 +11,7 @@ from ...model.reproducer import Arg, Pair
 from ..ir.formulas import limits_within, variables_in
 from ..ir.reader import read_kernel
 from .maths import departure_from_attention, has_plain_rotation, window_of
-from .signatures import CacheCall, Kind, cache_call, looks_like_attention
+from .signatures import CacheCall, CacheKernel, cache_call, looks_like_attention
 
 OUR_REFERENCE = "# Attention, a sequence at a time."
 """Every reference that reprogen writes itself has this comment."""
@@ -47,7 +47,7 @@ def reference({parameters}):
 
 def _attention_call(pair: Pair) -> CacheCall | None:
     call = cache_call(read_kernel(pair.kernel), pair.cases[0])
-    return call if call and call.kind is not Kind.COMPACTION else None
+    return call if call and call.kind is not CacheKernel.COMPACTION else None
 
 
 def with_usual_scalars(pair: Pair, chosen: Container[str]) -> Pair:
@@ -108,7 +108,11 @@ def attention_reference(pair: Pair, analysis: Analysis) -> str | None:
 
 def _sequence(call: CacheCall) -> list[str]:
     """Lines that fetch the queries, keys and values of sequence b."""
-    rows = "b, b + 1" if call.kind is Kind.DECODE else "q_indptr[b], q_indptr[b + 1]"
+    rows = (
+        "b, b + 1"
+        if call.kind is CacheKernel.DECODE
+        else "q_indptr[b], q_indptr[b + 1]"
+    )
     lines = [f"rows = slice({rows})", "queries = q[rows].astype(np.float64)"]
     if "pages" not in call.args:
         return [
@@ -139,7 +143,7 @@ def _rotation(is_plain: bool) -> list[str]:
 
 
 def _mask(call: CacheCall, window: int | None) -> list[str]:
-    if call.kind is Kind.DECODE:
+    if call.kind is CacheKernel.DECODE:
         return ["# The one query sees every key."]
     lines = [
         "row, column = np.indices(scores.shape[1:])",

@@ -18,7 +18,7 @@ _TREE = "tree_order_indptr tree_order"
 _SCALARS = "rotary_mode rope_scale rope_theta sm_scale"
 
 
-class Kind(Enum):
+class CacheKernel(Enum):
     """Each with the roles of its parameters. Tensors keep their order, and so do scalars."""
 
     DECODE = f"q {_PAGES} output lse {_SCALARS}"
@@ -54,7 +54,7 @@ _FLOATS = {"q", "k", "v", "pages", "output", "lse", *_SCALARS.split()[1:]}
 
 @dataclass(frozen=True)
 class CacheCall:
-    kind: Kind
+    kind: CacheKernel
     args: dict[str, Arg]
     """By role, in the kernel's order."""
     own_names: dict[str, str]
@@ -76,7 +76,7 @@ class CacheCall:
 
 
 def cache_call(kernel: Kernel, case: Case) -> CacheCall | None:
-    for kind in Kind:
+    for kind in CacheKernel:
         if roles := _roles(kernel, kind):
             args = dict(zip(roles, case.args, strict=True))
             return CacheCall(kind, args, dict(zip(roles, kernel.names, strict=True)))
@@ -92,7 +92,7 @@ def looks_like_attention(kernel: Kernel) -> bool:
     return has_lse and len(tensors) - len(floats) >= 2
 
 
-def _roles(kernel: Kernel, kind: Kind) -> list[str] | None:
+def _roles(kernel: Kernel, kind: CacheKernel) -> list[str] | None:
     """One for each parameter, if it is a kernel of that kind."""
     wanted = kind.value.split()
     tensors = [role for role in wanted if role in _SHAPES]

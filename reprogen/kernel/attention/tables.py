@@ -15,7 +15,7 @@ from ...model.formulas import Dim, Formula
 from ..ir.dtypes import bits_of
 from ..ir.formulas import tidy
 from ..text.syntax import expression
-from .signatures import CacheCall, Kind
+from .signatures import CacheCall, CacheKernel
 
 # The tree kernels read a whole tile of rows of tree_order, however few the queries are. That is
 # past its end, but the cache hands them a view of a larger buffer, and so these tables have room.
@@ -32,7 +32,7 @@ def tables(call: CacheCall, supplied: Container[str]) -> dict[str, Draw]:
     def split(total: Dim) -> str:
         return f"np.arange({batch} + 1) * ({total}) // {batch}"
 
-    if call.kind is Kind.COMPACTION:
+    if call.kind is CacheKernel.COMPACTION:
         made = {"copy_length_indptr": split(call.dim("copy_src_dst_pos", 1))}
     else:
         made = {
@@ -75,16 +75,16 @@ def limits(call: CacheCall) -> list[str]:
 def _limits(call: CacheCall) -> list[str]:
     batch = f"({call.batch})"
     found = [f"{batch} >= 1"]
-    if call.kind is Kind.COMPACTION:
+    if call.kind is CacheKernel.COMPACTION:
         room = f"({call.dim('pages')}) * ({call.dim('pages', 3)})"
         return [*found, f"2 * ({call.dim('copy_src_dst_pos', 1)}) <= {room}"]
     queries = f"({call.dim('q')})"
     found.append(f"{queries} >= {batch}")
     if "tree_order" in call.args:
         found.append(f"{call.dim('tree_order')} >= {queries} + {_SPARE_NODES}")
-    if call.kind is Kind.TREE:
+    if call.kind is CacheKernel.TREE:
         found.append(f"{call.dim('k')} == {queries}")
-    elif call.kind is Kind.RAGGED:
+    elif call.kind is CacheKernel.RAGGED:
         found.append(f"({call.dim('k')}) // {batch} > ({queries} - 1) // {batch}")
     else:
         pages = f"({call.dim('page_values')})"
@@ -101,7 +101,7 @@ def with_tables(
     """`facts` with the tables in its rounds, and with attention's own tolerance and cost."""
     exact, random = facts.rounds[:2]
     random = replace(random, draws=random.draws | made)
-    if call.kind is Kind.COMPACTION:
+    if call.kind is CacheKernel.COMPACTION:
         return replace(facts, rounds=(exact, random))
 
     rtol = _RTOLS.get(call.args["q"].dtype, _RTOL_OF_WIDER_TYPES)
