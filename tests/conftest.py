@@ -1,6 +1,7 @@
 import contextlib
 import itertools
 import os
+import signal
 from pathlib import Path
 from unittest import mock
 
@@ -22,6 +23,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None
 )
 settings.load_profile("seeded")
+# A background job ignores SIGINT, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

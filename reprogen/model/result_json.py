@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from typing import Any
 
 from .result import Measurement, Result
@@ -28,7 +29,7 @@ def _with_timing(row: Any) -> Any:
 
 def result_to_json(result: Result) -> Json:
     """Every key is written. One that doesn't apply is null."""
-    data, target = as_plain_data(result), result.environment.target
+    data, target = asdict(result), result.environment.target
     data["while"] = data.pop("doing")
     data["environment"]["target_kind"] = target and target.kind.value
     data["measurements"] = [_measurement(row) for row in result.measurements]
@@ -37,13 +38,6 @@ def result_to_json(result: Result) -> Json:
 
 
 def _measurement(row: Measurement) -> Json:
-    data = as_plain_data(row)
+    data = asdict(row)
     timing = data.pop("timing") or {"times": []}
     return data | timing
-
-
-def as_plain_data(value: object) -> Json:
-    """A dataclass's fields."""
-    import msgspec  # not at the top: a user's own Python doesn't have it
-
-    return msgspec.to_builtins(value, enc_hook=str)  # type: ignore[no-any-return]

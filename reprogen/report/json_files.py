@@ -9,7 +9,7 @@ from ..model.changes import Comparison, Diff, KernelComparison, SampleComparison
 from ..model.ranking import Suite, rank
 from ..model.reproducer import Arg, Omission, Pair
 from ..model.result import Status
-from ..model.result_json import Json, as_plain_data, result_to_json
+from ..model.result_json import Json, result_to_json
 
 FORMAT = 1
 
@@ -19,9 +19,7 @@ def suite_json(suite: Suite) -> Json:
         "format": FORMAT,
         "summary": {status.value: suite.counts[status] for status in Status},
         "unfinished": [each.script for each in suite.unfinished],
-        "ranking": [
-            as_plain_data(each) for each in rank(suite.results, suite.unfinished)
-        ],
+        "ranking": [asdict(each) for each in rank(suite.results, suite.unfinished)],
         "results": [result_to_json(result) for result in suite.results],
     }
 
@@ -89,7 +87,7 @@ def comparison_json(comparison: Comparison) -> Json:
         "warnings": list(comparison.warnings),
         "summary": {verdict.value: n for verdict, n in comparison.counts.items()},
         "regressed": comparison.regressed,
-        "model": comparison.model and as_plain_data(comparison.model),
+        "model": comparison.model and asdict(comparison.model),
         "kernels": [_kernel(kernel) for kernel in comparison.kernels],
     }
 
@@ -103,6 +101,6 @@ def _kernel(kernel: KernelComparison) -> Json:
 
 
 def _sample(sample: SampleComparison) -> Json:
-    data = as_plain_data(sample)
+    data = asdict(sample)
     change: Json = data.pop("change")
     return data | change

@@ -152,7 +152,8 @@ def test_inputs_keep_an_assertion_or_there_are_none():
     asserting = "for i in range(4):\n    assert {}, 'no'\n    y[i] = c[i]"
     case = counting(asserting.format("c[i] >= 0"))
     assert not case.no_inputs
-    assert min(each.draws["c"].low for each in case.rounds[1:]) >= 0
+    draws = [each.draws["c"] for each in case.rounds[1:]]
+    assert min(min(getattr(d, "values", None) or [d.low]) for d in draws) >= 0
     assert "break an assertion" in counting(asserting.format("c[i] == 1000")).no_inputs
 
 

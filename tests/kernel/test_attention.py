@@ -1,17 +1,21 @@
 """The kernels of TVM's paged KV cache: made-up tables, and attention in NumPy."""
 
+import re
+
 import pytest
 import tvm
 from tvm.relax.frontend.nn.llm import kv_cache
 
 import reprogen
 from reprogen.engine import run
+from reprogen.frontend.extract.printing import Printer
 from reprogen.kernel import analysing
 from reprogen.kernel.inputs import fills
 from reprogen.model.options import RunOptions
 from reprogen.script.read import read_file
 
 from .. import standin
+from ..support import reproducer_of
 
 TARGET = tvm.target.Target("nvidia/geforce-rtx-3070")
 HEADS = (1, 2, 64, "float16")
@@ -85,3 +89,34 @@ def test_another_kind_of_rotation_is_not_judged(generated):
 def test_threads_that_meet_in_an_argument_get_no_numpy_form(generated):
     path = generated(kv_cache._merge_state_inplace(2, 64, "float16", TARGET, "merge"))
     assert read_file(path).analysis.no_numpy == "threads that meet in an argument"
+
+
+@pytest.fixture(scope="module")
+def decode():
+    module = tvm.IRModule({"decode": KERNELS["decode"]()})
+    return Printer(module).kernel("decode")
+
+
+def test_it_is_known_under_any_names(decode):
+    other = re.sub(
+        r"\b(sm_scale|pages|lse|page_table_indptr|rotary_mode)\b", r"my_\1", decode
+    )
+    assert reproducer_of(other).reference == reproducer_of(decode).reference is not None
+
+
+NEAR_MISSES = {
+    "one more scalar": ("sm_scale: T.float32", "sm_scale: T.float32, slope: T.float32"),
+    "scalars in another order": (
+        "rope_theta: T.float32, sm_scale: T.float32",
+        "sm_scale: T.float32, rope_theta: T.float32",
+    ),
+    "a scale of its own": ("1.4426950408889634", "0.18"),
+    "capped scores": ("T.exp2(", "T.tanh("),
+}
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_a_near_miss_is_reported_and_not_judged(name, decode):
+    with pytest.warns(UserWarning, match="attention"):
+        script = reproducer_of(decode.replace(*NEAR_MISSES[name]))
+    assert script.reference is None

@@ -280,7 +280,7 @@ def test_the_timed_samples_stay_as_they_are(script, cpu):
     assert all(row["times"] for row in outcome.rows)
     extra = outcome.result["extra_samples"]
     assert [(r["variables"]["n"], r["check"], r["times"]) for r in extra] == [
-        (n, "matched", []) for n in (3, 63, 65)
+        (n, "matched", []) for n in (3, 63, 65, 6, 12, 24, 48, 96, 50021)
     ]
     assert not cpu(path, "--var", "n=8").result["extra_samples"]
     pinned = script(kernels.dynamic(), variables={"n": [64, 128]})
@@ -371,10 +371,10 @@ def test_a_branch_that_was_never_taken_is_named(script, cpu):
 def test_check_only_times_nothing_on_the_native_target(script, no_gpu, cli):
     path = script(kernels.dynamic())
     outcome = no_gpu(path, "--target", "native", "--check-only")
-    assert (outcome.code, outcome.checks, len(outcome.rows)) == (0, {"matched"}, 7)
+    assert (outcome.code, outcome.checks, len(outcome.rows)) == (0, {"matched"}, 13)
     assert not any(row["times"] for row in outcome.rows)
-    assert "7 of 7 samples ran" in outcome.text
+    assert "13 of 13 samples ran" in outcome.text
     assert "--target native" in no_gpu(path).text
     code, out, _ = cli("run", path, "--target", "native", "--check-only")
-    assert code == 0 and "7 of 7" in out and "against NumPy" in out
+    assert code == 0 and "13 of 13" in out and "against NumPy" in out
     assert no_gpu(path, "--check-only", "--no-check").code == 2

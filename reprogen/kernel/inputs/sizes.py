@@ -167,7 +167,8 @@ def _repair(sample: Sizes, bounds: Sequence[str], limits: Sequence[str]) -> Size
                 position,
                 value,
             )
-            for position, (name, old) in enumerate(sample.items())
+            # Of two changes that are as good, the later variable's is taken.
+            for position, (name, old) in enumerate(reversed(sample.items()))
             if any(name in limit.variables for limit in broken)
             for value in sorted(values)
             if 0 < value < 2**31
@@ -177,5 +178,5 @@ def _repair(sample: Sizes, bounds: Sequence[str], limits: Sequence[str]) -> Size
         remaining, _, position, value = min(options)
         if remaining >= faults:
             break
-        sample[list(sample)[position]] = value
+        sample[list(reversed(sample))[position]] = value
     return sample
