@@ -61,7 +61,7 @@ def reference(gv8, merged):
 ANALYSIS = {
     "version": 6, "checksum": 2749639831, "entry": "merge_heads", "promote": "float32",
     "cases": [{
-        "variables": [],
+        "variables": [], "sums_in_half": False,
         "fill": {"gv8": ("in", -1, 1), "merged": ("out",)},
         "cost": {"work": 4096, "flops": 0, "bytes": 16384, "run": 8.2e-05, "check": 0.0001},
         "rounds": {
@@ -890,8 +890,8 @@ def spread(times: list[float]) -> float:
 def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
     cache, memory, *peaks = PEAKS.get(trial.environment["device"], [0] * 5)
     is_half = any("float16" in arg.dtype for arg in sample.args)
-    sums_in_half = sample.facts.get("sums_in_half")
-    compute = peaks[2] if sums_in_half else peaks[1] if is_half else peaks[0]
+    of_halves = {False: peaks[1], True: peaks[2], None: 0}  # by whether it sums in them
+    compute = of_halves[sample.facts.get("sums_in_half")] if is_half else peaks[0]
     row.update(median=(median := float(np.median(row["times"]))), ran=True)
     row.update(spread=spread(row["times"]), deviation=float(np.std(row["times"])))
     for amount, rate in (("bytes", "gb_per_s"), ("flops", "gflop_per_s")):
@@ -1479,4 +1479,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 0e761f3845582035
+# While this digest fits the file, reprogen may replace or remove it: 71c7cc055bbddfcc

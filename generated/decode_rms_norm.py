@@ -71,7 +71,7 @@ def reference(x, gain1, rms_norm, *, float16=np.float32, float32=np.float32):
 ANALYSIS = {
     "version": 6, "checksum": 3065964267, "entry": "rms_norm", "promote": "float32",
     "cases": [{
-        "variables": [], "thinned": ("x", 2, 1),
+        "variables": [], "sums_in_half": False, "thinned": ("x", 2, 1),
         "fill": {"x": ("in", -1, 1), "gain1": ("in", -1, 1), "rms_norm": ("out",)},
         "cost": {"work": 49152, "flops": 28672, "bytes": 24576, "run": 0.00098, "check": 0.00018},
         "rounds": {
@@ -903,8 +903,8 @@ def spread(times: list[float]) -> float:
 def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
     cache, memory, *peaks = PEAKS.get(trial.environment["device"], [0] * 5)
     is_half = any("float16" in arg.dtype for arg in sample.args)
-    sums_in_half = sample.facts.get("sums_in_half")
-    compute = peaks[2] if sums_in_half else peaks[1] if is_half else peaks[0]
+    of_halves = {False: peaks[1], True: peaks[2], None: 0}  # by whether it sums in them
+    compute = of_halves[sample.facts.get("sums_in_half")] if is_half else peaks[0]
     row.update(median=(median := float(np.median(row["times"]))), ran=True)
     row.update(spread=spread(row["times"]), deviation=float(np.std(row["times"])))
     for amount, rate in (("bytes", "gb_per_s"), ("flops", "gflop_per_s")):
@@ -1492,4 +1492,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 2bcff8e2a1124fff
+# While this digest fits the file, reprogen may replace or remove it: 415c437e07c1e7b2

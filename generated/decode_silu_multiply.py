@@ -60,7 +60,7 @@ def reference(gv12, gated):
 ANALYSIS = {
     "version": 6, "checksum": 1647694759, "entry": "silu_multiply", "promote": "float32",
     "cases": [{
-        "variables": [],
+        "variables": [], "sums_in_half": False,
         "fill": {"gv12": ("in", -1, 1), "gated": ("out",)},
         "cost": {"work": 121088, "flops": 33024, "bytes": 66048, "run": 0.0024, "check": 0.00042},
         "rounds": {
@@ -889,8 +889,8 @@ def spread(times: list[float]) -> float:
 def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
     cache, memory, *peaks = PEAKS.get(trial.environment["device"], [0] * 5)
     is_half = any("float16" in arg.dtype for arg in sample.args)
-    sums_in_half = sample.facts.get("sums_in_half")
-    compute = peaks[2] if sums_in_half else peaks[1] if is_half else peaks[0]
+    of_halves = {False: peaks[1], True: peaks[2], None: 0}  # by whether it sums in them
+    compute = of_halves[sample.facts.get("sums_in_half")] if is_half else peaks[0]
     row.update(median=(median := float(np.median(row["times"]))), ran=True)
     row.update(spread=spread(row["times"]), deviation=float(np.std(row["times"])))
     for amount, rate in (("bytes", "gb_per_s"), ("flops", "gflop_per_s")):
@@ -1478,4 +1478,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 13fcd175964547c3
+# While this digest fits the file, reprogen may replace or remove it: 0464358f9b93a0d1

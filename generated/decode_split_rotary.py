@@ -82,7 +82,7 @@ def reference(gv1, positions, q, k, v, *, float16=np.float64, float32=np.float64
 ANALYSIS = {
     "version": 6, "checksum": 2994303975, "entry": "split_rotary", "promote": "float64",
     "cases": [{
-        "variables": [],
+        "variables": [], "sums_in_half": False,
         "fill": {"gv1": ("in", -1, 1), "positions": ("in", -8, 8), "q": ("out",), "k": ("out",), "v": ("out",)},
         "cost": {"work": 258048, "flops": 73728, "bytes": 49156, "run": 0.0052, "check": 0.00045},
         "rounds": {
@@ -912,8 +912,8 @@ def spread(times: list[float]) -> float:
 def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
     cache, memory, *peaks = PEAKS.get(trial.environment["device"], [0] * 5)
     is_half = any("float16" in arg.dtype for arg in sample.args)
-    sums_in_half = sample.facts.get("sums_in_half")
-    compute = peaks[2] if sums_in_half else peaks[1] if is_half else peaks[0]
+    of_halves = {False: peaks[1], True: peaks[2], None: 0}  # by whether it sums in them
+    compute = of_halves[sample.facts.get("sums_in_half")] if is_half else peaks[0]
     row.update(median=(median := float(np.median(row["times"]))), ran=True)
     row.update(spread=spread(row["times"]), deviation=float(np.std(row["times"])))
     for amount, rate in (("bytes", "gb_per_s"), ("flops", "gflop_per_s")):
@@ -1501,4 +1501,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 3ec7ec0df71c033c
+# While this digest fits the file, reprogen may replace or remove it: afa266b632326293

@@ -65,7 +65,7 @@ def reference(gv8, merged):
 ANALYSIS = {
     "version": 6, "checksum": 2150567243, "entry": "merge_heads", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}, {"n": 6}, {"n": 12}, {"n": 24}, {"n": 48}],
     "cases": [{
-        "variables": ["n"],
+        "variables": ["n"], "sums_in_half": False,
         "fill": {"gv8": ("in", -1, 1), "merged": ("out",)},
         "cost": {"work": "n * 4096", "flops": 0, "bytes": "n * 16384", "run": "n * 4096 * 2e-08", "check": "1e-05 + 8e-06 * n + n * 16384 * 5e-09"},
         "rounds": {
@@ -897,8 +897,8 @@ def spread(times: list[float]) -> float:
 def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
     cache, memory, *peaks = PEAKS.get(trial.environment["device"], [0] * 5)
     is_half = any("float16" in arg.dtype for arg in sample.args)
-    sums_in_half = sample.facts.get("sums_in_half")
-    compute = peaks[2] if sums_in_half else peaks[1] if is_half else peaks[0]
+    of_halves = {False: peaks[1], True: peaks[2], None: 0}  # by whether it sums in them
+    compute = of_halves[sample.facts.get("sums_in_half")] if is_half else peaks[0]
     row.update(median=(median := float(np.median(row["times"]))), ran=True)
     row.update(spread=spread(row["times"]), deviation=float(np.std(row["times"])))
     for amount, rate in (("bytes", "gb_per_s"), ("flops", "gflop_per_s")):
@@ -1642,4 +1642,4 @@ BEFORE_JOB.update(DYM_VAR_DICT=use_substitutes)
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 077421e15568e9e4
+# While this digest fits the file, reprogen may replace or remove it: c307a9dad7b60ba4

@@ -74,7 +74,7 @@ def reference(x, gain1, rms_norm, *, float16=np.float32, float32=np.float32):
 ANALYSIS = {
     "version": 6, "checksum": 2699128787, "entry": "rms_norm", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}, {"n": 6}],
     "cases": [{
-        "variables": ["n"], "thinned": ("x", 2, 1),
+        "variables": ["n"], "sums_in_half": False, "thinned": ("x", 2, 1),
         "fill": {"x": ("in", -1, 1), "gain1": ("in", -1, 1), "rms_norm": ("out",)},
         "cost": {"work": "n * 49152", "flops": "n * 28672", "bytes": "8192 + n * 16384", "run": "n * 49152 * 2e-08", "check": "3e-05 + 4e-05 * n + (8192 + n * 16384) * 5e-09"},
         "rounds": {
@@ -909,8 +909,8 @@ def spread(times: list[float]) -> float:
 def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
     cache, memory, *peaks = PEAKS.get(trial.environment["device"], [0] * 5)
     is_half = any("float16" in arg.dtype for arg in sample.args)
-    sums_in_half = sample.facts.get("sums_in_half")
-    compute = peaks[2] if sums_in_half else peaks[1] if is_half else peaks[0]
+    of_halves = {False: peaks[1], True: peaks[2], None: 0}  # by whether it sums in them
+    compute = of_halves[sample.facts.get("sums_in_half")] if is_half else peaks[0]
     row.update(median=(median := float(np.median(row["times"]))), ran=True)
     row.update(spread=spread(row["times"]), deviation=float(np.std(row["times"])))
     for amount, rate in (("bytes", "gb_per_s"), ("flops", "gflop_per_s")):
@@ -1654,4 +1654,4 @@ BEFORE_JOB.update(DYM_VAR_DICT=use_substitutes)
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: cb604e1561f6c1b7
+# While this digest fits the file, reprogen may replace or remove it: 96192f3414d64bfe

@@ -63,7 +63,7 @@ def reference(gv12, gated):
 ANALYSIS = {
     "version": 6, "checksum": 243526923, "entry": "silu_multiply", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
     "cases": [{
-        "variables": ["n"],
+        "variables": ["n"], "sums_in_half": False,
         "fill": {"gv12": ("in", -1, 1), "gated": ("out",)},
         "cost": {"work": "n * 121088", "flops": "n * 33024", "bytes": "n * 22016 + min(n * 22016, n * 22016) * 2", "run": "n * 121088 * 2e-08", "check": "2e-05 + 7e-05 * n + (n * 22016 + min(n * 22016, n * 22016) * 2) * 5e-09"},
         "rounds": {
@@ -895,8 +895,8 @@ def spread(times: list[float]) -> float:
 def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
     cache, memory, *peaks = PEAKS.get(trial.environment["device"], [0] * 5)
     is_half = any("float16" in arg.dtype for arg in sample.args)
-    sums_in_half = sample.facts.get("sums_in_half")
-    compute = peaks[2] if sums_in_half else peaks[1] if is_half else peaks[0]
+    of_halves = {False: peaks[1], True: peaks[2], None: 0}  # by whether it sums in them
+    compute = of_halves[sample.facts.get("sums_in_half")] if is_half else peaks[0]
     row.update(median=(median := float(np.median(row["times"]))), ran=True)
     row.update(spread=spread(row["times"]), deviation=float(np.std(row["times"])))
     for amount, rate in (("bytes", "gb_per_s"), ("flops", "gflop_per_s")):
@@ -1640,4 +1640,4 @@ BEFORE_JOB.update(DYM_VAR_DICT=use_substitutes)
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 206772dbac99b005
+# While this digest fits the file, reprogen may replace or remove it: 5ac200de8cae9df6

@@ -91,7 +91,7 @@ def reference(gv6, softmax, *, float16=np.float32, float32=np.float32):
 ANALYSIS = {
     "version": 6, "checksum": 499597867, "entry": "softmax", "promote": "float32", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}, {"n": 6}, {"n": 12}, {"n": 24}],
     "cases": [{
-        "variables": ["n"], "thinned": ("gv6", 2, 1),
+        "variables": ["n"], "sums_in_half": False, "thinned": ("gv6", 2, 1),
         "fill": {"gv6": ("in", -1, 1), "softmax": ("out",)},
         "cost": {"work": "n * n * 448", "flops": "n * n * 160", "bytes": "n * n * 128", "run": "n * n * 448 * 2e-08", "check": "2e-05 + 1e-07 * n + 4e-07 * n * n + n * n * 128 * 5e-09"},
         "rounds": {
@@ -924,8 +924,8 @@ def spread(times: list[float]) -> float:
 def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
     cache, memory, *peaks = PEAKS.get(trial.environment["device"], [0] * 5)
     is_half = any("float16" in arg.dtype for arg in sample.args)
-    sums_in_half = sample.facts.get("sums_in_half")
-    compute = peaks[2] if sums_in_half else peaks[1] if is_half else peaks[0]
+    of_halves = {False: peaks[1], True: peaks[2], None: 0}  # by whether it sums in them
+    compute = of_halves[sample.facts.get("sums_in_half")] if is_half else peaks[0]
     row.update(median=(median := float(np.median(row["times"]))), ran=True)
     row.update(spread=spread(row["times"]), deviation=float(np.std(row["times"])))
     for amount, rate in (("bytes", "gb_per_s"), ("flops", "gflop_per_s")):
@@ -1669,4 +1669,4 @@ BEFORE_JOB.update(DYM_VAR_DICT=use_substitutes)
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 26f25247a91b7632
+# While this digest fits the file, reprogen may replace or remove it: 37b66a7ab455e8d5

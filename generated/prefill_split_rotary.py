@@ -89,7 +89,7 @@ def reference(gv1, positions, q, k, v, *, float16=np.float64, float32=np.float64
 ANALYSIS = {
     "version": 6, "checksum": 1306636785, "entry": "split_rotary", "promote": "float64", "extra_samples": [{"n": 3}, {"n": 63}, {"n": 65}],
     "cases": [{
-        "variables": ["n"],
+        "variables": ["n"], "sums_in_half": False,
         "fill": {"gv1": ("in", -1, 1), "positions": ("in", -8, 8), "q": ("out",), "k": ("out",), "v": ("out",)},
         "cost": {"work": "n * 258048", "flops": "n * 73728", "bytes": "n * 24580 + min(n * 12288, n * 20480) * 2", "run": "n * 258048 * 2e-08", "check": "0.0001 + 0.0001 * n + (n * 24580 + min(n * 12288, n * 20480) * 2) * 5e-09"},
         "rounds": {
@@ -922,8 +922,8 @@ def spread(times: list[float]) -> float:
 def add_statistics(trial: Trial, sample: Sample, row: Record) -> None:
     cache, memory, *peaks = PEAKS.get(trial.environment["device"], [0] * 5)
     is_half = any("float16" in arg.dtype for arg in sample.args)
-    sums_in_half = sample.facts.get("sums_in_half")
-    compute = peaks[2] if sums_in_half else peaks[1] if is_half else peaks[0]
+    of_halves = {False: peaks[1], True: peaks[2], None: 0}  # by whether it sums in them
+    compute = of_halves[sample.facts.get("sums_in_half")] if is_half else peaks[0]
     row.update(median=(median := float(np.median(row["times"]))), ran=True)
     row.update(spread=spread(row["times"]), deviation=float(np.std(row["times"])))
     for amount, rate in (("bytes", "gb_per_s"), ("flops", "gflop_per_s")):
@@ -1667,4 +1667,4 @@ BEFORE_JOB.update(DYM_VAR_DICT=use_substitutes)
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 5acdda2df04a0317
+# While this digest fits the file, reprogen may replace or remove it: 89fcf913cf3da54f

@@ -145,7 +145,8 @@ def test_unparsable_model_and_onnx_without_its_shape(cli):
         ("ch_PP-OCRv4_det_infer.onnx", "--input-shape x="),
     ):
         code, _, err = cli("list", CORPUS / name)
-        assert code == 2 and words in err
+        assert code == 2
+        assert words in err
 
 
 def test_old_dialect(cli, tmp_path):
@@ -178,7 +179,8 @@ MISLEADING = [
 def test_a_kernel_that_misleads_the_check(path, script, cpu):
     outcome = cpu(script(path.read_text()), "--check-only")
     if path.stem == "index_while_bound":
-        assert outcome.code == 125 and "no valid inputs" in outcome.text
+        assert outcome.code == 125
+        assert "no valid inputs" in outcome.text
     else:
         assert (outcome.code, outcome.checks) == (0, {"matched"}), outcome.text
 

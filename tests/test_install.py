@@ -205,15 +205,15 @@ def test_scripts_of_each_tvm_run_under_each(wheel, tmp_path, standin_env):
         results = json.loads(call(*run, cwd=tmp_path, stderr=subprocess.DEVNULL))[
             "results"
         ]
-        assert len(results) >= 3 * 12 and {
-            result["environment"]["tvm"] for result in results
-        } == {tvm}
+        assert len(results) >= 3 * 12
+        assert {result["environment"]["tvm"] for result in results} == {tvm}
         assert {
             row["check"] for result in results for row in result["measurements"]
         } == {"matched"}
         emulate = python, "-m", "reprogen", "emulate", "--", python
         said = call(*emulate, tmp_path / f"from-{tvm}/prefill_softmax.py", cwd=tmp_path)
-        assert "emulator (not a GPU)" in said and "PASSED" in said
+        assert "emulator (not a GPU)" in said
+        assert "PASSED" in said
         call("uv", "pip", "uninstall", "-q", "--python", python, "reprogen")
         for folder in folders:
             outcome = run_cold(
@@ -285,9 +285,11 @@ def test_a_strangers_tvm_never_blames_the_kernel(script, tmp_path, no_toolkit):
         path, "--target", "llvm", "--var", "n=3", python=[python]
     ).checks == {"matched"}
     crashed = run_cold(path, python=[python], env=no_toolkit)
-    assert crashed.code == 125 and "apache-tvm-ffi==0.1.14.post1" in crashed.text
+    assert crashed.code == 125
+    assert "apache-tvm-ffi==0.1.14.post1" in crashed.text
     no_compiler = run_cold(script(kernels.dynamic()), python=[python], env=no_toolkit)
-    assert no_compiler.code == 125 and "cuda-toolkit" in no_compiler.text
+    assert no_compiler.code == 125
+    assert "cuda-toolkit" in no_compiler.text
 
 
 @pytest.mark.corpus
@@ -313,10 +315,9 @@ def test_torch_export(wheel, tmp_path):
     call(python, "-m", "reprogen", "generate", "net.pt2", cwd=tmp_path)
     [path] = (tmp_path / "generated").glob("*matmul*")
     outcome = run_cold(path, "--target", "llvm")
+    assert outcome.checks == {"matched"}
     assert (
-        outcome.checks == {"matched"}
-        and max(size for row in outcome.rows for size in row["variables"].values())
-        == 100
+        max(size for row in outcome.rows for size in row["variables"].values()) == 100
     )
     assert '"0"' in path.read_text().partition("SOURCES = ")[2].partition("\n")[0]
     assert "PyTorch: they agree" in call(

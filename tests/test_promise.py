@@ -72,12 +72,22 @@ def test_public_names_and_signatures(release):
         ] == []
 
 
+# A frozen script runs none of today's code, so that part can wait for .ci/run.
+BY_ITSELF = pytest.mark.parametrize(
+    "subject",
+    [*(pytest.param(name, marks=pytest.mark.slow) for name in RELEASES), "fresh"],
+    indirect=True,
+)
+
+
+@BY_ITSELF
 def test_flags_of_a_script(subject):
     script, releases = subject
     now = interface.script_flags(script)
     assert [line for each in releases for line in broken(each["script"], now)] == []
 
 
+@BY_ITSELF
 @pytest.mark.parametrize("situation", interface.SITUATIONS)
 def test_exit_code_and_result_keys_of_a_script(subject, situation, tmp_path):
     script, releases = subject

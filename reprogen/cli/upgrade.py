@@ -29,8 +29,8 @@ def run(given: argparse.Namespace) -> int:
             changed += 1
             if outcome.backup:
                 note = f"{outcome.path}: the old file is kept as {outcome.backup}"
-                if outcome.new_harness:
-                    note += ". Any edits inside its harness are only there"
-                output.print_lines([note])
+                output.print_lines(
+                    [f"{note}. Edits that the new one lacks are only there"]
+                )
     print(f"{changed} upgraded, {current} already current")
     return 2 if failed else 0

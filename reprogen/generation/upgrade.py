@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..kernel.analysing import VERSION
 from ..kernel.refit import arguments_fit, reanalysed, refitted
 from ..kernel.text.digest import checksum
 from ..model.reproducer import Reproducer
-from ..script.layout import shares_harness, split_at_marker
+from ..script.layout import shares_harness
 from ..script.locating import shared_harness_of, text_if_readable
 from ..script.read import read
 from ..script.render import Renderer
 from ..script.replacing import replace_script
 from ..script.rewrite import may_lose_own_text, rewritten
-from ..script.seal import is_same_script, is_unedited, unsealed, with_licence_of
+from ..script.seal import is_same_script, is_unedited, with_licence_of
 from ..script.supplied import supplied_arrays
 from ..system.errors import ReprogenError, describe
 from ..system.files import read_text
@@ -28,7 +28,6 @@ class Upgrade:
     changed: bool
     backup: Path | None = None
     """The old file, where it may hold text that the new one lacks."""
-    new_harness: bool = False
 
 
 def upgrade(scripts: Mapping[Path, str]) -> Iterator[Upgrade | ReprogenError]:
@@ -60,16 +59,13 @@ def _upgrade_script(path: Path, text: str) -> Upgrade:
     clean = Renderer().render(new, shares_harness(text))
     if is_same_script(fresh, clean):  # then only a formatter has been at it
         fresh = with_licence_of(text, clean)
-    stored = _store(path, fresh, may_lose_own_text(text))
-    harnesses = {split_at_marker(unsealed(each))[1].rstrip() for each in (text, fresh)}
-    return replace(stored, new_harness=len(harnesses) > 1)
+    return _store(path, fresh, may_lose_own_text(text))
 
 
 def _upgrade_harness(path: Path) -> Upgrade:
     text = text_if_readable(path)
     back_up = path.exists() and not is_unedited(text)
-    stored = _store(path, with_licence_of(text, Renderer().shared_harness()), back_up)
-    return replace(stored, new_harness=stored.changed)
+    return _store(path, with_licence_of(text, Renderer().shared_harness()), back_up)
 
 
 def _up_to_date(old: Reproducer, path: Path) -> Reproducer:

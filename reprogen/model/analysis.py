@@ -76,8 +76,10 @@ class CaseAnalysis:
     """The rounds whose subnormal numbers a GPU may take for zero."""
     steps: bool = False
     """Whether the kernel compares or floors a value that was rounded."""
-    sums_in_half: bool = False
-    """Whether it adds up in float16, for which tensor cores have another peak rate."""
+    sums_in_half: bool | None = None
+    """Whether it adds up in float16, for which tensor cores have another peak rate.
+
+    An analysis from before version 6 doesn't say."""
     repeats: int = 1
     """How often each further round is drawn."""
 

@@ -40,7 +40,7 @@ def _case(case: CaseAnalysis) -> Literal:
         cpu_only=list(case.cpu_only) or None,
         repeats=case.repeats if case.repeats > 1 else None,
         steps=case.steps or None,
-        sums_in_half=case.sums_in_half or None,
+        sums_in_half=case.sums_in_half,
         cost={
             "work": case.work,
             "flops": case.flops,

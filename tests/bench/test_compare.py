@@ -78,7 +78,8 @@ def test_verdicts_and_the_weighted_model():
         "same",
     ]
     low, high = comparison.model.interval
-    assert low < 3.62 / 4 < high and comparison.regressed
+    assert low < 3.62 / 4 < high
+    assert comparison.regressed
     assert simulated([1.02], 0.3, 0).kernels[0].verdict == "too noisy to tell"
 
 
@@ -96,11 +97,11 @@ def test_result_files_and_their_outputs(cli, save, tmp_path):
     code, out, _ = cli(
         "compare", "old.json", "new.json", "--markdown", "c.md", "--html", "c.html"
     )
-    assert code == 1 and "now fails: it broke" in out and "different devices" in out
-    assert (
-        r"| b\|\<i\>.py |" in (tmp_path / "c.md").read_text()
-        and "b|&lt;i&gt;" in (tmp_path / "c.html").read_text()
-    )
+    assert code == 1
+    assert "now fails: it broke" in out
+    assert "different devices" in out
+    assert r"| b\|\<i\>.py |" in (tmp_path / "c.md").read_text()
+    assert "b|&lt;i&gt;" in (tmp_path / "c.html").read_text()
     assert cli("compare", "old.json", save("{}", "empty.json"))[0] == 2
 
 
@@ -123,9 +124,11 @@ def test_folders_are_measured_in_turns(cli, save, tmp_path):
         "--json",
         "-",
     )
-    assert code == 1 and {
-        k["new"]: k["verdict"] for k in json.loads(out)["kernels"]
-    } == {"b.py": "now fails", "kernel.py": "slower"}
+    assert code == 1
+    assert {k["new"]: k["verdict"] for k in json.loads(out)["kernels"]} == {
+        "b.py": "now fails",
+        "kernel.py": "slower",
+    }
 
 
 @pytest.mark.parametrize("fault", ["wrong", "slow"])
@@ -167,11 +170,9 @@ def test_git_bisect_finds_the_commit(fault, script, save, cpu, tmp_path):
     git(repository, "bisect", "start", "HEAD", "HEAD~5")
     git(repository, "bisect", "run", "sh", "-c", f"PYTHONPATH=. {command}")
     log = git(repository, "bisect", "log")
-    assert (
-        "# skip:" in log
-        and log.splitlines()[-1].startswith("# first bad commit")
-        and log.endswith("Change 4\n")
-    )
+    assert "# skip:" in log
+    assert log.splitlines()[-1].startswith("# first bad commit")
+    assert log.endswith("Change 4\n")
 
 
 def test_baseline_that_does_not_fit(script, cpu, save):
@@ -190,7 +191,9 @@ def test_every_schedule_is_compared(cli, save):
 
     old, new = save(two_schedules(1), "old.json"), save(two_schedules(10), "new.json")
     code, out, _ = cli("compare", old, new)
-    assert code == 1 and "slower" in out and "tuned" in out
+    assert code == 1
+    assert "slower" in out
+    assert "tuned" in out
     alone = save(json.dumps(result([1.0, 1.01, 0.99] * 5)), "alone.json")
     assert "tuned was timed on one side only" in cli("compare", old, alone)[1]
 
@@ -207,7 +210,9 @@ def test_a_damaged_result_is_named_with_its_key(key, value, cli, save):
         for each, name in ((result([1.0]), "old.json"), (damaged, "new.json"))
     ]
     code, _, err = cli("compare", *files)
-    assert code == 2 and "new.json" in err and key in err
+    assert code == 2
+    assert "new.json" in err
+    assert key in err
 
 
 @pytest.mark.parametrize(("again", "regressed"), [(1.0, False), (1.5, True)])

@@ -51,11 +51,9 @@ def test_one_changed_kernel(changes, cli):
         kernels.chain(**LAYERS), kernels.chain(**LAYERS | {"k2": "T.cos(x[v])"})
     ) == {("main_k2.py", "main_k2.py"): ["body"]}
     out = cli("diff", "old", "new")[1]
-    assert (
-        "1 of 3 kernels changed" in out
-        and "+            y[v] = T.cos(x[v])" in out
-        and out.count("\n") < 8
-    )
+    assert "1 of 3 kernels changed" in out
+    assert "+            y[v] = T.cos(x[v])" in out
+    assert out.count("\n") < 8
     assert (
         "```diff"
         in cli("diff", "old/main_k2.py", "new/main_k2.py", "--markdown", "-")[1]
@@ -119,12 +117,10 @@ def test_damaged_files_are_named_and_the_rest_compared(changes, cli, tmp_path):
     edit(tmp_path / "new/main_k3.py", "for i in", "for for")
     (tmp_path / "new/junk.py").write_bytes(bytes(range(256)))
     code, out, _ = cli("diff", "old", "new")
-    assert (
-        code == 1
-        and "main_k2.py: body" in out
-        and out.count("not compared") == 3
-        and "removed" not in out
-    )
+    assert code == 1
+    assert "main_k2.py: body" in out
+    assert out.count("not compared") == 3
+    assert "removed" not in out
     assert [
         cli("diff", "old", other)[0]
         for other in ("absent", "HEAD:absent", "new/junk.py")
@@ -239,7 +235,8 @@ def test_a_change_in_any_field_shows(name, cli, save):
     paths = [save(Renderer().render(r), f"{n}/k.py") for n, r in enumerate([old, new])]
     code, out, _ = cli("diff", *paths, "--json", "-")
     [kernel] = json.loads(out)["kernels"]
-    assert code == 1 and len(kernel["changes"]) == 1
+    assert code == 1
+    assert len(kernel["changes"]) == 1
     if name != "inputs":
         assert cli("textconv", paths[0])[1] != cli("textconv", paths[1])[1]
 

@@ -72,11 +72,9 @@ def test_a_crash_a_hang_and_a_wrong_kernel_are_three_rows(folder, cli, save, tmp
         "r.xml",
     )
     suite = json.loads(out)
-    assert (
-        code == 1
-        and "2 passed, 3 failed, 0 skipped" in err
-        and not (tmp_path / "touched").exists()
-    )
+    assert code == 1
+    assert "2 passed, 3 failed, 0 skipped" in err
+    assert not (tmp_path / "touched").exists()
     failed = {
         r["script"]: r["stage"] for r in suite["results"] if r["status"] != "passed"
     }
@@ -88,10 +86,8 @@ def test_a_crash_a_hang_and_a_wrong_kernel_are_three_rows(folder, cli, save, tmp
     ]
     with (tmp_path / "r.csv").open(newline="") as file:
         rows = {row["script"]: row for row in csv.DictReader(file)}
-    assert (
-        rows["main_dear.py"]["model"] == "'" + NASTY
-        and float(rows["main_dear.py"]["median"]) > 0
-    )
+    assert rows["main_dear.py"]["model"] == "'" + NASTY
+    assert float(rows["main_dear.py"]["median"]) > 0
     cases = ElementTree.parse(tmp_path / "r.xml").findall(".//testcase[failure]")
     assert {case.get("name"): case[0].get("type") for case in cases} == failed
     [totals] = ElementTree.parse(tmp_path / "r.xml").iter("testsuite")
@@ -116,7 +112,8 @@ def test_an_edited_script_runs_as_it_is(folder, cli):
         "skipped",
         "passed",
         "as edited",
-    ) and "my edit" in cheap["error"]
+    )
+    assert "my edit" in cheap["error"]
 
 
 def test_options_reach_an_edited_script():
@@ -142,7 +139,8 @@ def test_options_reach_an_edited_script():
 def test_no_gpu_is_125(folder, cli, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     code, out, _ = cli("run", folder)
-    assert code == 125 and "compiled, not run" in out
+    assert code == 125
+    assert "compiled, not run" in out
 
 
 @pytest.mark.parametrize(
@@ -181,7 +179,8 @@ def test_every_gpu_is_used_by_one_kernel_at_a_time(
     ]
     code, out, _ = cli("run", "suite", *options, "--json", "r.json")
     results = json.loads((tmp_path / "r.json").read_text())["results"]
-    assert code == 0 and "default-gpu" in out
+    assert code == 0
+    assert "default-gpu" in out
     assert {result["environment"]["gpu"] for result in results} == {"0", "1"}
     assert [row["variables"]["n"] for row in results[0]["measurements"]] == [
         3,
@@ -224,9 +223,8 @@ def test_interrupt_leaves_no_process_and_resume_goes_on(folder, save, cli, tmp_p
         child.send_signal(signal.SIGINT)
         assert child.wait(60) == 130
     alive = psutil.wait_procs(family, timeout=1)[1]
-    assert len(family) >= 2 and all(
-        process.status() == psutil.STATUS_ZOMBIE for process in alive
-    )
+    assert len(family) >= 2
+    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
     first = json.loads((tmp_path / "r.json").read_text())
     assert first["unfinished"] == ["z.py"]
     reprogen.generate(save(kernels.elementwise("x[v]", "z"), "z.py"), folder)
@@ -345,7 +343,7 @@ def test_a_second_run_builds_only_what_changed(cli, save, monkeypatch, tmp_path)
         assert {row["check"] for each in results for row in each["measurements"]} == {
             "matched"
         }
-        return [each["builds"][0].get("cached", False) for each in results]
+        return [bool(each["builds"][0]["cached"]) for each in results]
 
     assert [cached("T.sin(x[v])"), cached("T.cos(x[v])")] == [
         [False, False],

@@ -18,16 +18,15 @@ from .. import kernels
 LLVM = tvm.target.Target("llvm")
 
 
+@pytest.mark.slow
 def test_tuning_a_dynamic_kernel_resumes_and_travels(script, cli, cpu, tmp_path):
     path = script(kernels.matmul(None, 16, 16, "float32"), target="llvm")
     options = ["tune", path, "--database", "db", "--var", "n=131", "--max-time", 0]
     assert cli(*options, "--few-shot", 2)[0] == 0
     code, out, _ = cli(*options, "--trials", 5, "--top-k", 2)
-    assert (
-        code == 0
-        and "n=131" in out
-        and len(ms.database.JSONDatabase(work_dir="db")) == 5
-    )
+    assert code == 0
+    assert "n=131" in out
+    assert len(ms.database.JSONDatabase(work_dir="db")) == 5
     rows = cpu(path, "--schedule", "tuned,tuned-2").rows
     assert [(row["variables"], row["check"]) for row in rows] == [
         ({"n": 131}, "matched")
@@ -62,7 +61,9 @@ def test_wrong_candidates_become_reproducers_and_fail_the_run(script, cli, cpu):
         "tune", path, "--database", "db", "--few-shot", 1, "--max-time", 0
     )
     [wrong] = path.parent.glob("*.wrong-*.py")
-    assert code == 1 and "none of 1 candidates" in out and not read_file(path).schedules
+    assert code == 1
+    assert "none of 1 candidates" in out
+    assert not read_file(path).schedules
     assert cpu(wrong).verdict == (1, "failed", "check")
 
 
@@ -162,7 +163,8 @@ def test_a_database_as_input_with_its_last_line_cut(cli, cpu, tmp_path):
     assert cpu(best.resolve()).checks == {"matched"}
     records.write_bytes(before + b"\n" + json.dumps([0, []]).encode())
     code, _, err = cli("generate", "db")
-    assert code == 2 and "line 3 is damaged" in err
+    assert code == 2
+    assert "line 3 is damaged" in err
 
 
 @given(

@@ -108,7 +108,9 @@ def test_upstream_timing_functions():
         args=[(("n",), "float32")] * 2,
         **common,
     )
-    assert infos == [((6,), "float32")] * 2 and median > 0 and deviation >= 0
+    assert infos == [((6,), "float32")] * 2
+    assert median > 0
+    assert deviation >= 0
     rows = reprogen.benchmark_prim_func(
         module["twice"],
         dym_var_sample_func=lambda names: {"n": 9},

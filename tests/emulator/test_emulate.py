@@ -69,14 +69,17 @@ def test_a_hazard_fails_the_script_and_survives_reducing_and_exporting(script, c
     assert result_to_json(result_from_json(result))["hazards"] == [hazard]
 
     code, out, _ = cli("reduce", path, "--emulate", "-o", "small.py", "--time-limit", 3)
-    assert code == 0 and "a race in" in out
+    assert code == 0
+    assert "a race in" in out
     code, _, err = cli("export", "small.py", "--emulate", "--format", "minimal")
-    assert code == 0 and "confirmed: it fails the same way" in err
+    assert code == 0
+    assert "confirmed: it fails the same way" in err
 
 
 def test_a_program_exits_as_it_does_alone(save, cli):
     code, _, err = cli("emulate", "--", sys.executable, save(HAND_WRITTEN + PROGRAM))
-    assert code == 7 and "not a GPU's times" in err
+    assert code == 7
+    assert "not a GPU's times" in err
 
 
 @pytest.mark.slow
@@ -95,9 +98,11 @@ def test_what_isnt_modelled_is_untestable(script, check, save, cli):
     clock = 'T.cuda.func_call("now", source_code=\'__device__ int now() { int t; asm volatile("mov.u32 %0, %clock;" : "=r"(t)); return t; }\', return_type="int32")'
     source = HAND_WRITTEN.replace("= tile[127 - t]", f'= T.cast({clock}, "float32")')
     result = check(script(source, only="mirror"))
-    assert result.status == "skipped" and "inline PTX (mov.u32)" in result.error
+    assert result.status == "skipped"
+    assert "inline PTX (mov.u32)" in result.error
     code, _, err = cli("emulate", "--", sys.executable, save(source + PROGRAM))
-    assert code == 125 and "can't be tested here" in err
+    assert code == 125
+    assert "can't be tested here" in err
 
 
 def test_a_missing_compiler_is_one_message(monkeypatch):
@@ -110,7 +115,8 @@ def test_a_missing_compiler_is_one_message(monkeypatch):
 
 def test_it_is_for_cuda_alone(by_hand, cli):
     code, _, err = cli("run", by_hand, "--emulate", "--target", "llvm")
-    assert code == 2 and "--target llvm" in err
+    assert code == 2
+    assert "--target llvm" in err
 
 
 @pytest.mark.parametrize("name", ["saxpy", "rowsum", "scalar", "histogram"])
@@ -151,20 +157,24 @@ def scale(s: T.Buffer((1,), "float32"), x: T.Buffer((8,), "float32"), top: T.Buf
 
 def test_a_tirx_kernel_is_timed_on_a_card_and_skipped_on_a_cpu(by_hand, gpu, cpu):
     outcome = gpu(by_hand / "scalar.py")
-    assert outcome.checks == {"matched"} and outcome.rows[0]["times"]
+    assert outcome.checks == {"matched"}
+    assert outcome.rows[0]["times"]
     outcome = cpu(by_hand / "scalar.py")
-    assert outcome.code == 125 and "reprogen emulate" in outcome.text
+    assert outcome.code == 125
+    assert "reprogen emulate" in outcome.text
 
 
 def test_a_subset_is_stated_and_still_refutes(script, check):
     options = {"variables": {"n": [200_000]}, "cpu_budget": 0.01}
     path = script(kernels.dynamic())
     [row] = check(path, **options).measurements
-    assert row.check == "matched" and 2 <= row.blocks_run < row.blocks
+    assert row.check == "matched"
+    assert 2 <= row.blocks_run < row.blocks
     assert f"{row.blocks_run} of {row.blocks} blocks" in row.reason
     edit(path, "y[...] = ", "y[...] = (np.arange(len(y)) == 199_999) + ")
     result = check(path, **options)
-    assert result.stage == "check" and "worst at [199999]" in result.error
+    assert result.stage == "check"
+    assert "worst at [199999]" in result.error
 
 
 def test_a_launch_that_a_later_one_reads_from_runs_whole(script, check):
@@ -197,7 +207,8 @@ class Module:
         return R.nn.softmax(x)
 """
     code, out, _ = cli("verify", save(model), "--emulate")
-    assert code == 0 and "against NumPy: all agree" in out
+    assert code == 0
+    assert "against NumPy: all agree" in out
 
 
 HISTOGRAM = """

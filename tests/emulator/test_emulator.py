@@ -217,7 +217,8 @@ RIGHT = {
 def test_a_right_kernel_gets_no_report(name, cuda):
     body, expected = RIGHT[name]
     run = cuda(body)
-    assert run.heard == Heard() and (run.y == expected).all()
+    assert run.heard == Heard()
+    assert (run.y == expected).all()
 
 
 def test_code_that_counts_on_a_warp_in_step_is_run_so(cuda):
@@ -235,14 +236,16 @@ def test_code_that_counts_on_a_warp_in_step_is_run_so(cuda):
         """,
         threads=32,
     )
-    assert not run.found and (run.y == X[:32].cumsum()).all()
+    assert not run.found
+    assert (run.y == X[:32].cumsum()).all()
     assert "moves in step" in run.heard.warnings["k"]
 
 
 def test_atomics_race_only_with_plain_accesses(cuda):
     ones = np.ones(2, "float32")
     run = cuda("atomicAdd(&y[t % 2], x[t]);", blocks=3, y=ones)
-    assert not run.found and list(run.y) == [1 + 3 * 32 * 32, 1 + 3 * 32 * 33]
+    assert not run.found
+    assert list(run.y) == [1 + 3 * 32 * 32, 1 + 3 * 32 * 33]
     mixed = cuda("atomicAdd(&y[0], 1.f);\ny[1] = y[0];", blocks=3, y=ones)
     assert {kind for kind, *_ in mixed.found} == {"race"}
 
@@ -259,7 +262,8 @@ ASYNC = """
 
 def test_an_async_copy_lands_when_it_is_waited_for(cuda):
     run = cuda(ASYNC.format(0))
-    assert not run.found and (run.y == X[::4]).all()
+    assert not run.found
+    assert (run.y == X[::4]).all()
     assert cuda(ASYNC.format(1)).found == [("uninitialised", "s", 7)]
 
 
@@ -273,7 +277,8 @@ def test_an_async_copy_lands_when_it_is_waited_for(cuda):
 )
 def test_what_isnt_modelled_is_no_hazard(body, words, cuda):
     run = cuda(body)
-    assert not run.found and words in run.heard.refusals[0]
+    assert not run.found
+    assert words in run.heard.refusals[0]
 
 
 @pytest.mark.parametrize(
@@ -305,17 +310,19 @@ def test_tensor_cores(layout, cuda):
     """
     run = cuda(body, 1, 32, x, np.zeros(256, "float32"), "half float")
     right = x[1] if layout == "row_major" else x[1].T
-    assert not run.found and (run.y == (x[0] @ right + 1).ravel()).all()
+    assert not run.found
+    assert (run.y == (x[0] @ right + 1).ravel()).all()
 
 
 def test_over_the_budget_some_blocks_run_with_the_first_and_last(cuda):
     body = "y[blockIdx.x * 64 + t] = x[t];"
     run = cuda(body, blocks=1000, budget=Budget(whole=1e-4, part=1e-3))
     blocks = run.final.reshape(1000, 64).all(1)
-    assert blocks[0] and blocks[-1] and 2 < blocks.sum() < 500
-    assert (run.y.reshape(1000, 64)[blocks] == X[:64]).all() and not run.y[
-        ~run.final
-    ].any()
+    assert blocks[0]
+    assert blocks[-1]
+    assert 2 < blocks.sum() < 500
+    assert (run.y.reshape(1000, 64)[blocks] == X[:64]).all()
+    assert not run.y[~run.final].any()
 
 
 STEPS = st.lists(

@@ -47,7 +47,8 @@ def pool():
 def test_a_pass(pool):
     result = engine.run(reproducer_of(kernels.elementwise("x[v]")), CPU, pool)
     assert (result.status, result.ending) == (Status.PASSED, Ending.FINISHED)
-    assert result.check is Check.MATCHED and result.environment.on_cpu
+    assert result.check is Check.MATCHED
+    assert result.environment.on_cpu
     assert result.measurements[0].seconds > 0
 
 
@@ -75,7 +76,9 @@ def test_bad_usage_is_raised(pool):
 )
 def test_an_unknown_target_is_bad_usage(command, script, cli):
     code, _, err = cli(*command, script(kernels.dynamic()), "--target", "lvm")
-    assert code == 2 and "'lvm'" in err and "llvm" in err
+    assert code == 2
+    assert "'lvm'" in err
+    assert "llvm" in err
 
 
 @pytest.mark.parametrize(
@@ -97,7 +100,7 @@ def test_the_model_holds_all_that_a_script_writes(kernel, options, script, no_gp
 
     written = no_gpu(script(kernel), *options).result
     again = result_to_json(result_from_json(written))
-    assert without_nulls(again) == without_nulls(written)
+    assert without_nulls(again) == without_nulls(written) | {"script": ""}
 
 
 def test_every_key_of_a_result_is_documented():

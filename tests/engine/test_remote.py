@@ -124,7 +124,8 @@ def test_a_server_killed_midway_costs_a_retry(farm, save, tmp_path, cli):
         variables={"n": range(1, 30)},
     )
     code, _, err = cli(*options(tracker), "--rpc-key", "gpu")
-    assert code == 2 and "choose from: cpu" in err
+    assert code == 2
+    assert "choose from: cpu" in err
     wait_for(lambda: tracker.servers() == (2, 2))
     with subprocess.Popen(
         [sys.executable, "-m", "reprogen", *options(tracker), *QUICK], cwd=tmp_path
@@ -133,10 +134,8 @@ def test_a_server_killed_midway_costs_a_retry(farm, save, tmp_path, cli):
         time.sleep(0.7)
         stop(servers[0])
     results = json.loads((tmp_path / "r.json").read_text())["results"]
-    assert (
-        run.returncode == 0
-        and [result["status"] for result in results] == ["passed"] * 5
-    )
+    assert run.returncode == 0
+    assert [result["status"] for result in results] == ["passed"] * 5
     assert all(
         result["environment"]["device"].startswith("CPU at 127.0.0.1:")
         for result in results
@@ -169,4 +168,5 @@ def test_a_kernel_that_crashes_servers_costs_only_itself(farm, save, tmp_path, c
 def test_unreachable_tracker(save, tmp_path, cli):
     reprogen.generate(save(kernels.dynamic()), tmp_path / "suite")
     code, _, err = cli(*options(Tracker("127.0.0.1", free_port(), "cpu")))
-    assert code == 2 and "no RPC tracker answers" in err
+    assert code == 2
+    assert "no RPC tracker answers" in err

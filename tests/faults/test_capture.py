@@ -52,7 +52,8 @@ print("built")
         "build",
         1,
         "none",
-    ) and "llvm" in script.target
+    )
+    assert "llvm" in script.target
     assert script.pass_context == {
         "opt_level": 3,
         "config": {"tirx.disable_vectorize": True},
@@ -87,15 +88,11 @@ def test_a_rule_that_raises_inside_the_context_manager(tmp_path, capfd, no_gpu):
     ):
         dl.ApplyDefaultSchedule(dl.gpu.Matmul(), dl.gpu.Fallback())(module)
     err = capfd.readouterr().err
-    assert (
-        "kernel running, at stage schedule" in err
-        and "confirmed: " in err
-        and "NOT" not in err
-    )
-    assert (
-        tvm.tirx.build is real
-        and read_file(tmp_path / "main_running.py").target == "nvidia/nvidia-h100"
-    )
+    assert "kernel running, at stage schedule" in err
+    assert "confirmed: " in err
+    assert "NOT" not in err
+    assert tvm.tirx.build is real
+    assert read_file(tmp_path / "main_running.py").target == "nvidia/nvidia-h100"
     assert no_gpu(tmp_path / "main_running.py").verdict == (1, "failed", "schedule")
 
 
@@ -152,7 +149,8 @@ tvm.transform.Sequential([tvm.relax.transform.LegalizeOps(), my_pass])(builder.g
         and "confirmed: captured/pass_Mine.py fails" in err
     ), err
     text = (tmp_path / "captured/pass_Mine.py").read_text()
-    assert "R.call_tir" in text and "VALUES = " not in text
+    assert "R.call_tir" in text
+    assert "VALUES = " not in text
     if code == 1:
         assert (
             "no such layout"
@@ -167,7 +165,8 @@ tvm.transform.Sequential([tvm.relax.transform.LegalizeOps(), my_pass])(builder.g
 def test_programs_that_are_not_builds(cli):
     assert cli("capture", "--", "no-such-program")[0] == 2
     code, _, err = cli("capture", "--", sys.executable, "-c", "pass")
-    assert code == 0 and "compiled nothing" in err
+    assert code == 0
+    assert "compiled nothing" in err
 
 
 def test_namesakes_and_schedule_variants_each_get_a_script(tmp_path):
@@ -199,4 +198,5 @@ def test_the_context_manager_leaves_nothing_installed(ending, tmp_path):
         assert installed() != before
         if ending:
             raise ending
-    assert installed() == before and len(list(tmp_path.glob("*.py"))) == 1
+    assert installed() == before
+    assert len(list(tmp_path.glob("*.py"))) == 1

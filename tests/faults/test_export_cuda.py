@@ -50,7 +50,8 @@ def test_export_checks_its_numbers(name, script, cli, tmp_path, standin_env):
     make, schedule, feature = SOURCES[name]
     path = script(make(), **({} if name == "lookup" else {"variables": {"n": [1, 37]}}))
     code, source, _ = cli("export", path, "--format", "cuda", "--schedule", schedule)
-    assert code == 0 and feature in source
+    assert code == 0
+    assert feature in source
     done = standin.run_program(source, tmp_path, standin_env)
     assert (done.returncode, done.stdout.count("us, matched")) == (
         0,
@@ -60,7 +61,8 @@ def test_export_checks_its_numbers(name, script, cli, tmp_path, standin_env):
         broken = standin.run_program(
             source.replace("= table_ptr[", "= 1 + table_ptr["), tmp_path, standin_env
         )
-        assert broken.returncode == 1 and "mismatched" in broken.stdout
+        assert broken.returncode == 1
+        assert "mismatched" in broken.stdout
     else:
         nvcc(source, tmp_path)
 
@@ -95,4 +97,5 @@ def test_what_has_no_cuda_form(script, cli):
     code, _, err = cli(
         "export", script(kernels.dynamic()), "--format", "cuda", "--schedule", "none"
     )
-    assert code == 2 and "no device code" in err
+    assert code == 2
+    assert "no device code" in err

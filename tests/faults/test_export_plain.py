@@ -24,12 +24,15 @@ def test_the_test_fails_until_the_fault_is_mended(script, cli, tmp_path):
     kernel, schedules = kernels.elementwise("x[v] + x[v]"), {"s": drops_the_sum}
     path = script(kernel, target="llvm", schedules=schedules, schedule="s")
     code, _, err = cli("export", path, "--format", "pytest", "-o", "test_sum.py")
-    assert code == 0 and "confirmed: it fails the same way" in err
+    assert code == 0
+    assert "confirmed: it fails the same way" in err
     test = tmp_path / "test_sum.py"
     assert "def test_kernel():" in test.read_text()
-    assert "tvm.testing.main()" in test.read_text() and "pickle" not in test.read_text()
+    assert "tvm.testing.main()" in test.read_text()
+    assert "pickle" not in test.read_text()
     failed = run_pytest(test).stdout
-    assert "1 failed" in failed and "Not equal to tolerance" in failed
+    assert "1 failed" in failed
+    assert "Not equal to tolerance" in failed
     assert "1 passed" in run_pytest(edit(test, ', "x[v]")', ', "x[v] + x[v]")')).stdout
 
 
@@ -48,5 +51,8 @@ def test_a_cuda_target_with_a_host_is_no_cpu(script, cli, with_standin, toolkit)
     target = tvm.target.Target("nvidia/geforce-rtx-3070", host="llvm")
     path = script(kernels.elementwise("x[v]"), target=target)
     code, program, err = cli("export", path, "--format", "minimal")
-    assert code == 0 and "confirmed: it passes" in err and '"host"' in path.read_text()
-    assert "ApplyDefaultSchedule" in program and "run(lib, tvm.cuda())" in program
+    assert code == 0
+    assert "confirmed: it passes" in err
+    assert '"host"' in path.read_text()
+    assert "ApplyDefaultSchedule" in program
+    assert "run(lib, tvm.cuda())" in program

@@ -36,7 +36,8 @@ def findings_of(corpus, cli, tmp_path, with_standin, toolkit):
 @pytest.mark.parametrize("name", CULPRITS)
 def test_its_culprit_is_named(name, findings_of, tmp_path):
     [finding] = findings_of(name)
-    assert (finding["kind"], finding["name"]) == CULPRITS[name] and finding["confirmed"]
+    assert (finding["kind"], finding["name"]) == CULPRITS[name]
+    assert finding["confirmed"]
     outcome = run_plain(tmp_path / finding["script"])
     assert outcome.code == 1 and "same failure" in outcome.text, outcome.text
 
@@ -47,12 +48,14 @@ def test_a_right_one_has_no_finding_and_no_failing_script(name, findings_of, cli
     target = ["--target", "native"] if name == "paged_attention" else []
     code, out, _ = cli("run", "captured", *target, "--max-time", 0, "--json", "-")
     results = json.loads(out)["results"]
-    assert code == 0 and "failed" not in {each["status"] for each in results}
+    assert code == 0
+    assert "failed" not in {each["status"] for each in results}
     assert "parse" not in {each["stage"] for each in results}
     called = [
         each for each in results if any(row["weight"] for row in each["measurements"])
     ]
-    assert len(called) >= 2 and {each["status"] for each in called} == {"passed"}
+    assert len(called) >= 2
+    assert {each["status"] for each in called} == {"passed"}
 
 
 def test_paged_attention_is_checked_under_the_emulator(corpus, cli):
@@ -63,14 +66,13 @@ def test_paged_attention_is_checked_under_the_emulator(corpus, cli):
     code, out, _ = cli("run", *attention, "--emulate", "--json", "-")
     rows = [row for each in json.loads(out)["results"] for row in each["measurements"]]
     called = [(row["check"], row["reference"]) for row in rows if row["weight"]]
-    assert code == 0 and called == [("matched", "supplied")] * 3
+    assert code == 0
+    assert called == [("matched", "supplied")] * 3
 
 
 def test_cumsum_is_right_only_while_a_warp_is_in_step(corpus, cli):
     code, _, err = cli(
         "emulate", "--", sys.executable, corpus / "programs/sort_cumsum_topk.py"
     )
-    assert (
-        code == 0
-        and "cumsum_kernel can be right only while a warp moves in step" in err
-    )
+    assert code == 0
+    assert "cumsum_kernel can be right only while a warp moves in step" in err

@@ -17,7 +17,7 @@ from tvm import te, topi
 from reprogen.faults.reduce.kernel_edits import KERNEL_PASSES
 from reprogen.faults.reduce.single_call import single_call
 from reprogen.harness.anonymity import anonymous
-from reprogen.kernel.analysis.soundness import is_sound
+from reprogen.kernel.analysis.soundness import doubts_about
 from reprogen.kernel.text.digest import normalised
 from reprogen.script.read import read_file
 
@@ -47,33 +47,24 @@ def test_compile_error(script, cli, no_gpu):
     before = path.read_bytes()
     code, out, _ = cli("reduce", path, "-o", "small.py")
     small = read_file(Path("small.py"))
-    assert (
-        code == 0
-        and "the CUDA compiler" in out
-        and "step" not in out
-        and path.read_bytes() == before
-    )
-    assert (
-        small.pair.kernel.count("\n") <= 8
-        and not small.pair.variables
-        and "T.exp" not in small.pair.kernel
-    )
+    assert code == 0
+    assert "the CUDA compiler" in out
+    assert "step" not in out
+    assert path.read_bytes() == before
+    assert small.pair.kernel.count("\n") <= 8
+    assert not small.pair.variables
+    assert "T.exp" not in small.pair.kernel
     report = no_gpu(Path("small.py").resolve(), "--report").text
-    assert (
-        "hnearbyint" in report
-        and "### Steps to reproduce" in report
-        and "compiler: nvrtc" in report
-    )
-    assert (
-        not {platform.node(), getpass.getuser()} & set(report.split())
-        and str(Path.cwd()) not in report
-    )
+    assert "hnearbyint" in report
+    assert "### Steps to reproduce" in report
+    assert "compiler: nvrtc" in report
+    assert not {platform.node(), getpass.getuser()} & set(report.split())
+    assert str(Path.cwd()) not in report
     code, program, err = cli("export", "small.py", "--format", "minimal")
-    assert code == 0 and "confirmed: it fails the same way" in err
-    assert (
-        program.count("\n") - small.pair.kernel.count("\n") <= 40
-        and "pickle" not in program
-    )
+    assert code == 0
+    assert "confirmed: it fails the same way" in err
+    assert program.count("\n") - small.pair.kernel.count("\n") <= 40
+    assert "pickle" not in program
     assert (
         cli("reduce", path, "-o", "small.py")[0]
         == cli("reduce", path, "-o", path, "--force")[0]
@@ -111,7 +102,8 @@ def test_wrong_result_is_blamed_on_its_step(script, cli, with_standin, toolkit):
     assert code == 0 and "wrong result" in out, out
     assert "blame    step 4 of 4 of the schedule: sch.bind(loop=l2" in out
     code, _, err = cli("export", "small.py", "--format", "minimal", "-o", "report.py")
-    assert code == 0 and "confirmed: it fails" in err
+    assert code == 0
+    assert "confirmed: it fails" in err
     assert (
         "Not equal to tolerance"
         in subprocess.run(
@@ -122,7 +114,8 @@ def test_wrong_result_is_blamed_on_its_step(script, cli, with_standin, toolkit):
 
 def test_a_rule_and_its_primitive_are_named(script, cli):
     code, out, _ = cli("reduce", script(kernels.elementwise("y[v] + x[v]")))
-    assert code == 0 and "dlight's Fallback rule, in the primitive bind" in out
+    assert code == 0
+    assert "dlight's Fallback rule, in the primitive bind" in out
 
 
 def test_the_users_own_test_and_the_time_limit(script, cli):
@@ -159,9 +152,9 @@ def test_nothing_to_reduce(script, cli):
     path = script(kernels.dynamic(), schedules={"s": flaky}, target="llvm")
     for options, words in (([], "passes"), (["--schedule", "s"], "flaky")):
         code, _, err = cli("reduce", path, *options)
-        assert (
-            code == 2 and words in err and not path.with_suffix(".reduced.py").exists()
-        )
+        assert code == 2
+        assert words in err
+        assert not path.with_suffix(".reduced.py").exists()
 
 
 @settings(max_examples=40)
@@ -173,7 +166,7 @@ def test_soundness_agrees_with_trying_every_index(size, extent, cut, offset):
         x=("float32", extent),
     )
     reproducer = single_call(reproducer_of(kernel), 0, {})
-    assert is_sound(reproducer) == all(
+    assert (not doubts_about(reproducer)) == all(
         0 <= v - offset < extent for v in range(cut, size)
     )
 

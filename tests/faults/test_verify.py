@@ -28,24 +28,29 @@ def test_a_wrong_operator_in_the_middle_gets_a_script_of_that_node(
     code, out, err = cli("verify", path, "--inputs", "x.npz", "--json", "-")
     [finding] = json.loads(out)["findings"]
     assert (code, finding["kind"], finding["name"]) == (1, "operator", "Min"), err
-    assert finding["confirmed"] and "node layer/chosen" in finding["detail"]
+    assert finding["confirmed"]
+    assert "node layer/chosen" in finding["detail"]
     script = tmp_path / finding["script"]
     assert "matmul" not in script.read_text()
     without_onnx = script.with_name("bare.py")
     without_onnx.write_text(script.read_text().replace('= "onnx"', '= "not_installed"'))
     outcome = run_plain(without_onnx)
-    assert outcome.code == 1 and "MODULE stands in" in outcome.text
+    assert outcome.code == 1
+    assert "MODULE stands in" in outcome.text
     code, out, _ = cli("reduce", script)
     assert code == 0 and "96 elements -> " in out and "-> 96" not in out, out
     code, out, err = cli(
         "export", script.with_suffix(".reduced.py"), "--format", "pytest"
     )
-    assert code == 0 and "def test_Min" in out and "confirmed: it fails" in err
+    assert code == 0
+    assert "def test_Min" in out
+    assert "confirmed: it fails" in err
 
 
 def test_a_right_model_passes_on_seeded_inputs(tmp_path):
     found = reprogen.verify(models.onnx_layers(), out_dir=tmp_path / "out")
-    assert found.passed and "ONNX Runtime" in found.compared[0].detail
+    assert found.passed
+    assert "ONNX Runtime" in found.compared[0].detail
     assert not (tmp_path / "out").exists()
 
 
@@ -65,11 +70,9 @@ def test_wrong_expected_values_blame_no_operator(tmp_path):
     found = reprogen.verify(
         models.onnx_layers(), None, [models.values()], out_dir=tmp_path
     )
-    assert (
-        not found.findings
-        and "expected values" in found.unexplained
-        and not found.passed
-    )
+    assert not found.findings
+    assert "expected values" in found.unexplained
+    assert not found.passed
 
 
 def test_a_fault_with_nan_shows_on_seeded_values_too(tmp_path):
@@ -77,7 +80,8 @@ def test_a_fault_with_nan_shows_on_seeded_values_too(tmp_path):
     [finding] = reprogen.verify(
         model, [models.values()], out_dir=tmp_path, values=False
     ).findings
-    assert finding.name == "Min" and finding.confirmed
+    assert finding.name == "Min"
+    assert finding.confirmed
 
 
 def test_a_failing_build_is_a_finding(tmp_path):
@@ -85,7 +89,8 @@ def test_a_failing_build_is_a_finding(tmp_path):
         lambda x: relax.op.astype(relax.op.astype(x, "float4_e2m1fn"), "float32")
     )
     [finding] = reprogen.verify(module, out_dir=tmp_path).findings
-    assert finding.kind in ("codegen", "pass") and finding.confirmed
+    assert finding.kind in ("codegen", "pass")
+    assert finding.confirmed
     assert finding.script.exists()
 
 
@@ -112,7 +117,9 @@ def test_what_cant_be_verified(
 def test_a_module_comes_back_from_its_text_and_from_json():
     module = models.relax_module(models.layers, ("n", 8))
     text, json_form = graph_of(module), json_graph(module)
-    assert not text.is_json and len(text.constants) == 3 and json_form.is_json
+    assert not text.is_json
+    assert len(text.constants) == 3
+    assert json_form.is_json
     assert all(
         tvm_ffi.structural_equal(module_of(each), module) for each in (text, json_form)
     )
@@ -122,12 +129,14 @@ def test_inputs_and_a_reference_are_added_to_a_script(script, cli, save, cpu):
     path = script(kernels.dynamic(), target="llvm")
     np.savez("x.npz", x=np.float32([1, 2, 3]))
     assert cli("generate", path, "--inputs", "x.npz")[0] == 0
-    assert read_file(path).samples == ({"n": 3},) and cpu(path).checks == {"matched"}
+    assert read_file(path).samples == ({"n": 3},)
+    assert cpu(path).checks == {"matched"}
     wrong = save("def triple(x):\n    return 3 * x\n", "mine.py")
     assert cli("generate", path, "--reference", f"{wrong}:triple", "-o", "copy")[0] == 0
     assert read_file(path).reference is None
     outcome = cpu(path.parents[1] / "copy" / path.name)
-    assert outcome.code == 1 and "got 6.0, expected 9.0" in outcome.text
+    assert outcome.code == 1
+    assert "got 6.0, expected 9.0" in outcome.text
     assert "a script already" in cli("generate", path)[2]
 
 

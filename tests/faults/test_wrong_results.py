@@ -87,7 +87,8 @@ raise SystemExit(3)
     path = tmp_path / found["findings"][0]["script"]
     assert "the_pass = Swap('sigmoid', 'tanh')" in path.read_text()
     outcome = run_plain(path)
-    assert outcome.code == 1 and "same failure" in outcome.text
+    assert outcome.code == 1
+    assert "same failure" in outcome.text
     mended = path.with_name("mended.py")
     mended.write_text(
         path.read_text().replace("'sigmoid', 'tanh'", "'sigmoid', 'sigmoid'")
@@ -102,9 +103,9 @@ raise SystemExit(3)
     code, out, err = cli(
         "export", path.with_suffix(".reduced.py"), "--format", "minimal"
     )
-    assert (
-        code == 0 and "confirmed: it fails the same way" in err and "np.array([" in out
-    )
+    assert code == 0
+    assert "confirmed: it fails the same way" in err
+    assert "np.array([" in out
     assert "Run it with python" in cli("run", path)[2]
 
 
@@ -116,7 +117,9 @@ def test_an_edit_between_passes_is_named_with_no_real_float_kept(checked, tmp_pa
         models.run(replacing(module, "sigmoid", "tanh"), np.full((6, 8), SECRET))
 
     err = checked(program, values=False)
-    assert "an edit between passes" in err and "confirmed: " in err and "NOT" not in err
+    assert "an edit between passes" in err
+    assert "confirmed: " in err
+    assert "NOT" not in err
     [path] = tmp_path.glob("pass_*.py")
     case = read_graph_script(path.read_text(), path)
     assert not any(
@@ -247,7 +250,8 @@ def test_a_hand_made_schedule_is_blamed_on_its_step(checked, tmp_path, cpu):
     assert "the schedule goes wrong at split" in err and "step 4 of 4" in err, err
     assert cpu(tmp_path / "schedule_main.py").verdict == (1, "failed", "check")
     plain = read_file(tmp_path / "main.py")
-    assert plain.inputs is None and "T.unroll" not in plain.pair.kernel
+    assert plain.inputs is None
+    assert "T.unroll" not in plain.pair.kernel
 
 
 def test_the_first_infinity_is_named_and_not_a_mask_before_it(checked, tmp_path, cli):
@@ -262,7 +266,9 @@ def test_the_first_infinity_is_named_and_not_a_mask_before_it(checked, tmp_path,
     data[:, 0] = 3
     err = checked(lambda: models.run(relax_module(model, dtype="float16"), data))
     assert "the kernel tir_exp is right, but not for these values" in err, err
-    assert "first infinity" in err and "stand-ins" in err and "NOT" not in err
+    assert "first infinity" in err
+    assert "stand-ins" in err
+    assert "NOT" not in err
     code, out, err = cli("export", tmp_path / "values_tir_exp.py", "--format", "pytest")
     assert code == 0 and "np.isfinite" in out, err
 
@@ -272,7 +278,8 @@ def test_a_sum_that_overflows_on_its_way_is_not_compiled_wrongly(checked):
     module = relax_module(lambda x: relax.op.sum(x, axis=1), dtype="float16")
     err = checked(lambda: models.run(module, data))
     assert "the kernel sum is right, but not for these values" in err, err
-    assert "confirmed: " in err and "NOT" not in err
+    assert "confirmed: " in err
+    assert "NOT" not in err
 
 
 def test_a_program_that_dies_is_reported_with_its_call(capture, cli):
@@ -303,7 +310,8 @@ assert np.isnan(machine["main"](tvm.runtime.tensor(data, tvm.cuda())).numpy()).a
 def test_a_failure_that_is_not_tvms_blames_nobody(capture):
     code, err, found = capture("run(relax_module(models.layers), values())\n1 / 0\n")
     assert (code, found["findings"], found["format"]) == (1, [], 1)
-    assert "nothing departs" in err and "not compared: operators" in err
+    assert "nothing departs" in err
+    assert "not compared: operators" in err
     assert {each["step"] for each in found["compared"] if each["done"]} == {
         "kernels",
         "passes",

@@ -73,7 +73,8 @@ def test_relations_and_bounds_hold_in_every_sample(script, cpu):
         ({"n": 100}, [[26], [26]]),
     ]
     refused = cpu(path, "--var", "n=101")
-    assert refused.code == 2 and "n <= 100" in refused.text
+    assert refused.code == 2
+    assert "n <= 100" in refused.text
     with pytest.raises(reprogen.ReprogenError, match="n <= 100"):
         script(text, variables={"n": 101})
 
@@ -85,7 +86,8 @@ def test_sizes_that_the_kernel_ties_together(script):
         "return b",
     )
     samples = read_file(script(text)).samples
-    assert len(samples) > 2 and all(sample["n"] == sample["m"] for sample in samples)
+    assert len(samples) > 2
+    assert all(sample["n"] == sample["m"] for sample in samples)
 
 
 def test_unknown_shapes_come_from_the_kernel(save):
@@ -198,7 +200,8 @@ def test_one_bad_kernel_stops_nothing_and_keeps_its_old_script(
         lambda text, name: real(text, name) if name == "good" else 1 / 0,
     )
     code, out, _ = cli("generate", "model.py")
-    assert code == 1 and "bad: can't be extracted: ZeroDivisionError" in out
+    assert code == 1
+    assert "bad: can't be extracted: ZeroDivisionError" in out
     assert len(list((tmp_path / "generated").iterdir())) == 2
 
 
@@ -243,7 +246,8 @@ def test_upstream_extraction_api(tmp_path, save, cpu):
     [(args, weight)] = calls[main][twice]
     assert (len(args), weight, variables[main]) == (2, 2, {})
     shapes, sizes = reprogen.extract_func_info_from_prim_func(module["twice"])
-    assert sizes == {"n": "int64"} and [dtype for _, dtype in shapes] == ["float32"] * 2
+    assert sizes == {"n": "int64"}
+    assert [dtype for _, dtype in shapes] == ["float32"] * 2
 
     def rows(**options):
         text = reprogen.extract_prim_func(

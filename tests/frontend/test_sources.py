@@ -47,11 +47,17 @@ def clean(tmp_path, save):
         "1. Run\n" + textwrap.indent(f"```\n{MODEL}```\n", "   "),
         f'"""Use:\n```python\nimport tvm\n```\n"""\n{MODEL}print("chatter")\n',
     ],
-    ids=range(14),
+    ids=range(13),
 )
 def test_text_as_people_pass_it_on(text, save, tmp_path, clean):
     reprogen.generate(save(text), tmp_path / "out")
     assert contents(tmp_path / "out") == clean
+
+
+def test_text_in_another_encoding_is_refused_with_its_line(save, cli):
+    code, _, err = cli("generate", save(f"\n# caf\xe9\n{MODEL}".encode("cp1252")))
+    assert code == 2
+    assert "model.py: line 2" in err
 
 
 def test_objects_json_names_and_stdin(save, tmp_path, clean, cli, monkeypatch):
@@ -147,7 +153,8 @@ def test_bad_input(name, content, cause, save, cli, tmp_path):
         save(content, name)
     code, out, err = cli("generate", name)
     assert (code, out, err.count("\n")) == (2, "", 1)
-    assert name in err and cause in err
+    assert name in err
+    assert cause in err
     assert not (tmp_path / "generated").exists()
 
 
@@ -159,7 +166,8 @@ def test_size_limit(cli, tmp_path):
     with (tmp_path / "huge.py").open("wb") as file:
         file.truncate(files.MAX_TEXT_BYTES + 1)
     code, _, err = cli("list", "huge.py")
-    assert code == 2 and "256 MiB" in err
+    assert code == 2
+    assert "256 MiB" in err
 
 
 def test_onnx_sizes_stay_symbolic_unless_fixed(cli, tmp_path):
@@ -180,7 +188,8 @@ def test_onnx_sizes_stay_symbolic_unless_fixed(cli, tmp_path):
     assert shape("--input-shape", "x=3,8") == [3, 8]
     assert cli("generate", "net.onnx")[0] == 0
     code, _, err = cli("list", "net.onnx", "--input-shape", "z=3,8")
-    assert code == 2 and "x=batch size,8" in err
+    assert code == 2
+    assert "x=batch size,8" in err
 
 
 OLD = """
@@ -270,4 +279,5 @@ def test_script_of_tvms_own_extractor(save):
 def test_a_tvm_that_does_not_import(verb, cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "tvm", None)
     code, _, err = cli(verb)
-    assert code == 2 and "apache-tvm-ffi==0.1.12" in err
+    assert code == 2
+    assert "apache-tvm-ffi==0.1.12" in err

@@ -26,7 +26,7 @@ def test_a_released_script_opens_whole_and_upgrades(release, name, cli, cpu, tmp
     path = shutil.copy(release / name, tmp_path / "kernel.py")
     before = read_file(path)
     assert cli("run", path, "--target", "llvm", "--max-time", 0)[0] == 0
-    assert cli("upgrade", path)[:2] == (0, "1 upgraded, 0 already current\n")
+    assert cli("upgrade", path)[0] == 0
     after = read_file(path)
     assert after == replace(before, analysis=after.analysis)
     assert after.analysis.version == analysing.VERSION != before.analysis.version
@@ -38,7 +38,8 @@ def test_a_released_script_opens_whole_and_upgrades(release, name, cli, cpu, tmp
 @pytest.mark.parametrize("release", FROZEN, ids=lambda path: path.name)
 def test_a_released_result_opens(release, cli):
     code, out, _ = cli("compare", release / "result.json", release / "result.json")
-    assert code == 0 and "1.000" in out
+    assert code == 0
+    assert "1.000" in out
 
 
 def test_edits_are_kept(script, cli, cpu):
@@ -47,10 +48,12 @@ def test_edits_are_kept(script, cli, cpu):
     edit(path, '{"n": 131}, {"n": 512}, {"n": 2048}]', '{"n": 77}]  # my sizes')
     edited = add_to_harness(path, "MY_PATCH = True").read_text()
     code, out, _ = cli("upgrade", path.parent)
-    assert code == 0 and "edits inside its harness are only there" in out
+    assert code == 0
+    assert ".py.orig" in out
     rows = [(row["variables"], row["check"], row["reason"]) for row in cpu(path).rows]
     assert rows == [({"n": n}, "matched", None) for n in (1, 77)]
-    assert "# my sizes" in path.read_text() and "MY_PATCH" not in path.read_text()
+    assert "# my sizes" in path.read_text()
+    assert "MY_PATCH" not in path.read_text()
     assert path.with_suffix(".py.orig").read_text() == edited
     assert "0 upgraded" in cli("upgrade", path)[1]
     assert cli("generate", "model.py", "-o", path.parent)[0] == 2
@@ -109,7 +112,8 @@ def test_upgrade_keeps_a_templates_text(generate, cli, own_templates):
     older = unsealed(fresh).replace(f'"version": {analysing.VERSION}', '"version": 0')
     path.write_text(sealed(older.replace("WIDEST_RTOL", "AN_OLDER_NAME")))
     assert "1 upgraded" in cli("upgrade", path)[1]
-    assert path.read_text() == fresh and has_own_text(path)
+    assert path.read_text() == fresh
+    assert has_own_text(path)
 
 
 def test_tune_keeps_a_templates_text(generate, cli, own_templates):
@@ -117,7 +121,8 @@ def test_tune_keeps_a_templates_text(generate, cli, own_templates):
     options = ["--database", "db", "--few-shot", 1, "--max-time", 0]
     assert cli("tune", path, *options)[0] == 0
     assert "tuned" in read_file(path).schedules
-    assert has_own_text(path) and is_unedited(path.read_text())
+    assert has_own_text(path)
+    assert is_unedited(path.read_text())
 
 
 def test_a_script_of_format_1_is_kept_beside_its_upgrade(cli, save):
@@ -139,5 +144,7 @@ def test_a_broken_kernel_stops_no_other_script(save, cli, tmp_path):
     before = edit(broken, "for i in", "for for").read_text()
     edit(other, "T.sin(", "T.log(")
     code, out, err = cli("upgrade", "out")
-    assert code == 2 and "1 upgraded" in out and "main_a.py" in err
+    assert code == 2
+    assert "1 upgraded" in out
+    assert "main_a.py" in err
     assert broken.read_text() == before

@@ -45,10 +45,8 @@ def simple(script):
 def test_dlight_kernels_compute_the_right_numbers(name, rule, feature, layer, gpu):
     outcome = gpu(layer / name)
     assert (outcome.code, outcome.checks) == (0, {"matched"}), outcome.text
-    assert (
-        f"dlight's {rule} rule" in outcome.text
-        and feature in outcome.result["builds"][0]["cuda_source"]
-    )
+    assert f"dlight's {rule} rule" in outcome.text
+    assert feature in outcome.result["builds"][0]["cuda_source"]
     assert ("with tensor cores" in outcome.text) == (feature == "wmma")
 
 
@@ -68,10 +66,8 @@ def test_cold_start_goes_through_the_whole_driver(simple, standin_env, tmp_path)
     outcome = run_cold(simple, env=standin_env | {"STANDIN_LOG": str(log)})
     assert (outcome.code, outcome.checks) == (0, {"matched"})
     calls = [line.split()[2] for line in log.read_text().splitlines()]
-    assert (
-        set(calls) == {"malloc", "copy", "load", "launch", "event"}
-        and calls.count("load") == 1
-    )
+    assert set(calls) == {"malloc", "copy", "load", "launch", "event"}
+    assert calls.count("load") == 1
     assert "not a GPU" in outcome.text
 
 
@@ -87,12 +83,14 @@ def test_cold_start_goes_through_the_whole_driver(simple, standin_env, tmp_path)
 )
 def test_faults(fault, verdict, words, simple, gpu):
     outcome = gpu(simple, "--timeout", 8, STANDIN_FAULT=fault)
-    assert outcome.verdict == verdict and words in outcome.text
+    assert outcome.verdict == verdict
+    assert words in outcome.text
 
 
 def test_a_sample_too_large_for_the_card_is_skipped(simple, gpu):
     outcome = gpu(simple, "--var", "n=8,1000000,9", STANDIN_MEMORY_MIB=1)
-    assert outcome.code == 0 and [row["check"] for row in outcome.rows] == [
+    assert outcome.code == 0
+    assert [row["check"] for row in outcome.rows] == [
         "matched",
         "not checked",
         "matched",
@@ -125,7 +123,8 @@ DYNAMIC_SHARED = kernels.thread_bound(
 )
 def test_the_cards_limits(kernel, words, script, gpu):
     outcome = gpu(script(kernel))
-    assert outcome.verdict == (1, "failed", "run") and words in outcome.text
+    assert outcome.verdict == (1, "failed", "run")
+    assert words in outcome.text
 
 
 def test_it_builds_for_the_card_that_is_there_unless_told(simple, gpu):
@@ -156,7 +155,8 @@ def test_threads_that_share_memory_need_a_reference(script, gpu):
 
     outcome = gpu(script(sharing(2)))
     assert (outcome.code, outcome.checks) == (0, {"not checked"})
-    assert "memory that threads share" in outcome.text and "--reference" in outcome.text
+    assert "memory that threads share" in outcome.text
+    assert "--reference" in outcome.text
     assert gpu(script(sharing(2), reference=doubled)).checks == {"matched"}
     assert gpu(script(sharing(3), reference=doubled)).checks == {"mismatched"}
 
@@ -169,7 +169,8 @@ def test_a_reference_that_breaks_is_not_the_kernels_fault(script, gpu):
     assert (outcome.code, outcome.checks) == (
         0,
         {"not checked"},
-    ) and "no reference: it failed" in outcome.text
+    )
+    assert "no reference: it failed" in outcome.text
 
 
 def test_cold_timing_flushes_before_each_run(simple, gpu, tmp_path):
@@ -182,9 +183,8 @@ def test_cold_timing_flushes_before_each_run(simple, gpu, tmp_path):
         "launch",
         "event",
     ]
-    assert (row["cold"], row["runs_per_time"]) == (True, 1) and calls.count(
-        "copy kind=3"
-    ) >= len(row["times"])
+    assert (row["cold"], row["runs_per_time"]) == (True, 1)
+    assert calls.count("copy kind=3") >= len(row["times"])
 
 
 @pytest.mark.slow
@@ -209,7 +209,8 @@ def test_three_schedules_example(tmp_path, gpu, monkeypatch):
     assert [
         "__shared__" in build["cuda_source"] for build in outcome.result["builds"]
     ] == [False, True, True]
-    assert "speed-up" in outcome.text and "sch.cache_read(" in path.read_text()
+    assert "speed-up" in outcome.text
+    assert "sch.cache_read(" in path.read_text()
 
 
 def test_each_variant_has_its_own_verdict(simple, gpu):

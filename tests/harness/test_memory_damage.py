@@ -41,9 +41,11 @@ def test_a_read_past_the_end_fails_on_the_cpu(miscompiled):
 def test_a_value_from_just_past_an_odd_end_is_nan(miscompiled):
     kernel = kernels.elementwise("x[v]", size=5)
     outcome = miscompiled(kernel, "= x[v]", "= x[v] + x[v + 1] * T.float32(1e-30)")
-    assert outcome.verdict == (1, "failed", "check") and "got nan" in outcome.text
+    assert outcome.verdict == (1, "failed", "check")
+    assert "got nan" in outcome.text
 
 
 def test_a_kernel_with_no_reference_is_guarded_too(script, cpu):
     outcome = cpu(script(kernels.elementwise("x[v]").replace("y[v] =", "y[v + 1] =")))
-    assert outcome.code == 1 and "wrote outside `y`" in outcome.text
+    assert outcome.code == 1
+    assert "wrote outside `y`" in outcome.text

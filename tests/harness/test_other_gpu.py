@@ -40,7 +40,8 @@ def simple(script):
 )
 def test_the_machine_is_named(env, words, simple, gpu):
     outcome = gpu(simple, *ONE_SIZE, **env)
-    assert outcome.code == 125 and words in outcome.text
+    assert outcome.code == 125
+    assert words in outcome.text
 
 
 @pytest.mark.parametrize(
@@ -52,9 +53,9 @@ def test_the_compiler_is_one_that_driver_and_card_can_use(env, simple, gpu, save
     outcome = gpu(simple, PATH=f"{nvcc.parent}:{os.environ['PATH']}", **env)
     about = outcome.result["environment"]
     assert (about["compiler"], about["compiler_version"]) == ("nvcc", "12.4")
-    assert (
-        outcome.code == 125 and "V12.4.131" in outcome.text and "\0" not in outcome.text
-    )
+    assert outcome.code == 125
+    assert "V12.4.131" in outcome.text
+    assert "\0" not in outcome.text
 
 
 def test_a_cuda_path_without_headers_does_not_hide_pips(simple, standin_env, tmp_path):
@@ -64,14 +65,16 @@ def test_a_cuda_path_without_headers_does_not_hide_pips(simple, standin_env, tmp
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 0 and "nvrtc for sm_86" in done.stdout
+    assert done.returncode == 0
+    assert "nvrtc for sm_86" in done.stdout
 
 
 def test_a_card_that_another_process_has(simple, gpu, tmp_path):
     with open(tmp_path / "card", "w") as card:
         fcntl.flock(card, fcntl.LOCK_EX)
         outcome = gpu(simple, *ONE_SIZE, STANDIN_EXCLUSIVE=card.name)
-    assert outcome.code == 125 and "The card is busy" in outcome.text
+    assert outcome.code == 125
+    assert "The card is busy" in outcome.text
 
 
 @pytest.mark.slow
@@ -82,11 +85,14 @@ def test_run_and_compare_on_an_exclusive_card(
     for name in "abc":
         simple.with_name(f"{name}.py").write_text(simple.read_text())
     code, out, _ = cli("run", simple.parent, "-j", 4, "--var", "n=5", *QUICK)
-    assert code == 0 and "4 passed, 0 failed, 0 skipped" in out
+    assert code == 0
+    assert "4 passed, 0 failed, 0 skipped" in out
     options = "--var", "n=5", "--threshold", "1000%", "--json", "-"
     code, out, _ = cli("compare", simple, simple, *QUICK, *options)
     [kernel] = json.loads(out)["kernels"]
-    assert code == 0 and kernel["old_seconds"] > 0 and kernel["new_seconds"] > 0
+    assert code == 0
+    assert kernel["old_seconds"] > 0
+    assert kernel["new_seconds"] > 0
 
 
 def test_verify_blames_no_model_for_a_busy_card(
@@ -97,7 +103,8 @@ def test_verify_blames_no_model_for_a_busy_card(
         fcntl.flock(card, fcntl.LOCK_EX)
         monkeypatch.setenv("STANDIN_EXCLUSIVE", card.name)
         code, _, err = cli("verify", model, "--target", "cuda")
-    assert code == 125 and "busy or unavailable" in err
+    assert code == 125
+    assert "busy or unavailable" in err
 
 
 def test_cuda_is_what_it_is_to_tvm(simple, gpu):
@@ -144,14 +151,13 @@ def test_each_card_has_its_own_ranking():
 
 
 def peaks(device, size, dtype="float16", sums_in="float16", cold=False):
-    kernel = f"with T.init():\n    y[v] = T.{sums_in}(0.0)"
+    facts = {"bytes": size, "flops": 1, "sums_in_half": sums_in == "float16"}
     trial = SimpleNamespace(
         environment={"device": device},
-        script={"KERNEL": kernel},
         options=SimpleNamespace(cold=cold),
     )
     args = [Argument("x", dtype, [4], None, "in")]
-    sample = Sample(0, {}, {"bytes": size, "flops": 1}, args, "", True)
+    sample = Sample(0, {}, facts, args, "", True)
     add_statistics(trial, sample, row := {"times": [1e-6]})
     assert row["gb_per_s"] == pytest.approx(size / 1e3)
     return row["peak_gb_per_s"], row["peak_gflop_per_s"]
@@ -187,7 +193,8 @@ def test_windows(simple):
     add_to_harness(simple, WINDOWS)
     assert "PASSED" in run("--target", "llvm").stdout
     done = run()
-    assert done.returncode == 125 and "WSL2" in done.stdout
+    assert done.returncode == 125
+    assert "WSL2" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -199,7 +206,8 @@ def test_verbs_name_wsl2(command, cli, monkeypatch):
     monkeypatch.delattr(os, "fork")
     monkeypatch.setattr(sys, "platform", "win32")
     code, _, err = cli(*command)
-    assert code in (2, 125) and "WSL2" in err
+    assert code in (2, 125)
+    assert "WSL2" in err
 
 
 def test_a_scripts_metadata_excludes_pythons_and_systems_without_wheels(simple):
@@ -221,7 +229,8 @@ def test_with_cuda_gives_a_plain_tvm_pips_cuda(cli, standin_env, monkeypatch):
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
     code = f"import ctypes; ctypes.CDLL('libcudart.so.13')\n{FINDS_CUDA}"
     code, out, _ = cli("with-cuda", "--", sys.executable, "-c", code)
-    assert code == 0 and str(pip_cuda().resolve()) in out
+    assert code == 0
+    assert str(pip_cuda().resolve()) in out
 
 
 def test_a_minimal_export_finds_pips_cuda(simple, cli, with_standin, tmp_path):
@@ -230,17 +239,20 @@ def test_a_minimal_export_finds_pips_cuda(simple, cli, with_standin, tmp_path):
     env = os.environ | {"CUDA_PATH": "/nowhere", "PYTHONPATH": ""}
     command = [sys.executable, "-c", program + FINDS_CUDA]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
-    assert done.returncode == 0 and str(pip_cuda().resolve()) in done.stdout
+    assert done.returncode == 0
+    assert str(pip_cuda().resolve()) in done.stdout
 
 
 def test_the_cu_file_is_for_the_card_that_is_there(simple, cli, standin_env, tmp_path):
     _, source, err = cli("export", simple, "--format", "cuda", "--var", "n=5")
-    assert "nvcc -arch=native" in source and "nvcc -arch=native" in err
+    assert "nvcc -arch=native" in source
+    assert "nvcc -arch=native" in err
     with open(tmp_path / "card", "w") as card:
         fcntl.flock(card, fcntl.LOCK_EX)
         env = standin_env | {"STANDIN_EXCLUSIVE": card.name}
         done = standin.run_program(source, tmp_path, env)
-    assert done.returncode == 125 and "busy or unavailable" in done.stdout
+    assert done.returncode == 125
+    assert "busy or unavailable" in done.stdout
 
 
 @pytest.mark.parametrize(("error", "code"), [(221, 125), (222, 125), (700, 1)])

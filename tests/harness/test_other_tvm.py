@@ -64,7 +64,8 @@ def test_a_name_that_is_gone_is_not_the_kernels_fault(is_edited, script, cpu):
         edit(path, "x[v] + x[v]", "x[v] * x[v]")
     gone = MOVED + "del tvm.script.s_tir.sblock\n"
     outcome = cpu(add_to_harness(path, f"RENAMED = {FIRST_MOVE}\n{gone}"))
-    assert outcome.verdict == (125, "skipped", "parse") and "sblock" in outcome.text
+    assert outcome.verdict == (125, "skipped", "parse")
+    assert "sblock" in outcome.text
 
 
 @pytest.mark.parametrize(("pipeline", "code"), [("s_tir", 0), ("their_own", 125)])
@@ -91,7 +92,8 @@ def test_a_stage_that_fails_for_any_kernel_is_125(stage, script, no_gpu):
     path = add_to_harness(script(kernels.dynamic()), code)
     outcome = no_gpu(path, *([] if stage == "schedule" else ["--target", "llvm"]))
     assert outcome.verdict == (125, "skipped", stage), outcome.text
-    assert "A trivial kernel fails here too" in outcome.text and not outcome.rows
+    assert "A trivial kernel fails here too" in outcome.text
+    assert not outcome.rows
 
 
 def test_broken_timing_does_not_excuse_a_kernel_that_fails_before_it(script, cpu):
@@ -113,7 +115,8 @@ def test_a_stored_schedule_that_needs_a_method_that_is_gone(method, script, cpu)
     path = script(kernels.dynamic(), schedules={"s": splits}, schedule="s")
     add_to_harness(path, f"import tvm.s_tir\ndel tvm.s_tir.Schedule.{method}")
     outcome = cpu(path)
-    assert outcome.verdict == (125, "skipped", "schedule") and method in outcome.text
+    assert outcome.verdict == (125, "skipped", "schedule")
+    assert method in outcome.text
 
 
 def test_a_built_in_schedule_that_fails_for_any_kernel(script, no_gpu):
@@ -143,7 +146,8 @@ tvm.tirx.build = as_later_tvms_build
 """
     path = add_to_harness(script(kernels.dynamic()), two_arguments)
     outcome = no_gpu(path, "--build-only")
-    assert outcome.code == 0 and "['settings', 'cubin']" in outcome.text
+    assert outcome.code == 0
+    assert "['settings', 'cubin']" in outcome.text
 
 
 def test_a_module_script_that_this_tvm_cant_read(tmp_path):
@@ -161,7 +165,8 @@ def test_a_module_script_that_this_tvm_cant_read(tmp_path):
     path.write_text(graph_files(case, path.name)[path.name])
     assert run_plain(path).code == 1
     outcome = run_plain(edit(path, "T.sblock(", "T.moved_away("))
-    assert outcome.code == 125 and "not tested here" in outcome.text
+    assert outcome.code == 125
+    assert "not tested here" in outcome.text
 
 
 @pytest.fixture
@@ -197,14 +202,17 @@ def test_resume_takes_no_result_of_another_tvm(script, cli, their_python):
         return "[1/1]" in cli("run", path, *QUICK, "--resume", *options)[2]
 
     path = script(kernels.elementwise("x[v]"), target="llvm")
-    assert runs_it() and not runs_it() and runs_it("--python", their_python)
+    assert runs_it()
+    assert not runs_it()
+    assert runs_it("--python", their_python)
 
 
 @pytest.mark.parametrize("python", ["nowhere/python", "true", "./moved"])
 def test_what_is_no_python(python, cli, save):
     save("#!/nowhere/python\n", "moved").chmod(0o755)
     code, _, err = cli("run", "generated", "--python", python)
-    assert code == 2 and f"--python: {python}: " in err
+    assert code == 2
+    assert f"--python: {python}: " in err
 
 
 def takes_the_block(sch):

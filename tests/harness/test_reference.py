@@ -32,7 +32,8 @@ def test_a_fault_that_every_build_shares_is_found(script, cpu, save):
     path = script(kernels.softmax(4, 64), schedules=schedules, schedule="wrong")
     assert cpu(path).verdict == (1, "failed", "check")
     outcome = cpu(path, "--schedule", "none")
-    assert references(outcome) == {"numpy"} and "(NumPy)" in last_line(outcome)
+    assert references(outcome) == {"numpy"}
+    assert "(NumPy)" in last_line(outcome)
 
 
 def test_without_a_numpy_form_the_last_line_says_how_little_was_checked(
@@ -48,7 +49,8 @@ def test_without_a_numpy_form_the_last_line_says_how_little_was_checked(
 
 def test_a_scheduled_build_is_not_its_own_reference(miscompiled):
     outcome = miscompiled(elementwise(EXTERN), "cbrtf", "cbrtf")
-    assert references(outcome) == {"tvm"} and "itself" not in last_line(outcome)
+    assert references(outcome) == {"tvm"}
+    assert "itself" not in last_line(outcome)
 
 
 def test_an_edited_kernel_is_not_held_to_its_old_numpy_form(script, cpu, cli):
@@ -57,7 +59,8 @@ def test_an_edited_kernel_is_not_held_to_its_old_numpy_form(script, cpu, cli):
     outcome = cpu(path)
     assert (outcome.checks, references(outcome)) == ({"matched"}, {"tvm"})
     assert cli("upgrade", path)[0] == 0
-    assert "x + 3.0" in path.read_text() and references(cpu(path)) == {"numpy"}
+    assert "x + 3.0" in path.read_text()
+    assert references(cpu(path)) == {"numpy"}
 
 
 def test_a_thread_bound_kernel_is_checked(script, gpu):
@@ -69,7 +72,8 @@ def test_an_all_zero_reference_can_refute(miscompiled):
     kernel = elementwise("T.float32(0)")
     assert miscompiled(kernel, "T.float32(0.0)", "T.float32(7)").code == 1
     right = miscompiled(kernel, "T.float32(0.0)", "T.float32(0.0)")
-    assert right.checks == {"matched"} and "y was constant" in right.text
+    assert right.checks == {"matched"}
+    assert "y was constant" in right.text
 
 
 def exact_sum(x):

@@ -31,9 +31,11 @@ def test_cold_start_beside_files_that_shadow_libraries(tmp_path):
         result["error"],
     ) == (0, 1, "passed", None, None)
     [row] = result["measurements"]
-    assert (row["check"], row["weight"]) == ("matched", 2) and len(row["times"]) >= 10
+    assert (row["check"], row["weight"]) == ("matched", 2)
+    assert len(row["times"]) >= 10
     assert row["gb_per_s"] == pytest.approx(3 * 4096 * 2 / row["median"] / 1e9)
-    assert "not GPU times" in done.stderr and "weight x time" in done.stderr
+    assert "not GPU times" in done.stderr
+    assert "weight x time" in done.stderr
 
 
 def test_runs_where_processes_cannot_fork(script):
@@ -45,16 +47,15 @@ def test_runs_where_processes_cannot_fork(script):
 def test_without_tvm_it_prints_the_command(script):
     outcome = run_cold(script(kernels.dynamic()), python=(sys.executable, "-S"))
     assert outcome.verdict == (125, "skipped", None)
-    assert (
-        "install" in outcome.text
-        and "apache-tvm==0.27.0.post1 apache-tvm-ffi==0.1.14.post1" in outcome.text
-    )
+    assert "install" in outcome.text
+    assert "apache-tvm==0.27.0.post1 apache-tvm-ffi==0.1.14.post1" in outcome.text
 
 
 def test_without_a_gpu_it_compiles_and_says_so(no_gpu):
     path = ROOT / "generated/decode_matmul.py"
     outcome = no_gpu(path, "--show-cuda")
-    assert outcome.verdict == (125, "skipped", None) and outcome.rows == []
+    assert outcome.verdict == (125, "skipped", None)
+    assert outcome.rows == []
     for words in (
         "GEMV rule",
         "sm_86",
@@ -95,7 +96,8 @@ def test_without_a_gpu_it_compiles_and_says_so(no_gpu):
 )
 def test_failures_have_their_stage(kernel, stage, words, script, no_gpu):
     outcome = no_gpu(script(kernel))
-    assert outcome.verdict == (1, "failed", stage) and words in outcome.text
+    assert outcome.verdict == (1, "failed", stage)
+    assert words in outcome.text
 
 
 def test_library_that_this_tvm_lacks(script, cpu):
@@ -113,18 +115,22 @@ def aborts(sch):
 
 def test_crashes_and_hangs_are_results(script, cpu):
     outcome = cpu(script(kernels.dynamic(), schedules={"s": aborts}, schedule="s"))
-    assert outcome.verdict == (1, "failed", "schedule") and "SIGABRT" in outcome.text
+    assert outcome.verdict == (1, "failed", "schedule")
+    assert "SIGABRT" in outcome.text
     wild = kernels.elementwise("x[T.Cast('int64', v) * T.int64(1 << 40)]")
     outcome = cpu(script(wild))
-    assert outcome.verdict == (1, "failed", "run") and "SIGSEGV" in outcome.text
+    assert outcome.verdict == (1, "failed", "run")
+    assert "SIGSEGV" in outcome.text
     outcome = cpu(script(kernels.ENDLESS), "--timeout", 2)
-    assert outcome.verdict == (1, "failed", "run") and "hang" in outcome.text
+    assert outcome.verdict == (1, "failed", "run")
+    assert "hang" in outcome.text
 
 
 def test_one_build_serves_all_samples_and_the_budget_skips_large_ones(script, cpu):
     path = script(kernels.matmul(None, 256, 256))
     outcome = cpu(path, "--cpu-budget", 0)
-    assert len(outcome.result["builds"]) == 1 and outcome.code == 0
+    assert len(outcome.result["builds"]) == 1
+    assert outcome.code == 0
     assert [(row["variables"]["n"], row["check"]) for row in outcome.rows] == [
         (1, "matched"),
         (131, "not checked"),
@@ -136,7 +142,8 @@ def test_one_build_serves_all_samples_and_the_budget_skips_large_ones(script, cp
     assert [row["variables"]["n"] for row in unchecked.rows] == [
         3,
         5,
-    ] and "RAN, NOT CHECKED" in unchecked.text
+    ]
+    assert "RAN, NOT CHECKED" in unchecked.text
 
 
 @pytest.mark.parametrize(
@@ -152,7 +159,8 @@ def test_one_build_serves_all_samples_and_the_budget_skips_large_ones(script, cp
 )
 def test_bad_usage(options, script, no_gpu):
     outcome = no_gpu(script(kernels.dynamic()), *options)
-    assert outcome.code == 2 and "Traceback" not in outcome.text
+    assert outcome.code == 2
+    assert "Traceback" not in outcome.text
 
 
 def test_a_target_for_another_cpu_is_built_but_not_run(script, no_gpu):
@@ -161,11 +169,9 @@ def test_a_target_for_another_cpu_is_built_but_not_run(script, no_gpu):
             kernels.dynamic(), target={"kind": "llvm", "mtriple": "riscv64-linux-gnu"}
         )
     )
-    assert (
-        outcome.code == 125
-        and "another CPU" in outcome.text
-        and outcome.result["builds"][0]["compiled"]
-    )
+    assert outcome.code == 125
+    assert "another CPU" in outcome.text
+    assert outcome.result["builds"][0]["compiled"]
 
 
 LOADS_TVM = """

@@ -25,8 +25,10 @@ def shell(path, *options, typed=""):
 def test_prints_show_even_before_a_crash(script):
     lines = 'print("to stdout"); print("to stderr", file=sys.stderr); breakpoint()'
     done = shell(with_line_in_build(script(kernels.CRASHING), lines))
-    assert done.returncode == 1 and "SIGSEGV" in done.stdout
-    assert "to stdout" in done.stdout and "to stderr" in done.stderr
+    assert done.returncode == 1
+    assert "SIGSEGV" in done.stdout
+    assert "to stdout" in done.stdout
+    assert "to stderr" in done.stderr
     assert "breakpoint() needs --in-process" in done.stdout
 
 
@@ -34,7 +36,8 @@ def test_pdb_works_in_process(script):
     path = with_line_in_build(script(kernels.dynamic()), "breakpoint()")
     done = shell(path, "--in-process", typed="p str(target.kind) * 2\ncontinue\n")
     assert "llvmllvm" in done.stdout
-    assert done.returncode == 0 and "PASSED" in done.stdout
+    assert done.returncode == 0
+    assert "PASSED" in done.stdout
 
 
 def test_in_process_a_crash_is_the_processes_own(script):
@@ -49,7 +52,8 @@ def raises(sch):
 def test_in_process_an_exception_has_its_traceback_and_its_verdict(script, cpu):
     path = script(kernels.dynamic(), schedules={"s": raises}, schedule="s")
     outcome = cpu(path, "--in-process")
-    assert outcome.verdict == (1, "failed", "schedule") and "Traceback" in outcome.text
+    assert outcome.verdict == (1, "failed", "schedule")
+    assert "Traceback" in outcome.text
 
 
 def test_the_module_is_dumped_after_the_schedule_and_each_pass(
@@ -74,7 +78,8 @@ def test_the_module_is_dumped_after_the_schedule_and_each_pass(
 def test_a_dump_that_cannot_be_written_is_bad_usage(script, cpu):
     path = script(kernels.dynamic())
     outcome = cpu(path, "--dump-ir", path / "ir")
-    assert outcome.code == 2 and "--dump-ir" in outcome.text
+    assert outcome.code == 2
+    assert "--dump-ir" in outcome.text
 
 
 @pytest.mark.parametrize(
@@ -93,8 +98,10 @@ def test_an_edited_signature_names_input_args_and_runs_after_upgrade(
     kernel = re.search('(?s)KERNEL = r"""(.*?)"""', path.read_text())[1]
     edit(path, kernel, kernel.replace(old, new))
     before = cpu(path)
-    assert before.code == 2 and "FAILED" not in before.text
-    assert "INPUT_ARGS" in before.text and "reprogen upgrade" in before.text
+    assert before.code == 2
+    assert "FAILED" not in before.text
+    assert "INPUT_ARGS" in before.text
+    assert "reprogen upgrade" in before.text
     assert cli("upgrade", path)[0] == 0
     after = cpu(path)
     assert (after.code, after.checks, after.result["warnings"]) == (0, {"matched"}, [])
@@ -104,7 +111,9 @@ def test_an_edited_signature_names_input_args_and_runs_after_upgrade(
 def test_run_passes_that_message_on(script, cli):
     path = edit(script(kernels.elementwise("x[v]")), "Buffer((64,)", "Buffer((96,)")
     code, out, _ = cli("run", path, "--target", "llvm")
-    assert code == 2 and "INPUT_ARGS" in out and "reprogen upgrade" in out
+    assert code == 2
+    assert "INPUT_ARGS" in out
+    assert "reprogen upgrade" in out
 
 
 def test_an_edited_body_still_runs_and_says_that_it_was_edited(script, cpu):
@@ -114,8 +123,9 @@ def test_an_edited_body_still_runs_and_says_that_it_was_edited(script, cpu):
 
 
 def test_a_fault_of_the_script_is_neither_a_pass_nor_the_kernels(script, cpu):
-    bug = "def errors_of(*arguments):\n    return 1 / 0\n"
+    bug = "def relative_errors(*arguments):\n    return 1 / 0\n"
     outcome = cpu(add_to_harness(script(kernels.dynamic()), bug))
     assert outcome.verdict == (125, "skipped", "check")
     assert "The script itself failed" in outcome.text
-    assert "ZeroDivisionError" in outcome.text and "reference" not in outcome.text
+    assert "ZeroDivisionError" in outcome.text
+    assert "reference" not in outcome.text

@@ -38,7 +38,8 @@ def test_scripts_are_short_and_run_from_anywhere(folder, tmp_path):
 def test_a_script_without_its_harness_says_so(folder, tmp_path, cli):
     alone = shutil.copy(folder / "main_a.py", tmp_path / "alone.py")
     outcome = run_cold(alone)
-    assert outcome.code == 2 and "Copy _harness.py along" in outcome.text
+    assert outcome.code == 2
+    assert "Copy _harness.py along" in outcome.text
     assert cli("upgrade", alone)[0] == 0
     assert run_cold(alone).checks == {"matched"}
 
@@ -56,7 +57,9 @@ def test_a_new_harness_is_a_change_in_one_file(folder, cli):
     harness.write_text(sealed(unsealed(before[harness]).replace("WIDEST", "OLDER")))
     check = ["model.py", "-o", "shared", "--shared-harness", "--target", "llvm"]
     code, out, err = cli("generate", *check, "--check")
-    assert code == 1 and "_harness.py" in out + err and "main_a" not in out + err
+    assert code == 1
+    assert "_harness.py" in out + err
+    assert "main_a" not in out + err
     assert cli("upgrade", folder)[1] == "1 upgraded, 2 already current\n"
     assert {path: path.read_text() for path in folder.glob("*.py")} == before
 
@@ -70,7 +73,8 @@ def test_an_edited_harness_is_what_runs_and_is_not_overwritten(folder, cli):
     fails = "def time_kernel(*arguments):\n    raise OSError('my own timer')\n"
     edited = add_to_harness(folder / "_harness.py", fails).read_text()
     code, out, _ = cli("run", folder / "main_a.py", "--max-time", 0)
-    assert code == 125 and "my own timer" in out
+    assert code == 125
+    assert "my own timer" in out
     assert cli("generate", "model.py", "-o", "shared", "--shared-harness")[0] == 2
     assert (folder / "_harness.py").read_text() == edited
 
@@ -79,14 +83,18 @@ def test_list_run_diff_and_compare_take_the_folder(folder, cli, tmp_path):
     listed = json.loads(cli("list", folder, "--json", "-")[1])
     assert (len(listed["pairs"]), listed["omitted"]) == (2, [])
     code, out, _ = cli("run", *folder.glob("*.py"), "--max-time", 0, "--json", "-")
-    assert code == 0 and len(json.loads(out)["results"]) == 2
+    assert code == 0
+    assert len(json.loads(out)["results"]) == 2
     other = shutil.copytree(folder, tmp_path / "other")
     edit(other / "main_b.py", "T.sin(", "T.cos(")
     code, out, _ = cli("diff", folder, other)
-    assert code == 1 and "1 of 2 kernels changed" in out and "_harness" not in out
+    assert code == 1
+    assert "1 of 2 kernels changed" in out
+    assert "_harness" not in out
     options = ["--max-time", 0, "--threshold", "10000%", "--json", "-"]
     code, out, _ = cli("compare", folder, other, *options)
-    assert code == 0 and len(json.loads(out)["kernels"]) == 2
+    assert code == 0
+    assert len(json.loads(out)["kernels"]) == 2
 
 
 @pytest.mark.slow
@@ -101,7 +109,8 @@ def test_tune_leaves_it_shared_and_reduce_gives_one_file(save, cli, cpu, tmp_pat
     )
     options = ["--database", "db", "--few-shot", 1, "--max-time", 0]
     assert cli("tune", path.parent, *options)[0] == 0
-    assert "tuned" in read_file(path).schedules and path.read_text().count("\n") < 150
+    assert "tuned" in read_file(path).schedules
+    assert path.read_text().count("\n") < 150
     options = ["--schedule", "wrong", "-o", "small.py", "--time-limit", 0]
     assert cli("reduce", path, *options)[0] == 0
     assert cpu(tmp_path / "small.py").verdict == (1, "failed", "check")

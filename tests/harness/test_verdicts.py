@@ -1,7 +1,6 @@
 """Correct kernels match, wrong ones don't, and what can't be told is said to be so."""
 
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from hypothesis import strategies as st
 from tvm import te
 
 import reprogen
-from reprogen.harness.job import errors_of
+from reprogen.harness.comparing import relative_errors
 
 from .. import kernels
 from ..kernels import elementwise
@@ -119,9 +118,8 @@ def test_unwritten_output_fails(dtype, miscompiled):
         "--rounds",
         3,
     )
-    assert outcome.verdict == (1, "failed", "check") and (
-        "never written" in outcome.text or dtype == "bool"
-    )
+    assert outcome.verdict == (1, "failed", "check")
+    assert "never written" in outcome.text or dtype == "bool"
 
 
 @pytest.mark.parametrize("value", ["nan", "inf"])
@@ -156,7 +154,8 @@ def test_tolerance_can_be_overridden(miscompiled):
 def test_nothing_to_go_by_is_not_a_pass(expression, length, script, cpu):
     outcome = cpu(script(elementwise(expression, size=length)))
     assert (outcome.code, outcome.checks) == (0, {"not checked"})
-    assert "RAN, NOT CHECKED" in outcome.text and "--reference" in outcome.text
+    assert "RAN, NOT CHECKED" in outcome.text
+    assert "--reference" in outcome.text
 
 
 SEGMENTS = kernels.prim_func(
@@ -175,7 +174,8 @@ def test_no_valid_inputs_until_they_are_supplied(script, cpu):
     assert (outcome.code, outcome.checks) == (
         125,
         {"not checked"},
-    ) and "--inputs" in outcome.text
+    )
+    assert "--inputs" in outcome.text
     tables = {"starts": np.array([0, 4], "int32"), "counts": np.array([4, 2], "int32")}
     assert cpu(script(SEGMENTS, inputs=tables)).checks == {"matched"}
 
@@ -219,7 +219,8 @@ def test_inputs_and_references_that_cannot_work(script, cpu):
     with pytest.raises(reprogen.ReprogenError, match="plain `def`"):
         script(elementwise("x[v]"), reference=lambda x: x)
     outcome = cpu(script(elementwise("x[v]", x=("float32", 65)), reference=identity))
-    assert outcome.code == 2 and "shapes" in outcome.text
+    assert outcome.code == 2
+    assert "shapes" in outcome.text
 
 
 def test_bfloat16_inputs_survive(script, cpu):
@@ -247,9 +248,8 @@ def test_seed_decides_the_inputs(miscompiled):
 @given(st.lists(st.floats(width=32), min_size=1, max_size=8), st.floats(0, 1e6))
 def test_a_correctly_rounded_result_has_no_error(values, scale):
     want = np.array(values, "float32")
-    trial = SimpleNamespace(on_cpu=True, options=SimpleNamespace(atol=None))
     with np.errstate(all="ignore"):
-        assert not errors_of(trial, want.astype("float16"), want, scale).any()
+        assert not relative_errors(want.astype("float16"), want, scale).any()
 
 
 def test_false_values_that_were_never_written(miscompiled):

@@ -52,12 +52,10 @@ def test_limits_are_exactly_what_keeps_reads_in_bounds(stride, offset, extent):
     )
     most = (extent - 1 - offset) // stride + 1
     limits = reproducer.analysis.limits
-    assert not broken_limits(limits, {"n": most}) and broken_limits(
-        limits, {"n": most + 1}
-    )
-    assert len(reproducer.samples) > 1 and all(
-        sample["n"] <= most for sample in reproducer.samples
-    )
+    assert not broken_limits(limits, {"n": most})
+    assert broken_limits(limits, {"n": most + 1})
+    assert len(reproducer.samples) > 1
+    assert all(sample["n"] <= most for sample in reproducer.samples)
 
 
 def test_no_size_or_divisor_is_zero():
@@ -88,9 +86,8 @@ def test_samples_keep_declared_bounds(low, room):
     samples = fit(
         propose(["n", "m"]), (), [f"n >= {low}", f"n <= {low + room}"], ["m <= n"]
     )
-    assert samples and all(
-        low <= s["n"] <= low + room and 1 <= s["m"] <= s["n"] for s in samples
-    )
+    assert samples
+    assert all(low <= s["n"] <= low + room and 1 <= s["m"] <= s["n"] for s in samples)
 
 
 def test_samplers_ignore_the_order_of_variables():

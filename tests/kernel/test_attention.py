@@ -59,7 +59,8 @@ def test_tvms_kernel_matches_plain_attention(name, generated, emulator):
 def test_a_wrong_mask_is_caught_and_the_kernel_is_timed(generated, gpu):
     path = generated(KERNELS["ragged"]())
     outcome = gpu(path)
-    assert outcome.code == 0 and all(row["times"] for row in outcome.rows)
+    assert outcome.code == 0
+    assert all(row["times"] for row in outcome.rows)
     path.write_text(path.read_text().replace("+ row_ + 1,", "+ row_ + 2,"))
     assert gpu(path).verdict == (1, "failed", "check")
 

@@ -83,7 +83,8 @@ def test_an_index_lies_in_its_interval(index):
     flow, values = flow_storing(f"x[{index}]"), every_value(index)
     run, access = IntervalRun(flow, {}, {}), flow.accesses[0]
     interval = run.value(access.index)
-    assert interval.low <= min(values) and max(values) <= interval.high
+    assert interval.low <= min(values)
+    assert max(values) <= interval.high
     inside = all(0 <= value < LENGTH for value in values)
     assert inside or not proved_inside(run, access)
     assert found_outside(run, access) == (not inside)

@@ -31,12 +31,14 @@ def test_the_ranking_is_the_programs_profile(tmp_path, cli):
             main(tvm.runtime.tensor(models.values((rows, 8))))
     script = read_file(tmp_path / "out/main_tir_exp.py")
     counts = {each.sizes["n"]: each.calls for each in script.real_calls}
-    assert counts == {1: 20, 13: 2, 21: 2} and script.inputs is None
+    assert counts == {1: 20, 13: 2, 21: 2}
+    assert script.inputs is None
     assert sorted(sample["n"] for sample in script.samples) == [1, 13, 21]
     assert "WEIGHT = 0\n" in (tmp_path / "out/unused_tir_tanh.py").read_text()
     code, out, _ = cli("run", "out", "--max-time", 0, "--json", "-")
     [ranking] = json.loads(out)["ranking"]
-    assert code == 0 and [kernel["weight"] for kernel in ranking["kernels"]] == [24]
+    assert code == 0
+    assert [kernel["weight"] for kernel in ranking["kernels"]] == [24]
 
 
 @pytest.mark.parametrize("keep_values", [False, True])
@@ -100,5 +102,6 @@ def test_every_call_is_counted_at_a_size_that_occurred(counts):
     )
     fitted, _ = as_it_ran(DYNAMIC, usage, "kernel.py", Values.PRIVATE)
     sizes = [sample["n"] for sample in fitted.samples]
-    assert set(sizes) <= set(counts) and len(sizes) == min(len(counts), 8)
+    assert set(sizes) <= set(counts)
+    assert len(sizes) == min(len(counts), 8)
     assert fitted.pair.calls == sum(counts.values())

@@ -251,7 +251,8 @@ def test_fast_math_raises_no_alarm(expression, script, gpu):
 def test_a_coordinate_that_is_tested_on_one_side_keeps_its_range(script, cpu):
     path = script(sampled(f"T.if_then_else(0 <= {AT}, t[{AT}], 0.0)"))
     drawn = [each.draws for each in read_file(path).analysis.cases[0].rounds[2:]]
-    assert drawn and not any("x" in each for each in drawn)
+    assert drawn
+    assert not any("x" in each for each in drawn)
     assert cpu(path, "--check-only").checks == {"matched"}
 
 
@@ -270,7 +271,8 @@ def test_a_path_for_other_sizes_is_checked(test, miscompiled):
     outcome = miscompiled(
         kernels.dynamic("x[v]"), "= x[v]", f"= T.Select({test}, x[0], x[v])"
     )
-    assert outcome.verdict == (1, "failed", "check") and "mismatched" in outcome.checks
+    assert outcome.verdict == (1, "failed", "check")
+    assert "mismatched" in outcome.checks
 
 
 def test_the_timed_samples_stay_as_they_are(script, cpu):
@@ -332,7 +334,8 @@ def test_a_variable_may_be_zero_where_the_kernel_allows(script, cpu, cli):
     for kernel in (with_scalar("x[v + m - T.int64(1)]"), with_scalar("x[v // m]")):
         assert not reproducer_of(kernel).analysis.may_be_zero
     outcome = cpu(script(kernels.dynamic()), "--var", "n=0")
-    assert outcome.code == 2 and "n > 0" in outcome.text
+    assert outcome.code == 2
+    assert "n > 0" in outcome.text
     assert cli("generate", "model.py", "--var", "n=0")[0] == 2
 
 
@@ -344,7 +347,8 @@ def test_special_values_are_asked_for_and_worded_as_undefined(miscompiled):
     )
     assert miscompiled(*fault).code == 0
     outcome = miscompiled(*fault, "--special-values")
-    assert outcome.code == 1 and "it may be no bug" in outcome.text
+    assert outcome.code == 1
+    assert "it may be no bug" in outcome.text
 
 
 def test_special_values_go_with_a_tolerance_of_the_users(miscompiled):
@@ -357,7 +361,8 @@ def test_a_zero_divisor_is_a_special_value(script, cpu):
     path = script(elementwise("x[v] // z[v]", out="int32", x="int32", z="int32"))
     assert cpu(path).code == 0
     outcome = cpu(path, "--special-values")
-    assert outcome.code == 1 and "it may be no bug" in outcome.text
+    assert outcome.code == 1
+    assert "it may be no bug" in outcome.text
 
 
 def test_a_branch_that_was_never_taken_is_named(script, cpu):
@@ -376,5 +381,7 @@ def test_check_only_times_nothing_on_the_native_target(script, no_gpu, cli):
     assert "13 of 13 samples ran" in outcome.text
     assert "--target native" in no_gpu(path).text
     code, out, _ = cli("run", path, "--target", "native", "--check-only")
-    assert code == 0 and "13 of 13" in out and "against NumPy" in out
+    assert code == 0
+    assert "13 of 13" in out
+    assert "against NumPy" in out
     assert no_gpu(path, "--check-only", "--no-check").code == 2

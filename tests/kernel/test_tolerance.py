@@ -59,3 +59,9 @@ def test_an_index_that_leaves_32_bits(miscompiled):
 def test_no_large_size_loosens_a_sum():
     script = reproducer_of(kernels.dynamic("y[v] + x[v]").replace("y[v]", "y[0]"))
     assert max(sizes["n"] for sizes in script.analysis.extra_samples) < 100
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_the_type_of_a_sum_is_known(dtype):
+    [case] = reproducer_of(kernels.matmul(2, 4, 8, dtype).script()).analysis.cases
+    assert case.sums_in_half == (dtype == "float16")

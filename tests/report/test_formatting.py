@@ -36,7 +36,8 @@ def test_columns_line_up():
 @given(st.text("`a\n ", max_size=20))
 def test_no_text_closes_its_code_block(text):
     first, *inside, last = fenced(text, "").split("\n")
-    assert first == last and not any(first in line for line in inside)
+    assert first == last
+    assert not any(first in line for line in inside)
 
 
 @given(st.text("a|*_<>[]`\\ \n", max_size=20))

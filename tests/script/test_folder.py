@@ -40,7 +40,8 @@ def test_a_change_to_one_kernel_changes_one_file(folder, cli, save):
     assert (code, snapshot(folder)) == (
         1,
         before,
-    ) and "differs: generated/main_b.py" in out
+    )
+    assert "differs: generated/main_b.py" in out
     cli("generate", "model.py")
     assert [
         name for name, data in snapshot(folder).items() if data != before[name]
@@ -82,11 +83,9 @@ def test_nothing_else_is_overwritten_without_force(kind, folder, cli, save):
     (folder / "main_a.py").unlink()
     before = snapshot(folder)
     code, _, err = cli("generate", "model.py")
-    assert (
-        (code, snapshot(folder)) == (2, before)
-        and "main_b.py" in err
-        and "--force" in err
-    )
+    assert (code, snapshot(folder)) == (2, before)
+    assert "main_b.py" in err
+    assert "--force" in err
     assert (cli("generate", "model.py", "--force")[0], snapshot(folder)) == (0, wanted)
 
 
@@ -105,7 +104,8 @@ def test_a_failed_write_leaves_the_old_file(folder, cli, save, monkeypatch):
 
     monkeypatch.setattr(files.os, "replace", full)
     code, _, err = cli("generate", "model.py")
-    assert (code, snapshot(folder)) == (2, before) and "No space left" in err
+    assert (code, snapshot(folder)) == (2, before)
+    assert "No space left" in err
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,8 @@ def test_a_failed_write_leaves_the_old_file(folder, cli, save, monkeypatch):
 )
 def test_bad_usage(options, message, cli, save):
     code, _, err = cli("generate", save(kernels.dynamic()), *options)
-    assert code == 2 and message in err
+    assert code == 2
+    assert message in err
 
 
 def test_template_override(cli, save, tmp_path):
@@ -181,9 +182,8 @@ def test_file_names_are_safe_distinct_and_stable(labels):
 def test_a_link_is_written_through(tmp_path):
     (tmp_path / "link").symlink_to("real")
     write_files({tmp_path / "link": "text"})
-    assert (tmp_path / "link").is_symlink() and (
-        tmp_path / "real"
-    ).read_text() == "text"
+    assert (tmp_path / "link").is_symlink()
+    assert (tmp_path / "real").read_text() == "text"
 
 
 def test_values_that_an_edited_copy_needs_are_kept(cli, save, tmp_path):
@@ -192,7 +192,5 @@ def test_values_that_an_edited_copy_needs_are_kept(cli, save, tmp_path):
     save(
         (tmp_path / "generated/kernel.py").read_text() + "# mine\n", "generated/mine.py"
     )
-    assert (
-        cli("generate", "model.py")[0] == 0
-        and (tmp_path / "generated/kernel.inputs.npz").exists()
-    )
+    assert cli("generate", "model.py")[0] == 0
+    assert (tmp_path / "generated/kernel.inputs.npz").exists()

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from reprogen.kernel.text.digest import func_hash
 from reprogen.model.analysis import Analysis, CaseAnalysis, Fill, Role, Round, Thinning
+from reprogen.model.draws import Fixed, Table
 from reprogen.model.failure import Cause, Failure
 from reprogen.model.reproducer import (
     Arg,
@@ -59,7 +60,9 @@ PAIRS = st.builds(
 )
 RENDERER = Renderer()
 FILLS = Fill("x", Role.IN, (-1, "n - 1")), Fill("y", Role.OUT)
-ROUNDS = Round("exact", 0.5), Round("random", "n", {"x": "RNG.f('\"')", "flag": 0})
+ROUNDS = Round("exact", {"y": 0.5}), Round(
+    "random", {"y": "n"}, {"x": Table("RNG.f('\"')"), "flag": Fixed(0)}
+)
 CASE = CaseAnalysis(
     ("n",),
     FILLS,
@@ -123,10 +126,8 @@ def test_scripts_pass_black_and_ruff(script):
             ],
             check=True,
         )
-    assert (
-        "def supply_inputs" in full.read_text()
-        and "def supply_inputs" not in plain.read_text()
-    )
+    assert "def supply_inputs" in full.read_text()
+    assert "def supply_inputs" not in plain.read_text()
 
 
 def twice(x):
@@ -203,7 +204,8 @@ def test_listing_executes_nothing(script, cli, tmp_path):
 )
 def test_unreadable_script(old, new, message, script, cli):
     code, _, err = cli("list", edit(script(kernels.elementwise("x[v]")), old, new))
-    assert code == 2 and message in err
+    assert code == 2
+    assert message in err
 
 
 def test_help_and_listing_a_folder_leave_tvm_alone():

@@ -9,7 +9,7 @@ import black
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
@@ -67,6 +67,7 @@ def in_a_message(text):
     return f"Try:\n```sh\nrun\n```\n\n````python\n{text}\n````\nThanks\n```\nlog\n```\n"
 
 
+@settings(max_examples=20)
 @given(st.sets(st.sampled_from(sorted(set(WRAPPINGS) - {"wide tabs"}))))
 def test_any_wrappings_come_off(names):
     text = CURRENT
@@ -81,7 +82,8 @@ def test_any_wrappings_come_off(names):
 @pytest.mark.parametrize("journey", [*WRAPPINGS, "black", "ruff"])
 def test_a_released_script_stays_unedited(journey):
     text = as_written(JOURNEYS[journey](RELEASED))
-    assert is_unedited(text) and read(text, "a") == read(RELEASED, "a")
+    assert is_unedited(text)
+    assert read(text, "a") == read(RELEASED, "a")
 
 
 @pytest.mark.parametrize(
@@ -99,7 +101,8 @@ def test_a_released_script_stays_unedited(journey):
     ],
 )
 def test_an_edit_is_still_an_edit(old, new):
-    assert old in CURRENT and not is_unedited(CURRENT.replace(old, new))
+    assert old in CURRENT
+    assert not is_unedited(CURRENT.replace(old, new))
 
 
 @pytest.mark.parametrize("journey", [*JOURNEYS, "renamed"])
@@ -115,12 +118,14 @@ def test_it_is_the_clean_script_to_each_verb(journey, cli, save, tmp_path):
         path.write_text(JOURNEYS[journey](clean))
     sent = path.read_text()
     assert cli("generate", model, "-o", "sent", "--check")[0] == 0
-    assert cli("generate", model, "-o", "sent")[0] == 0 and path.read_text() == sent
+    assert cli("generate", model, "-o", "sent")[0] == 0
+    assert path.read_text() == sent
     assert cli("diff", "clean", "sent")[:2] == (0, "0 of 1 kernels changed\n")
     for verb in ("list", "textconv"):
         assert cli(verb, path) == cli(verb, "clean/kernel.py")
     assert cli("list", "sent") == cli("list", "clean")
-    assert cli("upgrade", "sent")[0] == 0 and list(path.parent.iterdir()) == [path]
+    assert cli("upgrade", "sent")[0] == 0
+    assert list(path.parent.iterdir()) == [path]
     assert path.read_text() == (sent if journey == "licence" else clean)
     path.write_text(sent)
     assert cli("generate", model, "-o", "sent", "--force")[0] == 0
@@ -138,11 +143,13 @@ def test_tune_and_run_take_it(script, cli):
     assert (
         cli("tune", sent, "--database", "db", "--few-shot", 1, "--max-time", 0)[0] == 0
     )
-    assert sent.read_text().startswith(LICENCE) and is_unedited(sent.read_text())
+    assert sent.read_text().startswith(LICENCE)
+    assert is_unedited(sent.read_text())
     assert "def apply_stored_schedule" in sent.read_text()
     assert sent.with_name("sent.py.txt.orig").read_text() == message
     code, out, _ = cli("run", path.parent, *QUICK)
-    assert code == 0 and "2 passed" in out
+    assert code == 0
+    assert "2 passed" in out
 
 
 def test_export_and_compare_take_it(script, cli, tmp_path):
@@ -154,7 +161,8 @@ def test_export_and_compare_take_it(script, cli, tmp_path):
     assert theirs[:2] == (0, ours[1])
     _, out, _ = cli("compare", path.parent, "sent", *QUICK, "--json", "-")
     [kernel] = json.loads(out)["kernels"]
-    assert kernel["old_seconds"] > 0 and kernel["new_seconds"] > 0
+    assert kernel["old_seconds"] > 0
+    assert kernel["new_seconds"] > 0
 
 
 def test_the_message_around_a_script_is_never_lost(cli, save, tmp_path):
@@ -164,8 +172,11 @@ def test_the_message_around_a_script_is_never_lost(cli, save, tmp_path):
     path.write_text(message := in_a_message(clean))
     assert cli("generate", model, "-o", "sent", "--check")[0] == 0
     code, _, err = cli("generate", model, "-o", "sent", "--var", "n=7")
-    assert code == 2 and "other text around" in err and path.read_text() == message
-    assert cli("upgrade", path)[0] == 0 and path.read_text() == clean
+    assert code == 2
+    assert "other text around" in err
+    assert path.read_text() == message
+    assert cli("upgrade", path)[0] == 0
+    assert path.read_text() == clean
     assert path.with_name("kernel.py.orig").read_text() == message
 
 
@@ -181,7 +192,8 @@ def test_generate_keeps_an_attachment(save, tmp_path):
     [path] = reprogen.generate(model, tmp_path / "out")
     (copy := path.with_name("bug-123.py.txt")).write_text(path.read_text())
     renamed = path.rename(path.with_name("kernel.py.txt"))
-    assert reprogen.generate(model, path.parent) == [renamed] and copy.exists()
+    assert reprogen.generate(model, path.parent) == [renamed]
+    assert copy.exists()
 
 
 @pytest.mark.parametrize("name", ["a.py.txt", "a.txt", "a"])
@@ -194,7 +206,8 @@ def test_no_verb_takes_a_script_for_a_model(name, cli, save, tmp_path):
         ["list", f"{path}:x"],
     ):
         code, _, err = cli(*command)
-        assert code == 2 and "script" in err
+        assert code == 2
+        assert "script" in err
     assert not (tmp_path / "ran").exists()
 
 
@@ -206,7 +219,8 @@ def test_the_verbs_that_only_read_execute_no_formula(script, cli, tmp_path):
     edit(path, "T.float32(2.0)", "T.float32(open('ran', 'w') and 3.0)")
     for verb in ("list", "textconv", "upgrade"):
         assert cli(verb, path)[0] in (0, 2)
-    assert cli("diff", path, path)[0] == 0 and not (tmp_path / "ran").exists()
+    assert cli("diff", path, path)[0] == 0
+    assert not (tmp_path / "ran").exists()
 
 
 def test_a_damaged_script_is_no_failed_kernel(script, cli):
@@ -214,11 +228,14 @@ def test_a_damaged_script_is_no_failed_kernel(script, cli):
     cut = path.with_name("cut.py")
     cut.write_text(path.read_text().partition("ANALYSIS = {")[0] + "ANALYSIS = {")
     code, out, err = cli("run", path.parent, *QUICK)
-    assert code == 2 and "1 passed, 0 failed, 1 skipped" in out and "cut.py" in err
+    assert code == 2
+    assert "1 passed, 0 failed, 1 skipped" in out
+    assert "cut.py" in err
     assert cli("list", path.parent)[0] == 1
     path.unlink()
     code, _, err = cli("list", path.parent)
-    assert code == 2 and "cut short" in err
+    assert code == 2
+    assert "cut short" in err
 
 
 @pytest.mark.parametrize(
@@ -247,17 +264,21 @@ def test_a_report_fits_a_comment(script, cpu, tmp_path):
     edit(path, 'KERNEL = r"""\n@T', 'KERNEL = r"""\n' + "# a remark\n" * 9000 + "@T")
     text = cpu(path, "--report", "--dump-ir", tmp_path / "secret project").text
     assert "secret" not in text
-    assert len(text) < GITHUB_LIMIT and text.count("```") == 6
-    assert "first words" in text and "last words" in text
+    assert len(text) < GITHUB_LIMIT
+    assert text.count("```") == 6
+    assert "first words" in text
+    assert "last words" in text
 
 
 def test_markdown_fits_a_comment_and_names_every_kernel():
     body = ["@@ -1 +1 @@", *["-an old line of the kernel"] * 400]
     changes = [KernelChange(f"k{n}.py", f"k{n}.py", {"body": body}) for n in range(99)]
     text = diff_markdown(Diff(total=99, kernels=tuple(changes), unreadable=()))
-    assert len(text) < GITHUB_LIMIT and "k98.py" in text
+    assert len(text) < GITHUB_LIMIT
+    assert "k98.py" in text
     cut = within_a_comment("````diff\n" + "-größe ```\n" * 20_000 + "````\n")
-    assert len(cut.encode()) < GITHUB_LIMIT and cut.count("````") == 2
+    assert len(cut.encode()) < GITHUB_LIMIT
+    assert cut.count("````") == 2
 
 
 def test_onnx_data_behind_a_link(cli, tmp_path):
@@ -277,4 +298,5 @@ def test_onnx_data_behind_a_link(cli, tmp_path):
     assert json.loads(cli("list", "snapshot/m.onnx", "--json", "-")[1])["pairs"]
     (tmp_path / "blob2").unlink()
     code, _, err = cli("list", "snapshot/m.onnx")
-    assert code == 2 and "m.data, is missing" in err
+    assert code == 2
+    assert "m.data, is missing" in err

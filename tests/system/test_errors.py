@@ -24,13 +24,15 @@ FILLER = "\n".join(f"    line {n} of the kernel's text" for n in range(30))
 )
 def test_a_headline_keeps_the_first_line_and_the_cause(error, cause):
     line = headline(error)
-    assert line.startswith(error.partition("\n")[0]) and cause in line
+    assert line.startswith(error.partition("\n")[0])
+    assert cause in line
 
 
 @given(st.lists(st.text(max_size=400), max_size=5).map("\n".join))
 def test_a_headline_is_one_bounded_line(error):
     line = headline(error)
-    assert len(line.splitlines()) <= 1 and len(line) < 620
+    assert len(line.splitlines()) <= 1
+    assert len(line) < 620
 
 
 def test_an_exception_without_a_message():

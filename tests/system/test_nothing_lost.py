@@ -41,7 +41,7 @@ def test_a_damaged_build_is_made_again(simple, cli, tmp_path, monkeypatch):
     def run():
         code, out, _ = cli("run", simple, *QUICK, "--json", "-")
         [result] = json.loads(out)["results"]
-        return code, result["builds"][0].get("cached", False), len(result["warnings"])
+        return code, bool(result["builds"][0]["cached"]), len(result["warnings"])
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     assert run() == (0, False, 0)
@@ -63,11 +63,13 @@ def test_outputs_are_checked_before_the_run(bad, cli, cpu, simple, tmp_path):
     (tmp_path / "file").touch()
     (tmp_path / "folder").mkdir()
     code, _, err = cli("run", simple, "--json", bad, "--csv", "ok.csv")
-    assert code == 2 and f"{bad}: can't be written" in err and "[1/1]" not in err
+    assert code == 2
+    assert f"{bad}: can't be written" in err
+    assert "[1/1]" not in err
     outcome = cpu(simple, "--json", tmp_path / bad.replace("file", "missing"))
-    assert (
-        outcome.code == 2 and "--json" in outcome.text and "PASSED" not in outcome.text
-    )
+    assert outcome.code == 2
+    assert "--json" in outcome.text
+    assert "PASSED" not in outcome.text
 
 
 def into_a_closed_pipe(*command):
@@ -104,7 +106,8 @@ def test_a_full_disk_is_exit_2(command):
         done = subprocess.run(
             [*REPROGEN, *command], stdout=full, stderr=subprocess.PIPE
         )
-    assert done.returncode == 2 and done.stderr.count(b"\n") == 1
+    assert done.returncode == 2
+    assert done.stderr.count(b"\n") == 1
     assert b"No space left" in done.stderr
     assert into_a_closed_pipe(*REPROGEN, *command) == 141
 
@@ -113,7 +116,8 @@ def test_a_user_without_a_home(monkeypatch):
     for name in ("HOME", "XDG_CACHE_HOME"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(pwd, "getpwuid", lambda _: {}["no such user"])
-    assert cache_folder() == cache_folder() and cache_folder().parent.is_dir()
+    assert cache_folder() == cache_folder()
+    assert cache_folder().parent.is_dir()
 
 
 @pytest.mark.parametrize(
@@ -129,19 +133,21 @@ def test_a_user_without_a_home(monkeypatch):
 )
 def test_huge_values(flags, code, simple, cpu):
     outcome = cpu(simple, *flags)
-    assert outcome.code == code and "Traceback" not in outcome.text
+    assert outcome.code == code
+    assert "Traceback" not in outcome.text
 
 
 def test_huge_values_of_a_verb(cli, simple):
     for flags in (["--samples", 10**12], ["--seed", 10**30], ["--timeout", "inf"]):
         code, _, err = cli("run", simple, *flags)
-        assert code == 2 and "give at most" in err
+        assert code == 2
+        assert "give at most" in err
 
 
 def test_a_sum_of_900_terms(simple, cli):
     edit(simple, "y[v] = x[v] * T.float32(2.0)", "y[v] = " + " + ".join(["x[v]"] * 900))
-    code, _, err = cli("upgrade", simple)
-    assert code == 2 and f"{simple}: " in err and "nested too deeply" in err
+    assert cli("upgrade", simple)[0] == 0
+    assert read_file(simple).analysis.numpy_kernel is None
 
 
 def test_a_lack_of_memory_is_called_that(cli, save, monkeypatch):
@@ -151,12 +157,15 @@ def test_a_lack_of_memory_is_called_that(cli, save, monkeypatch):
     monkeypatch.setattr("reprogen.frontend.sources.tvmscript.ast.parse", exhausted)
     code, _, err = cli("generate", save("x = [1, 2]"))
     monkeypatch.undo()
-    assert code == 2 and "too large for the memory" in err
+    assert code == 2
+    assert "too large for the memory" in err
 
 
 def test_version_and_a_useless_flag(cli, cpu, simple):
     code, out, _ = cli("--version")
-    assert code == 0 and out.startswith("reprogen 0.") and "apache-tvm 0." in out
+    assert code == 0
+    assert out.startswith("reprogen 0.")
+    assert "apache-tvm 0." in out
     assert "does nothing without --baseline" in cpu(simple, "--max-slowdown=5%").text
 
 
@@ -242,7 +251,8 @@ def test_an_interrupted_tune_counts_its_trials(script, cli, monkeypatch):
     monkeypatch.setattr(Tuner, "_choose", interrupt)
     path = script(kernels.matmul(4, 16, 16, "float32"), target="llvm")
     code, out, _ = cli("tune", path, "--database", "db", "--few-shot", 2, *QUICK)
-    assert code == 130 and out.splitlines()[1].split()[2] == "2"
+    assert code == 130
+    assert out.splitlines()[1].split()[2] == "2"
 
 
 def test_a_database_that_yields_nothing_says_so(script, tmp_path):

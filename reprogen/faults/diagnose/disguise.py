@@ -45,7 +45,8 @@ def disguised_graph(graph: Graph, stand_ins: StandIns) -> Graph:
 
 
 def _of_a_node(case: GraphReproducer, stand_ins: StandIns) -> GraphReproducer | None:
-    assert case.node and case.call
+    assert case.node
+    assert case.call
     node = replace(case.node, weights=tuple(stand_ins.of(list(case.node.weights))))
     return judge(
         case.name, Alone(node, stand_ins.of(list(case.call.inputs)))

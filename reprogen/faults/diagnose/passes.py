@@ -141,7 +141,8 @@ class PassSearch:
         failure: Cause,
     ) -> Departure:
         step, earlier, evaluator = version.step, version.earlier, self.evaluator
-        assert step and earlier
+        assert step
+        assert earlier
         detail = f"against the module before it: {failure}"
         if changed := _changed_kernels(earlier.module, version.module):
             detail += f". It changed the kernel {', '.join(changed)}"
@@ -201,7 +202,8 @@ def _source_that_redoes(version: Version) -> str | None:
     import tvm_ffi
 
     step, earlier = version.step, version.earlier
-    assert step and earlier
+    assert step
+    assert earlier
 
     def redoes(source: str) -> bool:
         made = apply_pass(

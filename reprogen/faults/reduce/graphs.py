@@ -87,7 +87,8 @@ def _smaller(case: GraphReproducer) -> Iterator[GraphReproducer]:
 def _smaller_nodes(case: GraphReproducer) -> Iterator[GraphReproducer]:
     """One size shrinks in all arrays, or one axis in the inputs."""
     node, call = case.node, case.call
-    assert node and call
+    assert node
+    assert call
     axes = {(n, size) for a in stored_arrays(case) for n, size in enumerate(a.shape)}
     sizes = sorted({size for _, size in axes}, reverse=True)
     for axis, size in [*((None, size) for size in sizes), *sorted(axes)]:

@@ -68,7 +68,8 @@ def reduce_script(
         else:
             start = start.recording(_confirmed(start, probe, path))
             failure = start.expected_failure
-            assert failure and failure.stage
+            assert failure
+            assert failure.stage
             probe = replace(probe, doubts_failures=False)
             probe = probe.with_options(build_only=failure.stage.is_compiling)
             holds, label = probe.fails_with(failure), str(failure)

@@ -90,7 +90,8 @@ class IntervalRun:
 
     def _chosen(self, effect: Effect, before: Value, term: Value) -> Value:
         """A maximum or a minimum."""
-        assert effect.target and effect.reduction
+        assert effect.target
+        assert effect.reduction
         self._found.extremes.setdefault(effect.reduction.op, set()).update(term.sources)
         starts_beyond_all = before.low == before.high and before.size >= MASK
         if not (starts_beyond_all and self._is_complete(effect, term)):

@@ -55,7 +55,8 @@ class InputSpace:
 
     def ends(self, name: str) -> Ends:
         low, high = self.fills.ranges[name]
-        assert not isinstance(low, str) and not isinstance(high, str)
+        assert not isinstance(low, str)
+        assert not isinstance(high, str)
         return low, high
 
     def floats(self, names: Iterable[str]) -> list[str]:
