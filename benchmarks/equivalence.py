@@ -6,6 +6,7 @@ which arguments are outputs, and which indices are valid.
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Iterator
 from enum import Enum
 from typing import Any
@@ -23,6 +24,7 @@ from reprogen.model.reproducer import Arg, Reproducer
 
 _SIZES = (1, 2, 7, 18, 37, 70)
 _SLOWEST_CALL = 0.3  # seconds
+_PATIENCE = 30  # seconds: a mutant that damages the heap may hang, and not crash
 _STYLES = ("normal", "large", "small", "halves", "negative", "positive")
 
 
@@ -38,6 +40,7 @@ def truth_about(reproducer: Reproducer, mutant: str) -> Truth:
     kernel, entry = reproducer.pair.kernel, reproducer.analysis.entry
 
     def compare() -> Truth:
+        signal.alarm(_PATIENCE)
         try:
             changed = plain_build(mutant, entry, None)
         except Exception:

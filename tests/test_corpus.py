@@ -78,13 +78,15 @@ def test_model(name, tmp_path, cli, cpu, gpu, first_time):
             1,
             *(path for path in paths if first_time(path, "build")),
         )
-        assert code == 0 and " 0 skipped" in out, out
+        assert code == 0, out
+        assert " 0 skipped" in out, out
         return
     for path in (
         path for path in paths[:: 8 if shapes else 1] if first_time(path, "llvm")
     ):
         outcome = cpu(path, "--cpu-budget", 0.5)
-        assert outcome.code == 0 and "matched" in outcome.checks, outcome.text
+        assert outcome.code == 0, outcome.text
+        assert "matched" in outcome.checks, outcome.text
     for path in (
         paths[::3] if name == "llama_tiny_q4.fused.py" else ()
     ):  # benchmarks run all

@@ -262,9 +262,8 @@ def test_uv_run_on_a_bare_box(version, kernel, script, no_toolkit):
     uv = ["uv", "run", "-q", "--python", found.stdout.strip()]
     outcome = run_cold(path, "--build-only", python=uv, env=no_toolkit)
     about = outcome.result["environment"]
-    assert (outcome.code, about["compiler"]) == (0, "nvrtc") and about[
-        "python"
-    ].startswith(version), outcome.text
+    assert (outcome.code, about["compiler"]) == (0, "nvrtc"), outcome.text
+    assert about["python"].startswith(version), outcome.text
     assert ("wmma" in outcome.result["builds"][0]["cuda_source"]) == (
         kernel == "tensor cores"
     )

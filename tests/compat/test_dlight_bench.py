@@ -138,4 +138,6 @@ def test_the_example_program_on_a_narrower_model(
     monkeypatch.setenv("STANDIN_LAZY", "1")
     runpy.run_path(str(ROOT / "docs/examples/dlight_bench.py"))
     out = capsys.readouterr().out
-    assert out.count("Time(us)") == 2 and " matched" in out and "failed" not in out, out
+    assert out.count("Time(us)") == 2, out
+    assert " matched" in out, out
+    assert "failed" not in out, out

@@ -112,11 +112,9 @@ def test_a_compile_error_is_pinned_on_its_kernel(cli, save, with_standin, toolki
         "build.py",
     )
     code, _, err = cli("capture", "--", sys.executable, "build.py")
-    assert (
-        code == 1
-        and "hnearbyint" in err
-        and "confirmed: captured/main_rounds.py fails" in err
-    ), err
+    assert code == 1, err
+    assert "hnearbyint" in err, err
+    assert "confirmed: captured/main_rounds.py fails" in err, err
 
 
 @pytest.mark.parametrize(
@@ -143,11 +141,9 @@ with builder.function("main", [x]):
 tvm.transform.Sequential([tvm.relax.transform.LegalizeOps(), my_pass])(builder.get())
 """
     seen, _, err = cli("capture", "--", sys.executable, save(HEAD + body, "build.py"))
-    assert (
-        seen == code
-        and "in the pass Mine" in err
-        and "confirmed: captured/pass_Mine.py fails" in err
-    ), err
+    assert seen == code, err
+    assert "in the pass Mine" in err, err
+    assert "confirmed: captured/pass_Mine.py fails" in err, err
     text = (tmp_path / "captured/pass_Mine.py").read_text()
     assert "R.call_tir" in text
     assert "VALUES = " not in text

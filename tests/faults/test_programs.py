@@ -39,7 +39,8 @@ def test_its_culprit_is_named(name, findings_of, tmp_path):
     assert (finding["kind"], finding["name"]) == CULPRITS[name]
     assert finding["confirmed"]
     outcome = run_plain(tmp_path / finding["script"])
-    assert outcome.code == 1 and "same failure" in outcome.text, outcome.text
+    assert outcome.code == 1, outcome.text
+    assert "same failure" in outcome.text, outcome.text
 
 
 @pytest.mark.parametrize("name", ["paged_attention", "tirx_kernels"])

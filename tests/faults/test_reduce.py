@@ -99,7 +99,8 @@ def test_wrong_result_is_blamed_on_its_step(script, cli, with_standin, toolkit):
         "-o",
         "small.py",
     )
-    assert code == 0 and "wrong result" in out, out
+    assert code == 0, out
+    assert "wrong result" in out, out
     assert "blame    step 4 of 4 of the schedule: sch.bind(loop=l2" in out
     code, _, err = cli("export", "small.py", "--format", "minimal", "-o", "report.py")
     assert code == 0

@@ -38,7 +38,9 @@ def test_a_wrong_operator_in_the_middle_gets_a_script_of_that_node(
     assert outcome.code == 1
     assert "MODULE stands in" in outcome.text
     code, out, _ = cli("reduce", script)
-    assert code == 0 and "96 elements -> " in out and "-> 96" not in out, out
+    assert code == 0, out
+    assert "96 elements -> " in out, out
+    assert "-> 96" not in out, out
     code, out, err = cli(
         "export", script.with_suffix(".reduced.py"), "--format", "pytest"
     )
@@ -111,7 +113,9 @@ def test_what_cant_be_verified(
     seen, _, err = cli(
         "verify", onnx_file(models.onnx_layers()), "--inputs", "given.npz", *flags
     )
-    assert seen == code and complaint in err and "model.onnx" in err, err
+    assert seen == code, err
+    assert complaint in err, err
+    assert "model.onnx" in err, err
 
 
 def test_a_module_comes_back_from_its_text_and_from_json():

@@ -1,7 +1,10 @@
 """`capture` names the first point at which a program's values go wrong."""
 
 import json
+import os
+import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,12 +12,14 @@ import tvm
 from tvm import relax, te, topi
 
 import reprogen
+from reprogen.faults.reduce.graph_edits import binding_count
+from reprogen.faults.reduce.graphs import stored_arrays
 from reprogen.script.graph_script import graph_files, read_graph_script
 from reprogen.script.read import read_file
 
 from .. import models
 from ..models import SECRET, relax_module, replacing
-from ..support import run_plain
+from ..support import ROOT, edit, run_plain
 
 PROGRAM = """\
 import numpy as np, tvm
@@ -57,11 +62,7 @@ def the_finding(found):
     return finding["kind"], finding["name"]
 
 
-@pytest.mark.slow
-def test_a_users_pass_is_named_and_made_again_with_its_arguments(
-    capture, cli, tmp_path
-):
-    body = """
+SWAPPING = """
 @tvm.transform.module_pass(opt_level=0)
 class Swap:
     def __init__(self, old, new):
@@ -82,31 +83,62 @@ passes = [Swap("exp", "log"), Swap("sigmoid", "tanh"), Swap("sin", "cos")]
 run(tvm.transform.Sequential(passes)(module), values())
 raise SystemExit(3)
 """
-    code, err, found = capture(body)
-    assert (code, the_finding(found)) == (3, ("pass", "Swap")), err
-    path = tmp_path / found["findings"][0]["script"]
-    assert "the_pass = Swap('sigmoid', 'tanh')" in path.read_text()
-    outcome = run_plain(path)
-    assert outcome.code == 1
-    assert "same failure" in outcome.text
-    mended = path.with_name("mended.py")
-    mended.write_text(
-        path.read_text().replace("'sigmoid', 'tanh'", "'sigmoid', 'sigmoid'")
-    )
-    assert run_plain(mended).code == 0
 
-    case = read_graph_script(path.read_text(), path)
-    assert graph_files(case, path.name) == {path.name: path.read_text()}
 
-    code, out, _ = cli("reduce", path)
-    assert code == 0 and "6 bindings -> 1" in out and "240 elements -> 1" in out, out
-    code, out, err = cli(
-        "export", path.with_suffix(".reduced.py"), "--format", "minimal"
-    )
-    assert code == 0
-    assert "confirmed: it fails the same way" in err
-    assert "np.array([" in out
-    assert "Run it with python" in cli("run", path)[2]
+@pytest.mark.slow
+class TestAUsersPass:
+    @pytest.fixture(scope="class")
+    def captured(self, tmp_path_factory):
+        """The exit code, the findings, and the folder that they are in."""
+        folder = tmp_path_factory.mktemp("pass")
+        (folder / "program.py").write_text(PROGRAM + SWAPPING)
+        command = [sys.executable, "-m", "reprogen", "capture", "-o", folder / "out"]
+        command += ["--json", "f.json", "--", sys.executable, "program.py"]
+        env = os.environ | {"PYTHONPATH": str(ROOT)}
+        code = subprocess.run(command, cwd=folder, env=env).returncode
+        return code, json.loads((folder / "f.json").read_text()), folder
+
+    @pytest.fixture
+    def path(self, captured, save):
+        name = Path(captured[1]["findings"][0]["script"]).name
+        return save((captured[2] / "out" / name).read_text(), name)
+
+    def test_the_programs_exit_code_stays(self, captured):
+        assert captured[0] == 3
+
+    def test_it_is_named(self, captured):
+        assert the_finding(captured[1]) == ("pass", "Swap")
+
+    def test_it_is_made_again_with_its_arguments(self, path):
+        assert "the_pass = Swap('sigmoid', 'tanh')" in path.read_text()
+
+    def test_its_script_fails_in_the_same_way(self, path):
+        outcome = run_plain(path)
+        assert outcome.code == 1
+        assert "same failure" in outcome.text
+
+    def test_its_script_passes_once_it_is_mended(self, path):
+        edit(path, "'sigmoid', 'tanh'", "'sigmoid', 'sigmoid'")
+        assert run_plain(path).code == 0
+
+    def test_reading_undoes_rendering(self, path):
+        case = read_graph_script(path.read_text(), path)
+        assert graph_files(case, path.name) == {path.name: path.read_text()}
+
+    def test_it_reduces_to_one_binding_of_one_element(self, path, cli):
+        cli("reduce", path, "-o", small := path.with_name("small.py"))
+        case = read_graph_script(small.read_text(), small)
+        assert binding_count(case.graph) == 1
+        assert sum(each.size for each in stored_arrays(case)) == 1
+
+    def test_its_export_fails_too(self, path, cli):
+        cli(
+            "export", path, "--format", "minimal", "-o", bug := path.with_name("bug.py")
+        )
+        assert "AssertionError" in run_plain(bug).text
+
+    def test_run_says_how_to_run_it(self, path, cli):
+        assert "Run it with python" in cli("run", path)[2]
 
 
 def test_an_edit_between_passes_is_named_with_no_real_float_kept(checked, tmp_path):
@@ -182,7 +214,8 @@ def test_one_wrong_call_among_many_is_found_through_invoke_stateful(checked):
             machine.invoke_stateful("main")
 
     err = checked(program)
-    assert "the pass LegalizeOps changes the result" in err and "NOT" not in err, err
+    assert "the pass LegalizeOps changes the result" in err, err
+    assert "NOT" not in err, err
 
 
 def test_a_schedule_that_writes_past_the_end_is_found_though_its_values_are_right(
@@ -198,7 +231,8 @@ def test_a_schedule_that_writes_past_the_end_is_found_though_its_values_are_righ
         tvm.compile(sch.mod, "llvm")(*args)
 
     err = checked(program)
-    assert "the schedule goes wrong at split" in err and "wrote outside" in err, err
+    assert "the schedule goes wrong at split" in err, err
+    assert "wrote outside" in err, err
 
 
 def test_a_library_is_known_again_after_export_unless_it_is_anothers(checked, tmp_path):
@@ -215,7 +249,8 @@ def test_a_library_is_known_again_after_export_unless_it_is_anothers(checked, tm
     module = relax.transform.CanonicalizeBindings()(relax_module(relax.op.exp))
     foreign, other = export(module), relax_module(relax.op.tanh)
     err = checked(lambda: (export(other), call(foreign)))
-    assert "nothing could be compared" in err and "in another process" in err, err
+    assert "nothing could be compared" in err, err
+    assert "in another process" in err, err
     assert "all agree" in checked(lambda: call(export(other)))
 
 
@@ -231,7 +266,8 @@ def test_rounding_that_adds_up_is_no_finding(checked):
         models.run(relax.transform.FastMathTransform()(mixed), models.values())
 
     err = checked(program)
-    assert "nothing departs" in err and "against NumPy: all agree" in err, err
+    assert "nothing departs" in err, err
+    assert "against NumPy: all agree" in err, err
 
 
 def test_a_hand_made_schedule_is_blamed_on_its_step(checked, tmp_path, cpu):
@@ -247,7 +283,8 @@ def test_a_hand_made_schedule_is_blamed_on_its_step(checked, tmp_path, cpu):
         tvm.compile(sch.mod, "llvm")(*map(tvm.runtime.tensor, args))
 
     err = checked(program)
-    assert "the schedule goes wrong at split" in err and "step 4 of 4" in err, err
+    assert "the schedule goes wrong at split" in err, err
+    assert "step 4 of 4" in err, err
     assert cpu(tmp_path / "schedule_main.py").verdict == (1, "failed", "check")
     plain = read_file(tmp_path / "main.py")
     assert plain.inputs is None
@@ -270,7 +307,8 @@ def test_the_first_infinity_is_named_and_not_a_mask_before_it(checked, tmp_path,
     assert "stand-ins" in err
     assert "NOT" not in err
     code, out, err = cli("export", tmp_path / "values_tir_exp.py", "--format", "pytest")
-    assert code == 0 and "np.isfinite" in out, err
+    assert code == 0, err
+    assert "np.isfinite" in out, err
 
 
 def test_a_sum_that_overflows_on_its_way_is_not_compiled_wrongly(checked):
@@ -291,7 +329,8 @@ run(module, np.arange(40), np.arange(39, -1, -1))
     assert (code, the_finding(found)) == (136, ("values", "floor_divide"))
     assert "the program died with SIGFPE in floor_divide([40], [40], [40])" in err
     code, out, _ = cli("reduce", found["findings"][0]["script"])
-    assert code == 0 and "int64[1], int64[1]" in out, out
+    assert code == 0, out
+    assert "int64[1], int64[1]" in out, out
 
 
 @pytest.mark.slow
@@ -304,7 +343,8 @@ machine = relax.VirtualMachine(tvm.compile(module, "nvidia/geforce-rtx-3070"), t
 assert np.isnan(machine["main"](tvm.runtime.tensor(data, tvm.cuda())).numpy()).all()
 """
     _, err, found = capture(body)
-    assert the_finding(found) == ("codegen", "max") and "under any" in err, err
+    assert the_finding(found) == ("codegen", "max"), err
+    assert "under any" in err, err
 
 
 def test_a_failure_that_is_not_tvms_blames_nobody(capture):
