@@ -299,7 +299,7 @@ def widened_copies(values: Any, wide: Any) -> list[Any]:
 def plain_build(kernel: str, entry: str, wide: Any) -> Any:
     """Unscheduled, for this CPU, with that float type except in bit patterns."""
     no_dtype = r'(?m)([Bb]uffer\([^"\n]*?\))(?=\)$|, (?!dtype)\w+=)'  # means float32
-    narrow = r'(?<!reinterpret\(")\bb?float(16|32|8_[a-z0-9]+?)(?=x\d+\b|\b)'
+    narrow = r'(?<!reinterpret\(")(?<=[".])b?float(16|32|8_[a-z0-9]+?)(?=x\d+\b|\b)'
     if wide:
         kernel = re.sub(narrow, wide, re.sub(no_dtype, r'\1, "float32"', kernel))
     settings = {"fast-math-reassoc": True} if wide else {"opt-level": 1}
@@ -853,7 +853,9 @@ def require_device(trial: Trial, device: Any) -> None:
 
 
 def is_bound_to_threads(tvmscript: str) -> bool:
-    return bool(re.search(r'"(blockIdx|threadIdx)\.[xyz]"|device_entry', tvmscript))
+    """For a module after its schedule, of which the analysis knows nothing."""
+    tags = r'"(blockIdx|threadIdx)\.[xyz]"|"tirx\.device_entry"|T\.device_entry\('
+    return bool(re.search(tags, tvmscript))
 
 
 def require_threads(trial: Trial, target: Any) -> None:
@@ -1478,4 +1480,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 0464358f9b93a0d1
+# While this digest fits the file, reprogen may replace or remove it: 7748c874778cdff6

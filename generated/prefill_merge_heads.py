@@ -307,7 +307,7 @@ def widened_copies(values: Any, wide: Any) -> list[Any]:
 def plain_build(kernel: str, entry: str, wide: Any) -> Any:
     """Unscheduled, for this CPU, with that float type except in bit patterns."""
     no_dtype = r'(?m)([Bb]uffer\([^"\n]*?\))(?=\)$|, (?!dtype)\w+=)'  # means float32
-    narrow = r'(?<!reinterpret\(")\bb?float(16|32|8_[a-z0-9]+?)(?=x\d+\b|\b)'
+    narrow = r'(?<!reinterpret\(")(?<=[".])b?float(16|32|8_[a-z0-9]+?)(?=x\d+\b|\b)'
     if wide:
         kernel = re.sub(narrow, wide, re.sub(no_dtype, r'\1, "float32"', kernel))
     settings = {"fast-math-reassoc": True} if wide else {"opt-level": 1}
@@ -861,7 +861,9 @@ def require_device(trial: Trial, device: Any) -> None:
 
 
 def is_bound_to_threads(tvmscript: str) -> bool:
-    return bool(re.search(r'"(blockIdx|threadIdx)\.[xyz]"|device_entry', tvmscript))
+    """For a module after its schedule, of which the analysis knows nothing."""
+    tags = r'"(blockIdx|threadIdx)\.[xyz]"|"tirx\.device_entry"|T\.device_entry\('
+    return bool(re.search(tags, tvmscript))
 
 
 def require_threads(trial: Trial, target: Any) -> None:
@@ -1642,4 +1644,4 @@ BEFORE_JOB.update(DYM_VAR_DICT=use_substitutes)
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: c307a9dad7b60ba4
+# While this digest fits the file, reprogen may replace or remove it: 14744b90e32959ba

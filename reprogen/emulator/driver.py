@@ -20,6 +20,7 @@ from .toolchain import kernel_library
 USUAL_ARCHITECTURE = 86
 _Load = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p)
 _Hear = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.POINTER(Report))
+# A fixed rate, so that every machine runs the same blocks.
 _WORK_PER_SECOND = 1.2e8
 
 

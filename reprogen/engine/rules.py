@@ -19,7 +19,6 @@ from ..system.errors import ReprogenError
 
 DLIGHT_RULES = tuple(job.DLIGHT)
 BUILT_IN_SCHEDULES = ("dlight", *DLIGHT_RULES, *job.OTHER_SCHEDULES)
-is_bound_to_threads = machine.is_bound_to_threads
 _FROZEN = ("importlib._bootstrap", "importlib._bootstrap_external", "runpy")
 
 

@@ -15,6 +15,7 @@ from ..harness.inputs import to_device
 from ..harness.job import FLUSH_BYTES
 from ..harness.trial import Record, Trial
 
+# Bytes. Where small tensors lie moves their time, and copying large ones would be slow.
 _REALLOCATE_BELOW = 32 << 20
 
 

@@ -216,7 +216,7 @@ def widened_copies(values: Any, wide: Any) -> list[Any]:
 def plain_build(kernel: str, entry: str, wide: Any) -> Any:
     """Unscheduled, for this CPU, with that float type except in bit patterns."""
     no_dtype = r'(?m)([Bb]uffer\([^"\n]*?\))(?=\)$|, (?!dtype)\w+=)'  # means float32
-    narrow = r'(?<!reinterpret\(")\bb?float(16|32|8_[a-z0-9]+?)(?=x\d+\b|\b)'
+    narrow = r'(?<!reinterpret\(")(?<=[".])b?float(16|32|8_[a-z0-9]+?)(?=x\d+\b|\b)'
     if wide:
         kernel = re.sub(narrow, wide, re.sub(no_dtype, r'\1, "float32"', kernel))
     settings = {"fast-math-reassoc": True} if wide else {"opt-level": 1}

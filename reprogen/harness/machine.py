@@ -176,7 +176,9 @@ def require_device(trial: Trial, device: Any) -> None:
 
 
 def is_bound_to_threads(tvmscript: str) -> bool:
-    return bool(re.search(r'"(blockIdx|threadIdx)\.[xyz]"|device_entry', tvmscript))
+    """For a module after its schedule, of which the analysis knows nothing."""
+    tags = r'"(blockIdx|threadIdx)\.[xyz]"|"tirx\.device_entry"|T\.device_entry\('
+    return bool(re.search(tags, tvmscript))
 
 
 def require_threads(trial: Trial, target: Any) -> None:

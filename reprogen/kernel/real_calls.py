@@ -15,6 +15,7 @@ from .ir.dtypes import is_float
 from .ir.formulas import limits_within, read_formula, variables_in
 from .ir.reader import read_kernel
 
+# No tensor in memory has so many elements.
 _LARGEST_SIZE = 2**40
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from ..model.changes import Device
 
+# A comment on GitHub holds 65,536 characters.
 _COMMENT_BYTES = 60_000
 
 

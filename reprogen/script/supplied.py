@@ -24,6 +24,7 @@ from ..system.errors import ReprogenError, describe
 from ..system.files import read_text, require_file
 from ..system.writing import PRIVATE_SUFFIX
 
+# Bytes. In base64, that is about as many lines as the rest of a script has.
 EMBED_LIMIT = 64 << 10
 _PRIVATE_MARK = b"Private values, stored by reprogen"
 

@@ -74,7 +74,7 @@ def test_the_analysis_changes_only_with_its_version():
     scripts = sorted((ROOT / "generated").glob("*.py"))
     analyses = [replace(read_file(p).analysis, checksum=None) for p in scripts]
     digest = hashlib.sha256(repr(list(map(literal, analyses))).encode()).hexdigest()
-    assert (analysing.VERSION, digest[:16]) == (5, "6fc100079c6a8aff")
+    assert (analysing.VERSION, digest[:16]) == (6, "b1484756e6fd4107")
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from ...model.changes import Ratio, Verdict
 
 ALPHA = 0.05  # the chance that any of a comparison's intervals misses
 LEAST_DRIFT = 0.02  # between two separate runs, which neither run's own times show
+# Of each end. A neighbour's burst spoils a few turns, and seldom one in five.
 _TRIM = 0.2
 
 

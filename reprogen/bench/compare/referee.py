@@ -9,6 +9,7 @@ import json
 import time
 from typing import TextIO
 
+# With fewer, trimming leaves too little for an interval. More would gain little.
 _LEAST_TURNS, _MOST_TURNS = 12, 400
 
 

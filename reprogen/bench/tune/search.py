@@ -20,7 +20,9 @@ from ...model.result import Check, Result, Status
 from ...system.errors import ReprogenError, describe, headline
 from .task import Task
 
+# Small, so that the cost model learns, and Ctrl-C loses little, even in a short search.
 _BATCH = 16
+# The quickest in a short measurement may only have been lucky.
 _FINALISTS = 3
 # In multiply-adds: the largest sample that is quick enough to check for each candidate.
 _MOST_WORK_ON_CPU, _MOST_WORK_ON_GPU = 2e7, 1e10

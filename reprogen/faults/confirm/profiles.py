@@ -19,6 +19,7 @@ from ...script.supplied import pack_arrays
 from ..diagnose.stand_ins import LIKE_A_TABLE, StandIns
 from ..diagnose.tensors import check_indices_of, inputs_by_name
 
+# A decoding loop has a size for each token, and each sample takes a second to time.
 _MOST_SAMPLES = 8
 
 

@@ -23,6 +23,7 @@ from .report import Diagnosis, Suspect, Symptom
 from .rounding import worst_error
 from .tensors import inputs_by_name
 
+# Each takes a script's run to confirm, and the first cause is among the first.
 _MOST_SUSPECTS = 8
 _SLOWEST_REFERENCE = 20  # seconds
 _DIFFERENCES = Symptom.DIFFERS, Symptom.DIFFERS_PLAINLY

@@ -10,6 +10,7 @@ from .kernels import KernelCheck, NonFiniteTrail
 from .report import Diagnosis, Suspect, Symptom
 from .runs import RunDiagnosis
 
+# A prefill and a few steps of decoding are searched however long that takes.
 _FEWEST_RUNS = 4
 _PATIENCE = 20  # seconds
 

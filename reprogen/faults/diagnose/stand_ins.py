@@ -24,6 +24,7 @@ from ...model.graph import Array, is_ones
 
 # With so few elements, whether a fault shows is luck, and another try costs little.
 _FEW_ELEMENTS, _MORE_SEEDS = 256, (1, 2)
+# A shape or a permutation has no more integers than this. A longer list may be data.
 _MOST_AXES = 6
 _LONGEST_TABLE = 1 << 20  # a longer array of integers is taken for weights, not indices
 

@@ -31,6 +31,7 @@ from .tensors import bytes_of, is_tensor, is_tuple
 
 Reader = Callable[[Any], Array]
 """Gives the array to store for a tensor."""
+# Elements. A constant this small may give a shape or an axis, so its values matter.
 _SMALL_CONSTANT = 64
 _TAKES_SHAPES_FROM = {"relax.tensor_to_shape": 0, "relax.dynamic_strided_slice": 1}
 """By operator: the first of its arguments that give a shape."""

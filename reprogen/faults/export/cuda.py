@@ -32,6 +32,7 @@ from .cuda_rounds import CudaRound, make_round
 from .formats import Exported
 from .launcher import UnsupportedError, c_expression, launcher_body
 
+# For the references of one further sample: an export should take well under a minute.
 _CPU_SECONDS = 10
 
 

@@ -22,8 +22,11 @@ from ...model.draws import Choice, Draw, Integers, Permutation, Uniform
 from .closeness import rtol_after_rounding
 from .launcher import c_type
 
+# Of each output. Their expected values are spelled out in the file.
 CHECKED_ELEMENTS = 256
+# So the steps are powers of two, which C++ and NumPy round alike.
 _FLOAT_LEVELS = 65
+# Multiply-adds. Beyond that, NumPy takes too long in the kernel's own narrow types.
 _SECOND_OPINION_WORK = 2e8
 _LARGEST_INTEGER = 2**53  # that a double holds exactly
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...system.errors import ReprogenError
 
+# At some 12 characters each, they still fit a comment on GitHub.
 _MOST_ELEMENTS = 2048
 
 

@@ -15,6 +15,7 @@ from ...model.graph import Array, Input
 from ...system.errors import ReprogenError
 from .names import by_input, input_names, is_numeric
 
+# Small, and a prime that no tile divides.
 _DYNAMIC_SIZE = 7
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.rules import is_bound_to_threads, make_target
+from ...engine.rules import make_target
 from ...engine.worker import silence
 from ...frontend.extract.adapter import graphs_of, kernels_of
 from ...frontend.extract.install import require_tvm
@@ -18,6 +18,7 @@ from ...frontend.extract.targets import ForeignTargetError, target_name
 from ...frontend.sources.frontends import OpenSizesError
 from ...frontend.sources.loading import Model, load
 from ...harness.graph import TRIVIAL_MODULE, parse_module, to_tvm
+from ...kernel.ir.reader import read_kernel
 from ...model.graph import Array
 from ...model.target import DEFAULT_TARGET
 from ...system.errors import ReprogenError, describe
@@ -56,7 +57,8 @@ def run_watched(program: Program, notes: Path) -> None:
         [module], imported = model.modules, model.imported
         function = _function(module, program)
         if target.kind.name == "llvm" and any(
-            is_bound_to_threads(each.script()) for each in kernels_of(module).values()
+            read_kernel(each.script()).on_threads
+            for each in kernels_of(module).values()
         ):
             raise UnverifiableError(
                 f"{program.model}: a kernel of it is bound to GPU threads, which a CPU "

@@ -23,6 +23,7 @@ from .tally import Allowance, Copying, Profile, Tally
 
 Guard = Callable[[], contextlib.AbstractContextManager[None]]
 """Makes a context that lets no error of ours reach the program."""
+# A tuner builds without end, and the program's memory must not grow with that.
 _MOST_TALLIES = 4096
 
 

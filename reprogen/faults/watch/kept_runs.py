@@ -11,6 +11,7 @@ from ..diagnose.history import BuiltModule, FunctionRun
 from ..diagnose.tensors import bytes_of, is_tensor, is_tuple, tensors_in
 from .tally import Allowance
 
+# Holding a tensor keeps the program from freeing it, and copying takes its time.
 _MOST_HELD, _MOST_HELD_BYTES = 4, 1 << 30
 _MOST_COPIED, _MOST_COPIED_BYTES = 64, 256 << 20
 _LARGEST_COPY = 64 << 20  # of one call's inputs, and again of its outputs

@@ -15,6 +15,7 @@ from ..diagnose.storing import constant_bytes
 from .makers import Makers, sources_from, users_files
 from .settings import pass_context
 
+# Each version that is kept holds memory that the program would have freed.
 _MOST_MODULES = 8
 _MOST_STEPS = 400
 _MOST_CONSTANT_BYTES = 2 << 30

@@ -13,6 +13,7 @@ from typing import Any
 from ...model.captured import BuiltKernel, CallKey, KernelCall, Signature
 from ..diagnose.tensors import bytes_of, is_tensor, signature_of
 
+# These keep the watch from costing the program much memory or time.
 _MOST_KEYS = 20_000
 _MOST_SIGNATURES = 8  # of one kernel, with copies
 _LARGEST_TABLE = 1 << 20

@@ -23,6 +23,7 @@ from .thresholds import Threshold, find_thresholds
 from .tolerance import Tolerances
 
 _MEDIUM_POWER = 3  # at 8, a sigmoid or a tanh has its whole curve in view
+# With more values to choose from, each would come up too seldom.
 _MOST_SOUGHT = 6
 _OFFSET = 256  # its square leaves a float32 eight bits for a variance near 1
 _MOST_LOST_TO_OFFSET = 0.02  # of the result; a variance in one pass loses more

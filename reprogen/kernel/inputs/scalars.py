@@ -15,6 +15,7 @@ from ..ir.expr import COMPARISONS, DIVISIONS, scalar
 from ..ir.tree import Kernel, Parameter, expressions_read, walk
 from .fills import Fills, unproved_inputs
 
+# Each is a round of its own. A scalar with more constants is a number, and no mode.
 _MOST_MODES = 8
 
 
