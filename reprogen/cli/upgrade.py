@@ -30,7 +30,9 @@ def run(given: argparse.Namespace) -> int:
             if outcome.backup:
                 note = f"{outcome.path}: the old file is kept as {outcome.backup}"
                 output.print_lines(
-                    [f"{note}. Edits that the new one lacks are only there"]
+                    [
+                        f"{note}. If you had edited it, look there for what the new one lacks"
+                    ]
                 )
     print(f"{changed} upgraded, {current} already current")
     return 2 if failed else 0

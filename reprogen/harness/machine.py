@@ -177,7 +177,7 @@ def require_device(trial: Trial, device: Any) -> None:
 
 def is_bound_to_threads(tvmscript: str) -> bool:
     """For a module after its schedule, of which the analysis knows nothing."""
-    tags = r'"(blockIdx|threadIdx)\.[xyz]"|"tirx\.device_entry"|T\.device_entry\('
+    tags = r'(?<!block\()"(blockIdx|threadIdx)\.[xyz]"|"tirx\.device_entry"|T\.device_entry\('
     return bool(re.search(tags, tvmscript))
 
 

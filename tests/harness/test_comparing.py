@@ -103,3 +103,8 @@ def test_all_agree_on_any_values(values, error, dtype):
     want = np.array(values)
     got = (want * (1 + error)).astype(dtype)
     assert len({judge(got, want, 0.001) for judge in JUDGES}) == 1
+
+
+def test_an_export_gives_each_output_its_own_floor():
+    [(_, wide), (_, narrow)] = closeness([0, 0], ["float32", "float16"]).tolerances
+    assert wide < 1e-30 < narrow

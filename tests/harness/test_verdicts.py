@@ -233,7 +233,7 @@ def test_bfloat16_inputs_survive(script, cpu):
             reference=identity,
         )
     )
-    assert "got 3.0, expected 1.5" in outcome.text
+    assert "got 3, expected 1.5" in outcome.text
 
 
 def test_seed_decides_the_inputs(miscompiled):

@@ -225,3 +225,8 @@ def test_any_python_is_read_and_analysed(statements):
 def test_a_very_long_expression_is_read(terms):
     script = reproducer_of(kernels.elementwise(" + ".join(["x[v]"] * terms)))
     assert evaluate(script.analysis.cases[0].rounds[1].rtols["y"], {}) > 0
+
+
+def test_no_name_passes_for_a_thread(script, cpu):
+    kernel = kernels.elementwise("device_entry[v]", device_entry="float32")
+    assert cpu(script(kernel.replace('"y"', '"threadIdx.x"'))).checks == {"matched"}

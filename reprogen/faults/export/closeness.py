@@ -18,12 +18,16 @@ def rtol_after_rounding(rtol: float, dtype: str) -> float:
     return float(f"{rtol + 2 * roundoff(dtype):.3g}")
 
 
+def atol_of(dtype: str) -> float:
+    return float(f"{least_difference(np.dtype(dtype)):.2g}") if is_float(dtype) else 0.0
+
+
 @dataclass(frozen=True)
 class Closeness:
     """What the macro `require_close` fills in."""
 
-    rtols: list[float]
-    atol: float
+    tolerances: list[tuple[float, float]]
+    """For each output, its rtol and the least difference that counts."""
     mask: str
     """From this magnitude on, a value doesn't count towards the typical size."""
 
@@ -31,9 +35,8 @@ class Closeness:
 def closeness(
     rtols: Sequence[float], dtypes: Sequence[str], are_large: bool = False
 ) -> Closeness:
-    least = [least_difference(np.dtype(each)) for each in dtypes if is_float(each)]
+    pairs = zip(rtols, dtypes, strict=True)
     return Closeness(
-        [rtol_after_rounding(*each) for each in zip(rtols, dtypes, strict=True)],
-        float(f"{max(least, default=0):.2g}"),
+        [(rtol_after_rounding(rtol, dtype), atol_of(dtype)) for rtol, dtype in pairs],
         "np.inf" if are_large else f"{MASK:.0f}",
     )

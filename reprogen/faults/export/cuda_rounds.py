@@ -19,7 +19,7 @@ from ...harness.inputs import blank
 from ...harness.trial import USUAL, Argument, Sample, Trial, evaluate
 from ...model.analysis import Role, Round
 from ...model.draws import Choice, Draw, Integers, Permutation, Uniform
-from .closeness import rtol_after_rounding
+from .closeness import atol_of, rtol_after_rounding
 from .launcher import c_type
 
 # Of each output. Their expected values are spelled out in the file.
@@ -54,7 +54,7 @@ class Filling:
 class OutputCheck:
     tensor: int
     rtol: float
-    scale: float
+    atol: float
     all_finite: bool
     spare: int
     """How many of the elements may differ."""
@@ -173,4 +173,5 @@ def _check(
         if "steps" in inputs.facts
         else 0
     )
-    return OutputCheck(tensor, rtol, scale, bool(finite.all()), spare, elements)
+    atol = rtol * scale + atol_of(arg.dtype)
+    return OutputCheck(tensor, rtol, atol, bool(finite.all()), spare, elements)
