@@ -321,7 +321,9 @@ def compare(trial: Trial, inputs: Sample, name: str, got: Any, want: Any) -> Any
     options, strict, is_float = trial.options, trial.strict, "float" in got.dtype.name
     rtol = inputs.rtols[name] if options.rtol is None else options.rtol
     scale = typical_size(want, inputs.round not in USUAL) if options.atol is None else 0
-    errors = relative_errors(got, want, scale, 0 if strict else rtol, options.atol)
+    floor = least_difference(got.dtype, may_flush=not trial.on_cpu)
+    atol = floor if options.atol is None else options.atol
+    errors = relative_errors(got, want, scale, 0 if strict else rtol, atol)
     if errors.max(initial=0) > rtol and not strict and "second look" in trial.hooks:
         errors, rtol = trial.hooks["second look"](trial, inputs, name, got, want)
     blanks = np.isnan(got) if is_float else got == blank(got.dtype.name, inputs.round)
@@ -369,6 +371,7 @@ def typical_size(values: Any, are_large: bool = False) -> float:
     """The upper quartile of the magnitudes, without zeros and without a mask's values.
 
     Among values that `are_large` on purpose, only the very largest can be a mask's.
+    Where there are no others, the large ones count.
     """
     some = np.ravel(values)[
         :: (np.size(values) >> 16) | 1
@@ -376,13 +379,15 @@ def typical_size(values: Any, are_large: bool = False) -> float:
     sizes = np.abs(some.astype("float64"))
     sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
     plain = sizes[sizes < (sizes.max(initial=MASK) if are_large else MASK)]
-    return float(np.quantile(plain, 0.75)) if plain.size else 0.0
+    return float(np.quantile(plain if plain.size else np.append(sizes, 0), 0.75))
 
 
-def least_difference(dtype: Any) -> float:
+def least_difference(dtype: Any, may_flush: bool = True) -> float:
     """Near zero a type has no relative precision, so a value may be two steps off."""
+    if "float" not in dtype.name:
+        return 0.0
     step = np.nextafter(dtype.type(0), dtype.type(1))
-    return max(2 * float(step), LEAST_NORMAL)
+    return max(2 * float(step), LEAST_NORMAL if may_flush else 0)
 
 
 def relative_errors(
@@ -863,7 +868,7 @@ def require_device(trial: Trial, device: Any) -> None:
 
 def is_bound_to_threads(tvmscript: str) -> bool:
     """For a module after its schedule, of which the analysis knows nothing."""
-    tags = r'"(blockIdx|threadIdx)\.[xyz]"|"tirx\.device_entry"|T\.device_entry\('
+    tags = r'(?<!block\()"(blockIdx|threadIdx)\.[xyz]"|"tirx\.device_entry"|T\.device_entry\('
     return bool(re.search(tags, tvmscript))
 
 
@@ -1645,4 +1650,4 @@ BEFORE_JOB.update(DYM_VAR_DICT=use_substitutes)
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 9096f127603f947c
+# While this digest fits the file, reprogen may replace or remove it: be5474cc9924fd55

@@ -44,7 +44,7 @@ def run(given: argparse.Namespace) -> int:
     from ..script.locating import find_scripts
 
     tracker, found = options.chosen_tracker(given), find_scripts(given.places)
-    others = [f"not a reprogen script, left alone: {path}" for path in found.others]
+    others = [f"not a kernel's script, left alone: {path}" for path in found.others]
     output.print_lines(others, sys.stderr)
     jobs = make_jobs(
         found.scripts,

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..kernel.analysing import VERSION
 from ..model.reproducer import Reproducer
 from ..script import rewrite
 from ..script.layout import shares_harness
@@ -41,7 +42,12 @@ def amend(path: Path, folder: Path | None, settings: Settings, force: bool) -> P
     old = read(text, str(path))
     new, beside = _amended(old, path, settings)
     is_shared = shares_harness(text) and destination.parent == path.parent
-    back_up = rewrite.may_lose_own_text(text) and not force
+    if is_shared and old.analysis.version < VERSION:
+        raise ReprogenError(
+            f"{path}: the harness that it shares is from an earlier reprogen. "
+            f"Run `reprogen upgrade {path.parent}` first."
+        )
+    back_up = rewrite.may_lose_own_text(text) and (destination == path or not force)
     amended = rewrite.rewritten(text, old, new, is_shared)
     replace_script(destination, amended, back_up, beside)
     return destination

@@ -15,6 +15,7 @@ def typical_size(values: Any, are_large: bool = False) -> float:
     """The upper quartile of the magnitudes, without zeros and without a mask's values.
 
     Among values that `are_large` on purpose, only the very largest can be a mask's.
+    Where there are no others, the large ones count.
     """
     some = np.ravel(values)[
         :: (np.size(values) >> 16) | 1
@@ -22,13 +23,15 @@ def typical_size(values: Any, are_large: bool = False) -> float:
     sizes = np.abs(some.astype("float64"))
     sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
     plain = sizes[sizes < (sizes.max(initial=MASK) if are_large else MASK)]
-    return float(np.quantile(plain, 0.75)) if plain.size else 0.0
+    return float(np.quantile(plain if plain.size else np.append(sizes, 0), 0.75))
 
 
-def least_difference(dtype: Any) -> float:
+def least_difference(dtype: Any, may_flush: bool = True) -> float:
     """Near zero a type has no relative precision, so a value may be two steps off."""
+    if "float" not in dtype.name:
+        return 0.0
     step = np.nextafter(dtype.type(0), dtype.type(1))
-    return max(2 * float(step), LEAST_NORMAL)
+    return max(2 * float(step), LEAST_NORMAL if may_flush else 0)
 
 
 def relative_errors(

@@ -12,7 +12,13 @@ from typing import Any
 import numpy as np
 
 from .budget import runnable_samples
-from .comparing import WIDEST_RTOL, mismatch, relative_errors, typical_size
+from .comparing import (
+    WIDEST_RTOL,
+    least_difference,
+    mismatch,
+    relative_errors,
+    typical_size,
+)
 from .inputs import blank, guarded, make_inputs, to_device
 from .lazy import tvm
 from .machine import (
@@ -229,7 +235,9 @@ def compare(trial: Trial, inputs: Sample, name: str, got: Any, want: Any) -> Any
     options, strict, is_float = trial.options, trial.strict, "float" in got.dtype.name
     rtol = inputs.rtols[name] if options.rtol is None else options.rtol
     scale = typical_size(want, inputs.round not in USUAL) if options.atol is None else 0
-    errors = relative_errors(got, want, scale, 0 if strict else rtol, options.atol)
+    floor = least_difference(got.dtype, may_flush=not trial.on_cpu)
+    atol = floor if options.atol is None else options.atol
+    errors = relative_errors(got, want, scale, 0 if strict else rtol, atol)
     if errors.max(initial=0) > rtol and not strict and "second look" in trial.hooks:
         errors, rtol = trial.hooks["second look"](trial, inputs, name, got, want)
     blanks = np.isnan(got) if is_float else got == blank(got.dtype.name, inputs.round)

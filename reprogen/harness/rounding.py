@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .comparing import relative_errors, typical_size
+from .comparing import least_difference, relative_errors, typical_size
 from .inputs import make_inputs
 from .job import reference
 from .trial import BEFORE_JOB, USUAL, Sample, Trial
@@ -20,11 +20,11 @@ MOST_FLIPPED = 0.02
 
 def second_look(trial: Trial, inputs: Sample, name: str, got: Any, want: Any) -> Any:
     """Each element's error, and the rtol that it has to keep to."""
-    usual = inputs.rtols[name]
+    usual, atol = inputs.rtols[name], least_difference(got.dtype, not trial.on_cpu)
     scale, rtol, written = allow_for_rounding(trial, inputs, name, want)
-    errors = relative_errors(got, want, scale, usual)
+    errors = relative_errors(got, want, scale, usual, atol)
     if trial.reference == "numpy":  # to round as the kernel is written is right too
-        errors = np.minimum(errors, relative_errors(got, written, scale, usual))
+        errors = np.minimum(errors, relative_errors(got, written, scale, usual, atol))
     if errors.max() <= usual:
         return errors, usual
     wrong = errors > rtol

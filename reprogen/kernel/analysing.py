@@ -13,6 +13,7 @@ from .analysis.cost import Costs, check_seconds, costs, run_seconds
 from .analysis.flow import flow_of
 from .analysis.intervals import IntervalRun
 from .analysis.limits import find_limits
+from .analysis.soundness import overrun_buffers
 from .attention import tables
 from .attention.signatures import cache_call
 from .inputs.conditioning import is_sensitive
@@ -21,6 +22,7 @@ from .inputs.rounds import plan_rounds
 from .inputs.scalars import flag_rounds, is_valid_at
 from .inputs.sizes import extra_sizes, large_sizes, multiples_of_tiles
 from .inputs.supplied import NOTHING_SUPPLIED, Supplied
+from .ir.dtypes import INDEX
 from .ir.formulas import limits_within, variables_in
 from .ir.reader import read_kernel
 from .ir.tree import Kernel
@@ -142,11 +144,22 @@ class _Call:
         roomy = all(has_room(self.flow, fills, name, sizes) for name in fills.distinct)
         return roomy and not unproved_inputs(fills, [sizes], self.run)
 
-    def has_the_usual_values_at(self, sizes: Sizes) -> bool:
-        """If not, as for a longer sum, that size would loosen the rounds of all others."""
+    def stays_inside_at(self, sizes: Sizes) -> bool:
+        """The limits don't cover an index that is guarded, or isn't linear."""
+        return not overrun_buffers(self.fills.run(self.flow, sizes))
+
+    def is_the_same_when_large(self, sizes: Sizes) -> bool:
+        """If its values grew, as a longer sum's do, all its rounds would have to be looser."""
         run = self.fills.run(self.flow, sizes)
-        allowances = (each.found.function_allowance for each in (run, self.run))
-        return run.held == self.run.held and len(set(allowances)) == 1
+        allowances = {each.found.function_allowance for each in (run, self.run)}
+        if run.held != self.run.held or len(allowances) > 1:
+            return False
+        # The tree holds every index in 64 bits. A kernel with 32-bit sizes does not.
+        dtypes = [*self.kernel.sizes.values()]
+        dtypes += [each.dtype for each in self.kernel.parameters if each.shape is None]
+        parts = (part for effect in self.flow.effects for part in effect.parts)
+        indices = (run.value(part) for part in parts if part.dtype == INDEX)
+        return "int32" not in dtypes or all(each.size < 2**31 for each in indices)
 
     def seconds(self, plan: _Plan) -> tuple[Formula, Formula]:
         """Of one round: the kernel on a CPU, and all the rest."""
@@ -218,11 +231,12 @@ def _extra_samples(
         rounds = (sum(evaluate(part, sizes) for part in each) for each in seconds)
         return max(rounds) <= _CHEAP_ROUND
 
-    proposed = extra_sizes(samples, limits)
-    proposed += filter(is_cheap, multiples_of_tiles(samples, limits))
+    further = list(filter(is_cheap, multiples_of_tiles(samples, limits)))
     for sizes in filter(is_cheap, large_sizes(samples, limits)):
-        if all(call.has_the_usual_values_at(sizes) for call in calls):
-            proposed.append(sizes)
+        if all(call.is_the_same_when_large(sizes) for call in calls):
+            further.append(sizes)
+    proposed = extra_sizes(samples, limits)
+    proposed += [s for s in further if all(call.stays_inside_at(s) for call in calls)]
     distinct = [s for n, s in enumerate(proposed) if s not in [*samples, *proposed[:n]]]
     return [s for s in distinct if all(call.has_inputs_at(s) for call in calls)]
 

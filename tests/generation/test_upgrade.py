@@ -131,6 +131,23 @@ def test_a_script_of_format_1_is_kept_beside_its_upgrade(cli, save):
     assert path.with_suffix(".py.orig").read_text() == text
 
 
+def test_amending_a_script_of_format_1_keeps_it_even_with_force(cli, save, tmp_path):
+    text = (FROZEN[0] / "script.txt").read_text() + "# my note\n"
+    path, _ = save(text, "kernel.py"), save(
+        "def nothing(*_):\n    return None\n", "own.py"
+    )
+    cli("generate", path, "--reference", "own.py:nothing", "--force")
+    assert path.with_suffix(".py.orig").read_text() == text
+
+
+def test_a_script_that_shares_an_older_harness_is_not_amended(script, cli, save):
+    path = script(kernels.dynamic(), shared_harness=True)
+    before = edit(path, f'"version": {analysing.VERSION}', '"version": 5').read_text()
+    save("def twice(x):\n    return 2 * x\n", "own.py")
+    assert cli("generate", path, "--reference", "own.py:twice")[0] == 2
+    assert path.read_text() == before
+
+
 @pytest.mark.parametrize("release", FROZEN[1:], ids=lambda path: path.name)
 def test_copies_of_released_templates_still_give_a_script(release, generate, cpu):
     path = generate(kernels.dynamic(), release / "templates")

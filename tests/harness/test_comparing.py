@@ -29,6 +29,7 @@ CASES = {
     "all zero expected": (False, "float32", 0.03, [0.02] * 4, [0] * 4),
     "all zero came": (False, "float32", 0.03, [0] * 4, [1e-9] * 4),
     "a mask widens nothing": (False, "float32", 0.01, [-1e9, -1e9, 2], [-1e9, -1e9, 1]),
+    "all are large": (True, "float32", 0.01, [1e6, 1e9, 1e9], [0, 1e9, 1e9]),
     "NaN in both": (True, "float32", 0.01, [NAN, 1], [NAN, 1]),
     "NaN came": (False, "float32", 0.01, [NAN, 1], [1, 1]),
     "NaN expected": (False, "float32", 0.01, [1, 1], [NAN, 1]),
@@ -51,7 +52,7 @@ CASES = {
 
 def by_a_kernels_script(got, want, rtol):
     options = types.SimpleNamespace(rtol=None, atol=None)
-    trial = types.SimpleNamespace(options=options, strict=False, hooks={})
+    trial = types.SimpleNamespace(options=options, strict=False, hooks={}, on_cpu=False)
     inputs = types.SimpleNamespace(rtols={"y": rtol}, round="random")
     return job.compare(trial, inputs, "y", got, want)[0] != job.MISMATCHED
 

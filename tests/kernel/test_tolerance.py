@@ -65,3 +65,54 @@ def test_no_large_size_loosens_a_sum():
 def test_the_type_of_a_sum_is_known(dtype):
     [case] = reproducer_of(kernels.matmul(2, 4, 8, dtype).script()).analysis.cases
     assert case.sums_in_half == (dtype == "float16")
+
+
+def with_table(expression):
+    return kernels.dynamic(expression).replace(
+        "b: T.handle", 'b: T.handle, t: T.Buffer((4096,), "float32")'
+    )
+
+
+RIGHT = {
+    "a table that the large size would leave": with_table("x[v] + t[T.max(v - 1, 0)]"),
+    "the same under a guard": with_table("T.if_then_else(v > 0, t[v - 1], x[v])"),
+    "32-bit sizes": kernels.dynamic("T.Select(v * v < n, x[v], T.float32(0))").replace(
+        "int64", "int32"
+    ),
+    "a constant that bfloat16 can't hold": kernels.elementwise(
+        'T.Cast("float32", T.max(x[v], T.bfloat16(0.1)))', x="bfloat16"
+    ),
+    "a sum along a loop's start": kernels.prim_func(
+        'x: T.Buffer((512,), "float16"), y: T.Buffer((512,), "float16")',
+        "for i in range(512):\n    for j in range(i, 512):\n        y[j] = y[j] + x[i]",
+    ),
+    "a test of what it overwrites": kernels.prim_func(
+        'x: T.Buffer((64,), "float32"), y: T.Buffer((64,), "float32")',
+        "for i in range(64):\n    if i > 0 and y[i] < T.float32(0):\n        y[i] = x[i - 1]",
+    ),
+    "a predicate of another loop": kernels.prim_func(
+        "a: T.handle, b: T.handle",
+        """
+        n, m = T.int64(), T.int64()
+        x, y = T.match_buffer(a, (n,)), T.match_buffer(b, (n, m))
+        for outer, inner, j in T.grid((n + 31) // 32, 32, m):
+            with T.sblock("y"):
+                vi = T.axis.spatial(n, outer * 32 + inner)
+                vj = T.axis.spatial(m, j)
+                T.where(outer * 32 + inner < n)
+                y[vi, vj] = x[vi] + x[vj]
+        """,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_a_right_kernel_matches(name, script, cpu):
+    assert cpu(script(RIGHT[name]), "--check-only").checks == {"matched"}
+
+
+def test_a_cpu_may_not_flush_to_zero(miscompiled):
+    flushed = "= T.Select(T.fabs(x[v]) < T.float32(1.1755e-38), T.float32(0), x[v])"
+    assert miscompiled(kernels.elementwise("x[v]"), "= x[v]", flushed).checks == {
+        "mismatched"
+    }

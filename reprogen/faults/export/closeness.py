@@ -18,8 +18,8 @@ def rtol_after_rounding(rtol: float, dtype: str) -> float:
     return float(f"{rtol + 2 * roundoff(dtype):.3g}")
 
 
-def atol_of(dtype: str) -> float:
-    return float(f"{least_difference(np.dtype(dtype)):.2g}") if is_float(dtype) else 0.0
+def atol_of(dtype: str, may_flush: bool = True) -> float:
+    return float(f"{least_difference(np.dtype(dtype), may_flush):.2g}")
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,16 @@ class Closeness:
 
 
 def closeness(
-    rtols: Sequence[float], dtypes: Sequence[str], are_large: bool = False
+    rtols: Sequence[float],
+    dtypes: Sequence[str],
+    are_large: bool = False,
+    may_flush: bool = True,
 ) -> Closeness:
     pairs = zip(rtols, dtypes, strict=True)
     return Closeness(
-        [(rtol_after_rounding(rtol, dtype), atol_of(dtype)) for rtol, dtype in pairs],
+        [
+            (rtol_after_rounding(rtol, dtype), atol_of(dtype, may_flush))
+            for rtol, dtype in pairs
+        ],
         "np.inf" if are_large else f"{MASK:.0f}",
     )

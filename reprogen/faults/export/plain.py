@@ -199,6 +199,7 @@ def _program(
         closeness=closeness(
             [margin * evaluate(rtols[arg.name], sample.sizes) for arg in written],
             [arg.dtype for arg in written],
+            may_flush=not target.is_cpu,
             are_large=kind not in (EXACT, RANDOM),
         ),
         archive=reproducer.inputs_file if arrays and reproducer.is_private else None,

@@ -7,6 +7,7 @@ name of its own. So an expression holds only loop variables, loads and the calle
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -26,6 +27,7 @@ from ..ir.expr import (
     variable,
 )
 from ..ir.formulas import read_formula
+from ..ir.linear import linear
 from ..ir.tree import (
     Allocation,
     Assertion,
@@ -167,6 +169,25 @@ class Flow:
         axes = (self.ranges[name] for name in expr.variables & self.ranges.keys())
         return {name for axis in axes for name in axis.behind if name in self.ranges}
 
+    def _overlapping(self, index: Expr) -> set[str]:
+        """The loops whose steps stay within the reach of others, as i does in ``i + j``."""
+        factors = {
+            term.value: abs(n)
+            for term, n in linear(index).terms.items()
+            if term.op == "var"
+        }
+        innermost_first = [name for name in reversed(self.ranges) if name in factors]
+        reach, found = 0.0, set()
+        for name in sorted(innermost_first, key=factors.__getitem__):
+            extent = self.ranges[name].extent
+            if factors[name] < reach:
+                found.add(name)
+            else:
+                reach = (
+                    factors[name] * extent.value if extent.op == "const" else math.inf
+                )
+        return found
+
     def reduced_extents(self, effect: Effect) -> tuple[Expr, ...]:
         """Of the loops along which it may store to one element again."""
         context, target = effect.context, effect.target
@@ -174,7 +195,9 @@ class Flow:
             return context.block.reduced
         indexed: set[str] = set()
         if target and not effect.is_scattered:
-            indexed = {*target.variables, *self._loops_behind(target)}
+            indexed = self._loops_behind(target)
+            for index in target.args:
+                indexed |= index.variables - self._overlapping(index)
         return tuple(loop.extent for loop in context.loops if loop.name not in indexed)
 
     @functools.cached_property

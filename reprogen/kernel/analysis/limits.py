@@ -54,8 +54,7 @@ def find_limits(flow: Flow, case: Case) -> Limits:
 
 
 def _access_limits(flow: Flow, access: Access, limits: Limits) -> None:
-    used = access.index.variables | access.extent.variables
-    if any(used & guard.variables for guard in access.guards):
+    if any(_may_protect(guard, access, flow) for guard in access.guards):
         return
     index, extent = index_and_extent(access)
     if not extent.is_formula:
@@ -71,6 +70,13 @@ def _access_limits(flow: Flow, access: Access, limits: Limits) -> None:
             limits.require(
                 slack
             )  # only a plain relation of sizes is sure to be a limit
+
+
+def _may_protect(guard: Expr, access: Access, flow: Flow) -> bool:
+    """A test of other loops doesn't, even if it mentions the same size."""
+    if loops := guard.variables & flow.ranges.keys():
+        return bool(loops & access.index.variables)
+    return bool(guard.variables & (access.index.variables | access.extent.variables))
 
 
 def _rounds_up(part: Expr) -> bool:

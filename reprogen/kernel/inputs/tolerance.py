@@ -15,7 +15,7 @@ from ..analysis.cost import count_of
 from ..analysis.flow import Effect, Flow
 from ..analysis.intervals import IntervalRun
 from ..analysis.observations import Sum
-from ..ir.dtypes import bits_of, roundoff
+from ..ir.dtypes import bits_of, rounded, roundoff
 from ..ir.expr import Expr, parts_of
 from .sparse import Sparse
 
@@ -31,7 +31,7 @@ _MOST_ROUNDINGS = 14
 # A result that is narrowed only at its end is held to this share of a narrow rounding. For
 # float16 that is still 32 of float32's, which leaves room for a reference in float32.
 _SHARE_OF_A_LAST_ROUNDING = 1 / 256
-_NEVER_ROUND = {"const", "load", "select", "min", "max", "negative", "fabs"}
+_NEVER_ROUND = {"load", "select", "min", "max", "negative", "fabs"}
 
 Rtols = dict[str, Formula]
 
@@ -169,6 +169,11 @@ def _rounding_of(part: Expr) -> float:
     """The relative error that this one operation adds."""
     if part.op in _NEVER_ROUND:
         return 0
+    if part.op == "const":  # TVM may keep a narrow one as a float32, or round it
+        is_open = (
+            bits_of(part.dtype) < 32 and rounded(part.value, part.dtype) != part.value
+        )
+        return roundoff(part.dtype) if is_open else 0
     source = part.args[0] if part.op == "cast" else None
     widens = source and source.is_float and bits_of(source.dtype) < bits_of(part.dtype)
     return 0 if widens else roundoff(part.dtype)

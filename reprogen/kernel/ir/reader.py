@@ -149,9 +149,8 @@ class _Reader:
             case ast.While(test, body):
                 return [Repeat(scope.read(test), self.body(body, scope))]
             case ast.If(test, body, otherwise):
-                first, held = self.held("test", scope.read(test), [node], scope)
                 bodies = self.body(body, scope), self.body(otherwise, scope)
-                return [*first, Branch(held, *bodies)]
+                return [Branch(scope.read(test), *bodies)]
             case ast.With([ast.withitem(ast.Call() as call, target)], body):
                 if callee(call) == "sblock":
                     return self.block(body, [], scope)
@@ -303,9 +302,7 @@ class _Reader:
             return made
         if kind == "env_thread":
             return []
-        if may_change(let := scope.read(value), rest, scope):
-            rest = while_in_use(name, rest)
-        first, scope.names[name] = self.held(name, let, rest, scope)
+        first, scope.names[name] = self.let(name, scope.read(value), rest, scope)
         return first
 
     def declaration(
@@ -322,13 +319,17 @@ class _Reader:
         scope.names[name] = scope.names[_VARIABLE + name] = place
         return [Allocation(buffer), *first]
 
-    def held(
-        self, name: str, value: Expr, during: Sequence[ast.stmt], scope: Scope
+    def let(
+        self, name: str, value: Expr, rest: Sequence[ast.stmt], scope: Scope
     ) -> tuple[list[Statement], Expr]:
-        """`value` itself, or a copy of it if those statements may change what it reads."""
+        """`value` itself, or a copy of it if what it reads may change while it is in use."""
         if value.op == "opaque":  # it takes effect here, even if it is never used
             return [Opaque(value)], value
-        if value.depth <= _DEEPEST_LET and not may_change(value, during, scope):
+        # The first test is the quick one, and nearly always settles it.
+        changes = may_change(value, rest, scope) and may_change(
+            value, while_in_use(name, rest), scope
+        )
+        if value.depth <= _DEEPEST_LET and not changes:
             return [], value
         place = load(copy := Buffer(self.new_name(name), value.dtype, ()), [])
         return [Allocation(copy), Store(place, value)], place

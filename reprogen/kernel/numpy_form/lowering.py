@@ -17,7 +17,10 @@ from ..ir.tree import (
     Loop,
     Repeat,
     Statement,
+    Store,
     expressions_read,
+    unused_name,
+    walk,
     with_changed_parts,
 )
 from .spelling import identifier
@@ -29,7 +32,11 @@ class UntranslatableError(Exception):
 
 def lowered(kernel: Kernel) -> tuple[Statement, ...]:
     """With no block or assertion, with NumPy's own operations, and with harmless names."""
-    body = _plain(kernel.body)
+    statements = list(walk(kernel.body))
+    taken = {*kernel.names, *kernel.sizes}
+    taken |= {each.name for each in statements if isinstance(each, Loop)}
+    taken |= {each.buffer.name for each in statements if isinstance(each, Allocation)}
+    body = _plain(kernel.body, taken)
     for dtype in sorted(kernel.dtypes):
         if not numpy_has(dtype):
             raise UntranslatableError(f"the type {dtype}")
@@ -53,22 +60,31 @@ def _kept(buffer: Buffer, items: Sequence[Expr]) -> list[Expr]:
     return [item for item, extent in pairs if buffer.is_argument or extent is not ONE]
 
 
-def _plain(statements: Sequence[Statement]) -> tuple[Statement, ...]:
+def _plain(statements: Sequence[Statement], taken: set[str]) -> tuple[Statement, ...]:
     found: list[Statement] = []
     for each in statements:
         if isinstance(each, Assertion):  # the inputs are chosen to keep it
             continue
         _refuse_the_unknown(each)
         if isinstance(each, Block):
-            found += _plain(each.body)
+            found += _plain(each.body, taken)
         elif isinstance(each, Loop):
             found.append(
-                replace(each, name=identifier(each.name), body=_plain(each.body))
+                replace(each, name=identifier(each.name), body=_plain(each.body, taken))
             )
         elif isinstance(each, Branch):
-            found.append(Branch(each.test, _plain(each.body), _plain(each.otherwise)))
+            test = each.test
+            stores = (inner for inner in walk([each]) if isinstance(inner, Store))
+            if any(store.target.value in test.buffers for store in stores):
+                # As a mask, it would be worked out anew for each of those stores.
+                taken.add(name := unused_name("test", taken))
+                test = load(copy := Buffer(name, test.dtype, ()), [])
+                found += [Allocation(copy), Store(test, each.test)]
+            found.append(
+                Branch(test, _plain(each.body, taken), _plain(each.otherwise, taken))
+            )
         elif isinstance(each, Repeat):
-            found.append(Repeat(each.test, _plain(each.body)))
+            found.append(Repeat(each.test, _plain(each.body, taken)))
         else:
             found.append(each)
     return tuple(found)
