@@ -86,6 +86,10 @@ RIGHT = {
         'x: T.Buffer((512,), "float16"), y: T.Buffer((512,), "float16")',
         "for i in range(512):\n    for j in range(i, 512):\n        y[j] = y[j] + x[i]",
     ),
+    "a sum along a fused loop": kernels.prim_func(
+        'x: T.Buffer((4096,), "float16"), y: T.Buffer((16,), "float16")',
+        "for i in range(4096):\n    y[i // 256] = y[i // 256] + x[i]",
+    ),
     "a test of what it overwrites": kernels.prim_func(
         'x: T.Buffer((64,), "float32"), y: T.Buffer((64,), "float32")',
         "for i in range(64):\n    if i > 0 and y[i] < T.float32(0):\n        y[i] = x[i - 1]",

@@ -198,7 +198,13 @@ class Flow:
             indexed = self._loops_behind(target)
             for index in target.args:
                 indexed |= index.variables - self._overlapping(index)
-        return tuple(loop.extent for loop in context.loops if loop.name not in indexed)
+        free = [loop.extent for loop in context.loops if loop.name not in indexed]
+        shared = (
+            _sharing(loop, effect.indices)
+            for loop in context.loops
+            if loop.name in indexed
+        )
+        return (*free, *filter(None, shared))
 
     @functools.cached_property
     def feeds_back(self) -> bool:
@@ -227,6 +233,17 @@ class Flow:
                 uses += [loop.extent for loop in effect.context.loops]
                 needed.update(buffer.name for expr in uses for buffer in expr.buffers)
         return [effect for effect in self.effects if effect in found]
+
+
+def _sharing(loop: Range, indices: Sequence[Expr]) -> Expr | None:
+    """How many iterations of a fused loop meet in one element, as 256 do in ``i // 256``."""
+    terms = (term for index in indices for term in linear(index).terms)
+    match [term for term in terms if loop.name in term.variables]:
+        case [Expr("//", (_, divisor))]:
+            return divisor
+        case [Expr("%", (_, divisor))]:
+            return binary("//", loop.extent, divisor)
+    return None
 
 
 def _guarded_loads(effect: Effect) -> Iterator[tuple[Expr, Guards]]:
