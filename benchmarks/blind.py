@@ -10,7 +10,6 @@ import difflib
 import random
 import sys
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from reprogen.model.reproducer import Reproducer
 from reprogen.model.result import Status
 from reprogen.model.target import NATIVE
 from reprogen.script.read import read_file
+from reprogen.system.threads import threads
 
 from .common import scratch
 from .equivalence import Truth, truth_about
@@ -92,7 +92,7 @@ def change_in(each: RandomMutant) -> str:
 def measure(paths: list[Path], seed: int, count: int) -> None:
     kernels = [each for each in map(read_file, paths) if is_usable(each)]
     mutants, tally = draw(kernels, seed, count), Counter[tuple[str, Truth, bool]]()
-    with Pool() as pool, ThreadPoolExecutor(cores()) as executor:
+    with Pool() as pool, threads(cores()) as executor:
         verdicts = executor.map(lambda each: judge(each, pool), mutants)
         for each, (truth, failed) in zip(mutants, verdicts, strict=True):
             tally.update([(each.kind, truth, failed), ("all", truth, failed)])

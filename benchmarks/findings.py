@@ -13,7 +13,6 @@ import sys
 import time
 import warnings
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +27,7 @@ from reprogen.faults.verify.program import Program
 from reprogen.faults.verify.verifying import verify_program
 from reprogen.model.finding import Verification
 from reprogen.system.errors import ReprogenError
+from reprogen.system.threads import threads
 
 from .common import REPROGEN, scratch
 
@@ -105,7 +105,7 @@ def onnx_tests(folder: Path, only: set[str] | None = None) -> None:
         p for p in operator_tests(folder) if not only or Path(p.model).stem in only
     ]
     counts: Counter[tuple[str, str]] = Counter()
-    with Pool() as pool, ThreadPoolExecutor(cores()) as executor:
+    with Pool() as pool, threads(cores()) as executor:
         verdicts = executor.map(lambda program: judge(program, pool), programs)
         for program, (truth, found) in zip(programs, verdicts, strict=True):
             counts[truth, said := _in_a_word(found)] += 1

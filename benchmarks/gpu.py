@@ -10,7 +10,6 @@ import csv
 import shutil
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from reprogen.model.hazard import Hazard, HazardKind, Memory
 from reprogen.model.result import Result, Status
 from reprogen.script.read import read_file
 from reprogen.script.render import Renderer
+from reprogen.system.threads import threads
 
 from . import seeded_hazards
 from .common import scratch
@@ -99,7 +99,7 @@ def write(files: list[Packed], folder: Path, pool: Pool) -> None:
         (folder / f"{each.name}.cu").write_text(text.replace(source.strip(), seeded))
 
     folder.mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(cores()) as executor:
+    with threads(cores()) as executor:
         list(executor.map(export, files))
     with (folder / "emulator.tsv").open("w") as stream:
         csv.writer(stream, delimiter="\t", lineterminator="\n").writerows(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from reprogen.model.result import Result
 from reprogen.model.result_json import result_from_json
 from reprogen.script.constants import constants_of
 from reprogen.script.read import read_file
+from reprogen.system.threads import threads
 
 cloudpickle.register_pickle_by_value(
     sys.modules[__name__]
@@ -82,7 +82,7 @@ def seeds_in(script: Path, source: str) -> Iterator[Seed]:
 
 def results_of(seeds: list[Seed], pool: Pool) -> list[Result]:
     """`pool` was started under the emulator."""
-    with ThreadPoolExecutor(cores()) as executor:
+    with threads(cores()) as executor:
         return list(executor.map(lambda seed: pool.call(_run, seed), seeds))
 
 

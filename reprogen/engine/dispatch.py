@@ -7,7 +7,7 @@ import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import as_completed
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from ..model.reproducer import Reproducer
 from ..model.result import Ending, Result, Stage, Status
 from ..model.target import NATIVE
 from ..system.errors import ReprogenError
+from ..system.threads import threads
 from . import worker
 from .pool import Pool
 from .remote import remote_card
@@ -94,7 +95,7 @@ def run_jobs(
     require_target(jobs[0].options, pool)
     devices = _Devices(pool, jobs[0], tracker)
     results: dict[int, Result] = {}
-    with ThreadPoolExecutor(workers or max(cores(), devices.count + 1)) as executor:
+    with threads(workers or max(cores(), devices.count + 1)) as executor:
         try:
             futures = {
                 executor.submit(devices.run, job): n for n, job in enumerate(jobs)

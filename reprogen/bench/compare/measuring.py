@@ -7,7 +7,7 @@ import functools
 import select
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
@@ -20,6 +20,7 @@ from ...model.changes import Comparison, Verdict
 from ...model.options import RunOptions
 from ...model.result import Result
 from ...script.locating import find_scripts
+from ...system.threads import threads
 from ..diff.matching import Identity, identities, match
 from ..run.loading import make_jobs
 from .referee import referee
@@ -43,7 +44,7 @@ def measuring(
     if all(place.is_file() for place in places):
         matches = [(next(iter(old)), next(iter(new)))]
     with contextlib.ExitStack() as stack:
-        executor = stack.enter_context(ThreadPoolExecutor(2))
+        executor = stack.enter_context(threads(2))
         jobs = list(new.values())
         pools = {p: stack.enter_context(pool_for(jobs, p)) for p in set(pythons)}
         require_target(options, pools[pythons[1]])
@@ -81,7 +82,7 @@ def _identities(jobs: dict[str, Job]) -> dict[str, Identity]:
     return identities({name: job.reproducer for name, job in jobs.items()})
 
 
-def _sides(jobs: list[Job], pools: list[Pool], executor: ThreadPoolExecutor) -> Sides:
+def _sides(jobs: list[Job], pools: list[Pool], executor: Executor) -> Sides:
     """One after the other, if the card refuses a second process."""
     old, new = _measure(jobs, pools, executor)
     in_turns = not (old.may_be_crowded_out or new.may_be_crowded_out)
@@ -90,9 +91,7 @@ def _sides(jobs: list[Job], pools: list[Pool], executor: ThreadPoolExecutor) -> 
     return Sides(jobs[0].name, jobs[1].name, old, new, in_turns)
 
 
-def _measure(
-    jobs: list[Job], pools: list[Pool], executor: ThreadPoolExecutor
-) -> list[Result]:
+def _measure(jobs: list[Job], pools: list[Pool], executor: Executor) -> list[Result]:
     with contextlib.ExitStack() as stack:
         waiting = []
         for side, (job, pool) in enumerate(zip(jobs, pools, strict=True)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from ...engine import Pool
@@ -13,6 +12,7 @@ from ...model.finding import Kind
 from ...model.options import RunOptions
 from ...model.reproducer import Reproducer
 from ...model.result import Result
+from ...system.threads import threads
 from ..reduce.blame import Blame, find_blame
 from ..watch.sightings import KernelFailure
 from .scripts import KernelScripts
@@ -38,7 +38,7 @@ def explain(failure: KernelFailure, scripts: KernelScripts, pool: Pool) -> Faile
         failure.suspects, key=lambda k: k.pair.prim_func not in cause.text
     )
     candidates = [each for each in map(scripts.reproducer, named_first) if each]
-    with ThreadPoolExecutor(cores()) as executor:
+    with threads(cores()) as executor:
         results = executor.map(build, candidates)
         for candidate, result in zip(candidates, results, strict=True):
             if (own := failure_of(result)) and own.cause == cause:

@@ -6,11 +6,12 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from ...engine.dispatch import cores
+from ...system.threads import threads
 
 _T = TypeVar("_T")
 
@@ -53,22 +54,21 @@ class Search(Generic[_T]):
     ) -> None:
         """`keep` gets the start, and then each gain. Ctrl-C ends the search, not the call."""
         self.seen.add(self.identity(self.best))
-        executor = ThreadPoolExecutor(width := budget.workers or cores())
+        width = budget.workers or cores()
         try:
-            keep(self.best)
-            while not self.finished and not budget.is_spent:
-                before = self.best
-                for each in self.passes:
-                    while gain := self._first_gain(
-                        each, executor, width, budget, progress
-                    ):
-                        keep(gain)
-                        self.best = gain
-                self.finished = self.best is before and not budget.is_spent
+            with threads(width, waits=False) as executor:
+                keep(self.best)
+                while not self.finished and not budget.is_spent:
+                    before = self.best
+                    for each in self.passes:
+                        while gain := self._first_gain(
+                            each, executor, width, budget, progress
+                        ):
+                            keep(gain)
+                            self.best = gain
+                    self.finished = self.best is before and not budget.is_spent
         except KeyboardInterrupt:
             self.interrupted = True
-        finally:
-            executor.shutdown(wait=False, cancel_futures=True)
 
     def _first_gain(
         self,
