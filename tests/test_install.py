@@ -22,7 +22,7 @@ TVMS = {
     "0.27.0.post1": "0.1.14.post1",
 }
 MODEL = """
-from reprogen.sources.llama import Config, decoder_layer
+from reprogen.frontend.sources.llama import Config, decoder_layer
 import tvm
 from tvm import relax, te
 

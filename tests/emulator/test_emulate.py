@@ -66,7 +66,8 @@ def test_a_hazard_fails_the_script_and_survives_reducing_and_exporting(script, c
     assert (code, result["stage"], hazard["kind"]) == (1, "run", "race")
     source = result["builds"][0]["cuda_source"].split("\n")
     assert hazard["buffer"] in hazard["code"] == source[hazard["line"] - 1].strip()
-    assert result_to_json(result_from_json(result))["hazards"] == [hazard]
+    saved_again = json.dumps(result_to_json(result_from_json(result)))
+    assert json.loads(saved_again)["hazards"] == [hazard]
 
     code, out, _ = cli("reduce", path, "--emulate", "-o", "small.py", "--time-limit", 3)
     assert code == 0

@@ -88,7 +88,8 @@ raise SystemExit(3)
 @pytest.mark.slow
 class TestAUsersPass:
     @pytest.fixture(scope="class")
-    def captured(self, tmp_path_factory):
+    @classmethod
+    def captured(cls, tmp_path_factory):
         """The exit code, the findings, and the folder that they are in."""
         folder = tmp_path_factory.mktemp("pass")
         (folder / "program.py").write_text(PROGRAM + SWAPPING)
