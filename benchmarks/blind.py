@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import difflib
+import os
 import random
 import sys
 from collections import Counter
@@ -92,6 +93,8 @@ def change_in(each: RandomMutant) -> str:
 def measure(paths: list[Path], seed: int, count: int) -> None:
     kernels = [each for each in map(read_file, paths) if is_usable(each)]
     mutants, tally = draw(kernels, seed, count), Counter[tuple[str, Truth, bool]]()
+    # The workers import the independent evaluation from this folder.
+    os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
     with Pool() as pool, threads(cores()) as executor:
         verdicts = executor.map(lambda each: judge(each, pool), mutants)
         for each, (truth, failed) in zip(mutants, verdicts, strict=True):
