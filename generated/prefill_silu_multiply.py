@@ -932,6 +932,9 @@ def supervise(job: Any, trial: Trial) -> Record:
         trial = Trial(trial.script, trial.options, trial.build["schedule"])
         trial.reference, trial.no_reference = None, f"it failed: {result['error']}"
         return supervise(job, trial)
+    elif failed and stage in (None, "check") and died_of_damaged_memory(result):
+        error = f"{result['error']} {result['while']}: the kernel damaged its memory"
+        result.update(stage="run", error=error)
     elif failed and stage in (None, "check"):  # the kernel was not what was running
         error = f"The script itself failed, {result['while']}: {result['error']}"
         result.update(status="skipped", error=error)
@@ -945,6 +948,12 @@ def supervise(job: Any, trial: Trial) -> Record:
     say(result["log"], sys.stderr, end="")
     result["builds"][0].update({k: result[k] for k in ("status", "stage", "error")})
     return result | {"log": result["log"][-4000:]}
+
+
+def died_of_damaged_memory(result: Record) -> bool:
+    """A write far past the guards kills the process later, in NumPy or in Python."""
+    is_built = result["builds"][0].get("compiled")
+    return bool(is_built) and result.get("signal") in ("SIGSEGV", "SIGABRT")
 
 
 def other_culprit(job: Any, trial: Trial, result: Record) -> str | None:
@@ -1647,4 +1656,4 @@ BEFORE_JOB.update(DYM_VAR_DICT=use_substitutes)
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 4c701d78bc764dfc
+# While this digest fits the file, reprogen may replace or remove it: 15974585256ce9e4

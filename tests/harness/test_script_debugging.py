@@ -122,6 +122,28 @@ def test_an_edited_body_still_runs_and_says_that_it_was_edited(script, cpu):
     assert "KERNEL was edited" in outcome.text
 
 
+def crash_while_comparing(condition):
+    return (
+        "usual_compare = compare\n"
+        "def compare(trial, *arguments):\n"
+        f"    if {condition}:\n"
+        "        os.abort()\n"
+        "    return usual_compare(trial, *arguments)\n"
+    )
+
+
+def test_a_crash_some_time_after_this_kernel_ran_is_the_kernels(script, cpu):
+    crash = crash_while_comparing("trial.analysis['entry'] != 'trivial'")
+    outcome = cpu(add_to_harness(script(kernels.dynamic()), crash))
+    assert outcome.verdict == (1, "failed", "run")
+
+
+def test_a_crash_after_any_kernel_is_not_this_ones(script, cpu):
+    crash = crash_while_comparing("True")
+    outcome = cpu(add_to_harness(script(kernels.dynamic()), crash))
+    assert outcome.code == 125
+
+
 def test_a_fault_of_the_script_is_neither_a_pass_nor_the_kernels(script, cpu):
     bug = "def relative_errors(*arguments):\n    return 1 / 0\n"
     outcome = cpu(add_to_harness(script(kernels.dynamic()), bug))
