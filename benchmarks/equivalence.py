@@ -7,7 +7,7 @@ which arguments are outputs, and which indices are valid.
 from __future__ import annotations
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum
 from typing import Any
 
@@ -25,7 +25,14 @@ from reprogen.model.reproducer import Arg, Reproducer
 _SIZES = (1, 2, 7, 18, 37, 70)
 _SLOWEST_CALL = 0.3  # seconds
 _PATIENCE = 30  # seconds: a mutant that damages the heap may hang, and not crash
-_STYLES = ("normal", "large", "small", "halves", "negative", "positive")
+_STYLES: dict[str, Callable[[Any], Any]] = {
+    "normal": lambda normal: normal,
+    "large": lambda normal: normal * 20,
+    "small": lambda normal: normal / 500,
+    "halves": lambda normal: np.round(normal * 4) / 2,
+    "negative": lambda normal: -np.abs(normal) - 1,
+    "positive": lambda normal: np.abs(normal) + 0.1,
+}
 
 
 class Truth(Enum):
@@ -88,15 +95,7 @@ def _value(arg: Arg, fill: Fill, sizes: Sizes, style: str, generator: Any) -> An
         low, high = (evaluate(end, sizes) for end in fill.ends)
         return generator.integers(low, high, shape, arg.dtype, endpoint=True)
     normal = generator.standard_normal(shape, "float32")
-    values = {
-        "normal": normal,
-        "large": normal * 20,
-        "small": normal / 500,
-        "halves": np.round(normal * 4) / 2,
-        "negative": -np.abs(normal) - 1,
-        "positive": np.abs(normal) + 0.1,
-    }
-    return np.asarray(values[style]).astype(arg.dtype)
+    return np.asarray(_STYLES[style](normal)).astype(arg.dtype)
 
 
 def _differs(builds: Any, values: list[Any], outputs: list[int]) -> bool:
