@@ -98,6 +98,7 @@ import argparse
 import contextlib
 import ctypes
 import dataclasses
+import errno
 import functools
 import getpass
 import inspect
@@ -884,7 +885,10 @@ def excuse(trial: Trial, error: Exception) -> str:
         raise UntestableError("The card is busy: another process has it to itself.")
     if re.search("(?s)Cannot find function.*global registry", str(error)):
         raise UntestableError(f"The kernel calls a library that isn't here: {error}")
-    if isinstance(error, MemoryError) or re.search("(?i)out.of.memory", str(error)):
+    is_full = (
+        isinstance(error, MemoryError) or getattr(error, "errno", 0) == errno.ENOMEM
+    )
+    if is_full or re.search("(?i)out.of.memory", str(error)):
         return "not run to the end: too large for this machine's memory"
     raise error
 
@@ -1495,4 +1499,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 3d179900214d385c
+# While this digest fits the file, reprogen may replace or remove it: 4f90a2f45ebfb8b0

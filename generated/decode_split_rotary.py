@@ -120,6 +120,7 @@ import argparse
 import contextlib
 import ctypes
 import dataclasses
+import errno
 import functools
 import getpass
 import inspect
@@ -906,7 +907,10 @@ def excuse(trial: Trial, error: Exception) -> str:
         raise UntestableError("The card is busy: another process has it to itself.")
     if re.search("(?s)Cannot find function.*global registry", str(error)):
         raise UntestableError(f"The kernel calls a library that isn't here: {error}")
-    if isinstance(error, MemoryError) or re.search("(?i)out.of.memory", str(error)):
+    is_full = (
+        isinstance(error, MemoryError) or getattr(error, "errno", 0) == errno.ENOMEM
+    )
+    if is_full or re.search("(?i)out.of.memory", str(error)):
         return "not run to the end: too large for this machine's memory"
     raise error
 
@@ -1517,4 +1521,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 6a30f3ccf4b1db0a
+# While this digest fits the file, reprogen may replace or remove it: 6946dffffaf33e0d

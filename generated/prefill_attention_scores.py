@@ -116,6 +116,7 @@ import ast
 import contextlib
 import ctypes
 import dataclasses
+import errno
 import functools
 import getpass
 import inspect
@@ -903,7 +904,10 @@ def excuse(trial: Trial, error: Exception) -> str:
         raise UntestableError("The card is busy: another process has it to itself.")
     if re.search("(?s)Cannot find function.*global registry", str(error)):
         raise UntestableError(f"The kernel calls a library that isn't here: {error}")
-    if isinstance(error, MemoryError) or re.search("(?i)out.of.memory", str(error)):
+    is_full = (
+        isinstance(error, MemoryError) or getattr(error, "errno", 0) == errno.ENOMEM
+    )
+    if is_full or re.search("(?i)out.of.memory", str(error)):
         return "not run to the end: too large for this machine's memory"
     raise error
 
@@ -1670,4 +1674,4 @@ BEFORE_JOB.update(DYM_VAR_DICT=use_substitutes)
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: ba6d94393f11a225
+# While this digest fits the file, reprogen may replace or remove it: ae38d8ccecd28c8a

@@ -105,6 +105,7 @@ import ast
 import contextlib
 import ctypes
 import dataclasses
+import errno
 import functools
 import getpass
 import inspect
@@ -892,7 +893,10 @@ def excuse(trial: Trial, error: Exception) -> str:
         raise UntestableError("The card is busy: another process has it to itself.")
     if re.search("(?s)Cannot find function.*global registry", str(error)):
         raise UntestableError(f"The kernel calls a library that isn't here: {error}")
-    if isinstance(error, MemoryError) or re.search("(?i)out.of.memory", str(error)):
+    is_full = (
+        isinstance(error, MemoryError) or getattr(error, "errno", 0) == errno.ENOMEM
+    )
+    if is_full or re.search("(?i)out.of.memory", str(error)):
         return "not run to the end: too large for this machine's memory"
     raise error
 
@@ -1659,4 +1663,4 @@ BEFORE_JOB.update(DYM_VAR_DICT=use_substitutes)
 if __name__ == "__main__":
     sys.exit(main(globals()))
 
-# While this digest fits the file, reprogen may replace or remove it: 1b22a888adfd397c
+# While this digest fits the file, reprogen may replace or remove it: db3781ce22eb9ff1

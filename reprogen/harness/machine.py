@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import inspect
 import itertools
 import json
@@ -201,7 +202,10 @@ def excuse(trial: Trial, error: Exception) -> str:
         raise UntestableError("The card is busy: another process has it to itself.")
     if re.search("(?s)Cannot find function.*global registry", str(error)):
         raise UntestableError(f"The kernel calls a library that isn't here: {error}")
-    if isinstance(error, MemoryError) or re.search("(?i)out.of.memory", str(error)):
+    is_full = (
+        isinstance(error, MemoryError) or getattr(error, "errno", 0) == errno.ENOMEM
+    )
+    if is_full or re.search("(?i)out.of.memory", str(error)):
         return "not run to the end: too large for this machine's memory"
     raise error
 

@@ -232,7 +232,8 @@ def _extra_samples(
         return max(rounds) <= _CHEAP_ROUND
 
     further = list(filter(is_cheap, multiples_of_tiles(samples, limits)))
-    for sizes in filter(is_cheap, large_sizes(samples, limits)):
+    cases = [call.case for call in calls]
+    for sizes in filter(is_cheap, large_sizes(samples, cases, limits)):
         if all(call.is_the_same_when_large(sizes) for call in calls):
             further.append(sizes)
     proposed = extra_sizes(samples, limits)

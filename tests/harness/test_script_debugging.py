@@ -122,6 +122,18 @@ def test_an_edited_body_still_runs_and_says_that_it_was_edited(script, cpu):
     assert "KERNEL was edited" in outcome.text
 
 
+def test_no_memory_for_the_guards_is_not_the_kernels_fault(script, cpu):
+    full = (
+        "usual_guarded = guarded\n"
+        "def guarded(arg, *arguments):\n"
+        "    if arg.name == 'x':\n"
+        "        mmap.mmap(-1, 1 << 60, access=mmap.ACCESS_COPY)\n"
+        "    return usual_guarded(arg, *arguments)\n"
+    )
+    outcome = cpu(add_to_harness(script(kernels.dynamic()), full))
+    assert outcome.code == 125
+
+
 def crash_while_comparing(condition):
     return (
         "usual_compare = compare\n"

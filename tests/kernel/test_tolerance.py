@@ -61,6 +61,12 @@ def test_no_large_size_loosens_a_sum():
     assert max(sizes["n"] for sizes in script.analysis.extra_samples) < 100
 
 
+def test_no_large_size_for_a_square_table_of_which_one_row_is_read():
+    kernel = kernels.dynamic("x[0, v]", x="n, n")
+    extra = reproducer_of(kernel).analysis.extra_samples
+    assert max(sizes["n"] for sizes in extra) < 100
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_the_type_of_a_sum_is_known(dtype):
     [case] = reproducer_of(kernels.matmul(2, 4, 8, dtype).script()).analysis.cases

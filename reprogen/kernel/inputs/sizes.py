@@ -29,6 +29,9 @@ _EXTRA_LADDERS = [[3, 63, 65], [5, 33, 31], [2, 15, 17]]
 _MULTIPLES = [6, 12, 24, 48, 96]
 # A prime. From 46,341 a product of two indices leaves 32 bits. A CUDA grid ends at 65,535.
 _LARGE = 50_021
+# Elements that it may add to the arguments: a few tens of megabytes. A kernel may read
+# one row of an n by n table, which is quick and still takes gigabytes.
+_MOST_GROWTH = 1 << 22
 # Only for proposing which sizes to time. No analysis of a kernel goes by a name.
 _BATCH = re.compile(r"batch.*|b|bs|bsz", re.IGNORECASE)
 
@@ -67,10 +70,17 @@ def multiples_of_tiles(samples: Sequence[Sizes], limits: Sequence[str]) -> list[
     return _within_the_samples(proposals, samples, limits)
 
 
-def large_sizes(samples: Sequence[Sizes], limits: Sequence[str]) -> list[Sizes]:
+def large_sizes(
+    samples: Sequence[Sizes], cases: Sequence[Case], limits: Sequence[str]
+) -> list[Sizes]:
     """One for each variable, with the others at their least."""
     proposals = [samples[0] | {name: _LARGE} for name in _free_variables(samples)]
-    return [sizes for sizes in proposals if not broken_limits(limits, sizes)]
+    most = _elements(cases, samples[0]) + _MOST_GROWTH
+    return [
+        sizes
+        for sizes in proposals
+        if not broken_limits(limits, sizes) and _elements(cases, sizes) <= most
+    ]
 
 
 def _free_variables(samples: Sequence[Sizes]) -> list[str]:
