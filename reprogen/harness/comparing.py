@@ -28,7 +28,7 @@ def typical_size(values: Any, are_large: bool = False) -> float:
 
 def least_difference(dtype: Any, may_flush: bool = True) -> float:
     """Near zero a type has no relative precision, so a value may be two steps off."""
-    if "float" not in dtype.name:
+    if "float" not in dtype.name or dtype.name.endswith("fnu"):  # e8m0fnu has no zero
         return 0.0
     step = np.nextafter(dtype.type(0), dtype.type(1))
     return max(2 * float(step), LEAST_NORMAL if may_flush else 0)

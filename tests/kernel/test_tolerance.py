@@ -121,6 +121,12 @@ def test_a_right_kernel_matches(name, script, cpu):
     assert cpu(script(RIGHT[name]), "--check-only").checks == {"matched"}
 
 
+def test_a_cast_to_a_type_with_no_sign_and_no_zero_is_no_fault(script, cpu):
+    cast = 'T.Cast("float8_e8m0fnu", x[v])'
+    kernel = kernels.elementwise(cast, size=512, out="float8_e8m0fnu")
+    assert cpu(script(kernel), "--check-only").code == 0
+
+
 def test_a_cpu_may_not_flush_to_zero(miscompiled):
     flushed = "= T.Select(T.fabs(x[v]) < T.float32(1.1755e-38), T.float32(0), x[v])"
     assert miscompiled(kernels.elementwise("x[v]"), "= x[v]", flushed).checks == {

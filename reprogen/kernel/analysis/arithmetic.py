@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from ..ir.dtypes import bits_of, float_type, is_float, type_range
+from ..ir.dtypes import bits_of, float_type, is_float, is_positive_only, type_range
 from ..ir.expr import COMPARISONS, DIVISIONS, ROUNDERS
 from . import functions
 from .observations import Observations, Place, StrainKind
@@ -93,6 +93,8 @@ class Operation:
         return self.fitted(value._replace(is_float=is_float(dtype), dtype=dtype))
 
     def _cast(self, dtype: str, value: Value) -> Value:
+        if is_positive_only(dtype) and value.low <= 0:  # undefined: targets disagree
+            self.found.hazard(StrainKind.INVALID, self.place, value)
         if is_float(dtype):
             out = value._replace(depth=value.depth + 1, dtype=dtype)
             if value.is_float and out.roundoff > value.roundoff:

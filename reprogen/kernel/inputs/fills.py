@@ -13,7 +13,7 @@ from ..analysis.bounds import extreme, index_and_extent, proved_inside
 from ..analysis.flow import Access, Flow
 from ..analysis.intervals import IntervalRun
 from ..analysis.values import Value
-from ..ir.dtypes import is_float, numpy_has, type_range
+from ..ir.dtypes import is_float, is_positive_only, numpy_has, type_range
 from ..ir.expr import loads_in
 from ..ir.formulas import formula, read_formula, tidy
 from ..ir.linear import Linear, linear
@@ -337,5 +337,5 @@ def _roles(flow: Flow, case: Case) -> dict[str, Role]:
 
 def _usual_range(dtype: str) -> Range:
     if is_float(dtype):
-        return (0.25, 1) if dtype.endswith("fnu") else (-1, 1)  # e8m0fnu has no sign
+        return (0.25, 1) if is_positive_only(dtype) else (-1, 1)
     return (0, 1) if dtype == "bool" else (0, 15) if dtype.startswith("u") else (-8, 8)

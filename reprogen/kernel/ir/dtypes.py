@@ -32,6 +32,11 @@ def is_float(dtype: str) -> bool:
     return "float" in dtype
 
 
+def is_positive_only(dtype: str) -> bool:
+    """float8_e8m0fnu is an exponent alone: it has no sign, and no zero."""
+    return dtype.endswith("fnu")
+
+
 def numpy_has(dtype: str) -> bool:
     """With ml_dtypes, which comes with TVM. A vector or a pointer has no NumPy type."""
     pattern = (
