@@ -23,8 +23,8 @@ def extra_allowance(space: InputSpace, supplied: Supplied) -> float:
     ranges = {}
     given = [name for name in space.fills.ranges if np.size(supplied.get(name, ()))]
     for name in space.floats(given):
-        values = np.ravel(supplied[name]).view(space.dtype(name))
-        values = values[:: (values.size >> 16) | 1].astype("float64")
+        every = np.ravel(supplied[name]).view(space.dtype(name))
+        values = every[:: (every.size >> 16) | 1].astype("float64")
         # The uniform range with the same mean square.
         size = math.sqrt(3 * np.mean(np.where(np.abs(values) < MASK, values, 0) ** 2))
         low, high = space.ends(name)
