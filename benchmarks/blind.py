@@ -22,7 +22,7 @@ from reprogen.model.options import RunOptions
 from reprogen.model.reproducer import Reproducer
 from reprogen.model.result import Status
 from reprogen.model.target import NATIVE
-from reprogen.script.read import read_file
+from reprogen.script.opening import open_kernel
 from reprogen.system.threads import threads
 
 from .common import scratch
@@ -91,7 +91,7 @@ def change_in(each: RandomMutant) -> str:
 
 
 def measure(paths: list[Path], seed: int, count: int) -> None:
-    kernels = [each for each in map(read_file, paths) if is_usable(each)]
+    kernels = [each for each in map(open_kernel, paths) if is_usable(each)]
     mutants, tally = draw(kernels, seed, count), Counter[tuple[str, Truth, bool]]()
     # The workers import the independent evaluation from this folder.
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])

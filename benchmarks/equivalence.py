@@ -15,8 +15,9 @@ import ml_dtypes
 import numpy as np
 
 from reprogen.engine.isolation import isolated
+from reprogen.engine.rules import parse_kernel
 from reprogen.engine.worker import silence
-from reprogen.harness.job import plain_build
+from reprogen.harness.unscheduled import plain_build
 from reprogen.model.analysis import Fill, Role
 from reprogen.model.failure import Cause
 from reprogen.model.formulas import Sizes, broken_limits, evaluate
@@ -44,18 +45,18 @@ class Truth(Enum):
 def truth_about(reproducer: Reproducer, mutant: str) -> Truth:
     """Call it in a worker."""
     silence()
-    kernel, entry = reproducer.pair.kernel, reproducer.analysis.entry
+    kernel = reproducer.pair.kernel
 
     def compare() -> Truth:
         signal.alarm(_PATIENCE)
         try:
-            changed = plain_build(mutant, entry, None)
+            changed = plain_build(parse_kernel, mutant, None)
         except Exception:
             return Truth.INVALID
         builds = (
             changed,
-            plain_build(kernel, entry, None),
-            plain_build(kernel, entry, "float64"),
+            plain_build(parse_kernel, kernel, None),
+            plain_build(parse_kernel, kernel, "float64"),
         )
         differs = any(_differs(builds, *trial) for trial in _trials(reproducer))
         return Truth.WRONG if differs else Truth.EQUIVALENT

@@ -19,7 +19,7 @@ from reprogen.engine.dispatch import cores
 from reprogen.faults.export.cuda import export_cuda
 from reprogen.model.hazard import Hazard, HazardKind, Memory
 from reprogen.model.result import Result, Status
-from reprogen.script.read import read_file
+from reprogen.script.opening import open_kernel
 from reprogen.script.render import Renderer
 from reprogen.system.threads import threads
 
@@ -61,7 +61,7 @@ def _tool_for(hazard: Hazard) -> str:
 def layer_scripts(folder: Path) -> Iterator[Path]:
     """Each at its second sample alone, so that a file has one time to compare with ncu's."""
     for path in sorted(GENERATED.glob("*.py")):
-        whole = read_file(path)
+        whole = open_kernel(path)
         analysis = replace(whole.analysis, extra_samples=())
         single = replace(whole, samples=whole.samples[:2][-1:], analysis=analysis)
         (folder / path.name).write_text(Renderer().render(single))
@@ -93,7 +93,7 @@ def judged(layer: list[Path], right: list[Path], pool: Pool) -> list[Packed]:
 def write(files: list[Packed], folder: Path, pool: Pool) -> None:
     def export(each: Packed) -> None:
         script, source = each.seed.script, each.result.builds[0].cuda_source or ""
-        text = export_cuda(script, read_file(script), pool).text
+        text = export_cuda(script, open_kernel(script), pool).text
         assert source.strip() in text
         seeded = each.seed.applied_to(source).strip()
         (folder / f"{each.name}.cu").write_text(text.replace(source.strip(), seeded))

@@ -18,8 +18,8 @@ from reprogen.frontend.sources.llama import Config, decoder_layer
 from reprogen.model.options import RunOptions
 from reprogen.model.result import Result
 from reprogen.model.result_json import result_from_json
-from reprogen.script.constants import constants_of
-from reprogen.script.read import read_file
+from reprogen.script.layout import split_at_marker
+from reprogen.script.opening import open_kernel
 from reprogen.system.threads import threads
 
 cloudpickle.register_pickle_by_value(
@@ -60,7 +60,7 @@ def right_kernels(folder: Path) -> list[Path]:
     for index, module in enumerate(decoder_layer(Config(256, 4, 512))):
         options: Any = {"model_name": str(index), "variables": {"n": [37]}}
         paths += reprogen.generate(module, folder / "dlight", **options)
-    return list({read_file(path).func_hash: path for path in paths}.values())
+    return list({open_kernel(path).func_hash: path for path in paths}.values())
 
 
 def seeds_in(script: Path, source: str) -> Iterator[Seed]:
@@ -93,6 +93,6 @@ def _run(seed: Seed) -> Result:
     tvm.register_global_func(
         hook, lambda code: real(seed.applied_to(str(code))), override=True
     )
-    constants = constants_of(read_file(seed.script))
+    code = split_at_marker(seed.script.read_text())[0]
     options = RunOptions(cpu_budget=4 if seed.kind == LARGE else 20)
-    return result_from_json(worker.execute(constants, options, Setup(seed.script)))
+    return result_from_json(worker.execute(code, options, Setup(seed.script)))

@@ -17,7 +17,7 @@ from pathlib import Path
 from reprogen.faults.reduce.kernel_passes import kernel_lines
 from reprogen.model.failure import failure_of
 from reprogen.model.result import Status
-from reprogen.script.read import read_file
+from reprogen.script.opening import open_kernel
 
 from .common import (
     REPROGEN,
@@ -102,8 +102,8 @@ def reduce_and_export(
     )
     if report.returncode:
         print(f"{name}: NOT REDUCED: {report.stderr[-400:]}", flush=True)
-        return kernel_lines(read_file(script)), took
-    before, after = (kernel_lines(read_file(path)) for path in (script, small))
+        return kernel_lines(open_kernel(script)), took
+    before, after = (kernel_lines(open_kernel(path)) for path in (script, small))
     print(
         f"{name}: {before} -> {after} lines in {took:.0f} s; same failure: {failure(script) == failure(small)}; export: {exported.stderr.splitlines()[0][:160]}"
     )

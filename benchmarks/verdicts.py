@@ -15,7 +15,7 @@ from pathlib import Path
 import reprogen
 from reprogen.model.reproducer import Reproducer
 from reprogen.model.result import Check, Result, Status
-from reprogen.script.read import read_file
+from reprogen.script.opening import open_kernel
 from reprogen.script.render import Renderer
 from reprogen.system.errors import headline
 
@@ -32,7 +32,7 @@ PARTS = ["llvm", "standin", "onnx", "blunt", "subtle"]
 
 def distinct(paths: list[Path]) -> list[Path]:
     """One script for each different kernel and set of calls."""
-    reproducers = {path: read_file(path) for path in paths}
+    reproducers = {path: open_kernel(path) for path in paths}
     return list(
         {
             (r.func_hash, str([c.args for c in r.pair.cases])): p
@@ -64,7 +64,7 @@ def false_alarms(title: str, results: list[Result]) -> None:
 
 
 def numpy_share(title: str, paths: list[Path]) -> None:
-    analyses = {path: read_file(path).analysis for path in paths}
+    analyses = {path: open_kernel(path).analysis for path in paths}
     runnable = {
         path: each
         for path, each in analyses.items()
@@ -118,7 +118,7 @@ def small_models(corpus: Path, folder: Path) -> list[Path]:
 def blunt_faults(corpus: Path, folder: Path, env: dict[str, str]) -> None:
     faults = Faults(folder / "blunt")
     for path in distinct(small_models(corpus, folder)):
-        reproducer = read_file(path)
+        reproducer = open_kernel(path)
         # The second sample alone, where there is one: at a size of 1 some faults are none.
         reproducer = replace(
             reproducer,
@@ -132,7 +132,9 @@ def blunt_faults(corpus: Path, folder: Path, env: dict[str, str]) -> None:
     scheduled = distinct(
         generate(corpus / TINY[1], folder / "barriers", variables=sizes)
     )
-    summing = [path for path in scheduled if "T.init()" in read_file(path).pair.kernel]
+    summing = [
+        path for path in scheduled if "T.init()" in open_kernel(path).pair.kernel
+    ]
     dropping = env | {"STANDIN_DROP_BARRIERS": "1"}
     for result in results_of("--no-cache", *summing, *QUICK, env=dropping):
         if "__syncthreads" in (result.builds[0].cuda_source or ""):
@@ -149,7 +151,7 @@ def subtle_faults(corpus: Path, folder: Path, operators: list[Path]) -> None:
     for group in (distinct(paths), operators):
         full = {kind for kind, each in found.items() if len(each) >= MOST_OF_A_KIND}
         for path in group:
-            reproducer = read_file(path)
+            reproducer = open_kernel(path)
             for mutant in subtle_mutants(reproducer):
                 if mutant.kind not in full:
                     found[mutant.kind].append((path, reproducer, mutant))
@@ -170,7 +172,7 @@ def check_operators(folder: Path) -> list[Path]:
     numpy_share("onnx", paths)
     matched = {r.func_hash for r in results if r.check is Check.MATCHED}
     failed = {r.func_hash for r in results if r.status is Status.FAILED}
-    return [path for path in paths if read_file(path).func_hash in matched - failed]
+    return [path for path in paths if open_kernel(path).func_hash in matched - failed]
 
 
 def main(corpus: Path, parts: list[str]) -> None:

@@ -38,12 +38,17 @@ def _lines(pairs: Mapping[str, Pair], omissions: Sequence[Omission]) -> list[str
 
     rows = [["script", "calls", "arguments"]]
     for name, pair in pairs.items():
+        if not pair.cases:
+            rows.append(
+                [printable(name), "-", printable(f"{pair.model_name} {pair.prim_func}")]
+            )
         for index, case in enumerate(pair.cases):
             rows.append(["" if index else printable(name), str(case.calls), str(case)])
     called = [pair for pair in pairs.values() if pair.relax_func is not None]
+    uncalled = [p for p in pairs.values() if p.relax_func is None and p.cases]
     return [
         *align(rows),
         *(f"no script for {each}" for each in omissions),
         f"pairs: {len(called)}, calls: {sum(pair.calls for pair in called)}, "
-        f"kernels that nothing calls: {len(pairs) - len(called)}",
+        f"kernels that nothing calls: {len(uncalled)}",
     ]

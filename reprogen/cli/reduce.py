@@ -7,7 +7,7 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..harness.anonymity import without_values
+from ..harness.helpers.private import without_values
 from ..model.options import RunOptions
 from ..system.errors import ReprogenError
 from ..system.writing import PRIVATE_SUFFIX
@@ -48,18 +48,21 @@ def run(given: argparse.Namespace) -> int:
     from ..engine.rules import with_choices
     from ..faults.reduce.kernels import reduce_script
     from ..faults.reduce.search import SearchBudget
-    from ..script.graph_script import read_graph_script
-    from ..script.layout import is_graph_script
+    from ..script.graph_script import graph_of
     from ..script.locating import sibling
+    from ..script.opening import warn_of_own_steps, with_analysis
     from ..script.read import read
     from ..script.travel import read_script_text
 
     text, chosen = read_script_text(given.script), options.run_options(given)
     destination = given.output or sibling(given.script, ".reduced.py")
     output.require_new(destination, given.script, given.force)
-    if is_graph_script(text):
-        return _reduce_module(given, read_graph_script(text, given.script), destination)
-    original = read(text, str(given.script))
+    script = read(text, str(given.script))
+    if script.module:
+        warn_of_own_steps(text, script, given.script)
+        return _reduce_module(given, graph_of(script, given.script), destination)
+    original = with_analysis(script, given.script)
+    warn_of_own_steps(text, original, given.script)
     with output.progress() as say:
         reduction = reduce_script(
             given.script,

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..model.ranking import Suite
 from ..model.result import Ending, Status
 from ..system.errors import ReprogenError
 from . import options, output
 from .values import at_least
+
+if TYPE_CHECKING:
+    from ..engine.dispatch import Job
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_python(parser)
     options.add_sampler(parser)
     add("--show-cuda", action="store_true", help="print each kernel's CUDA source")
+    add("--report", action="store_true", help="print a bug report in Markdown")
     add(
         "-j",
         "--jobs",
@@ -44,7 +50,7 @@ def run(given: argparse.Namespace) -> int:
     from ..script.locating import find_scripts
 
     tracker, found = options.chosen_tracker(given), find_scripts(given.places)
-    others = [f"not a kernel's script, left alone: {path}" for path in found.others]
+    others = [f"not a script, left alone: {path}" for path in found.others]
     output.print_lines(others, sys.stderr)
     jobs = make_jobs(
         found.scripts,
@@ -63,11 +69,11 @@ def run(given: argparse.Namespace) -> int:
             use_cache=not given.no_cache,
             python=given.python,
         )
-    _report(suite, given)
+    _report(suite, jobs, given)
     return _exit_code(suite)
 
 
-def _report(suite: Suite, given: argparse.Namespace) -> None:
+def _report(suite: Suite, jobs: Sequence[Job], given: argparse.Namespace) -> None:
     from ..report.anonymous import anonymised
     from ..report.json_files import suite_json
     from ..report.suite_page import as_html
@@ -80,12 +86,27 @@ def _report(suite: Suite, given: argparse.Namespace) -> None:
             for build in (build for build in result.builds if build.cuda_source):
                 output.print_lines([f"// {result.script}: {build.schedule}"], out)
                 print(build.cuda_source, file=out)
-    output.print_lines(suite_lines(suite), out)
+    if reports := _bug_reports(suite, jobs) if given.report else []:
+        print("\n\n---\n\n".join(reports), file=out)
+    else:
+        output.print_lines(suite_lines(suite), out)
     suite = anonymised(suite)
     output.write_json(given.json, lambda: suite_json(suite))
     output.write_output(given.csv, lambda: as_csv(suite))
     output.write_output(given.junit, lambda: as_junit(suite))
     output.write_output(given.html, lambda: as_html(suite))
+
+
+def _bug_reports(suite: Suite, jobs: Sequence[Job]) -> list[str]:
+    """For each script that failed, or for the only one."""
+    from ..report.bug_report import bug_report
+
+    by_name, reports = {job.name: job for job in jobs}, []
+    for result in suite.results:
+        job = by_name[result.script]
+        if job.script and (result.status is Status.FAILED or len(jobs) == 1):
+            reports.append(bug_report(job.script, result, job.options))
+    return reports
 
 
 def _exit_code(suite: Suite) -> int:

@@ -1,23 +1,29 @@
 """A script's check under the emulator: exact tensors, hazards, a budget, and no times.
 
-`harness` is the script's own module, or reprogen.harness.job. Only its hooks are used.
+The emulator joins a script by replacing one function of it, `find_device`.
 """
 
 from __future__ import annotations
 
 import contextlib
-import copy
 import dataclasses
 import json
 import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from ..harness.device import Device
+from ..harness.inputs import Inputs
+from ..harness.lazy import tvm
+from ..harness.samples import Sample
+from ..harness.trial import Record, Trial
+from ..harness.unscheduled import to_device
+from ..harness.verdict import Comparison
 from ..model.hazard import Hazard
+from ..script.joining import ToolDevice
 from ..system.tensor_address import address_of
 from .driver import USUAL_ARCHITECTURE, Budget, Coverage, Driver, Heard
 
@@ -34,26 +40,26 @@ class HazardError(Exception):
         super().__init__("\n".join(lines))
 
 
-class _MismatchError(Exception):
-    pass
-
-
-def attach(driver: Driver, harness: Any, trial: Any) -> None:
-    given, named = trial.options.target, trial.script["TARGET"]
-    is_cuda, architecture = _card(
-        harness.tvm, named if given in (None, "cuda") else given
-    )
+def find_emulated_device(
+    driver: Driver,
+    script: Any,
+    find_device: Callable[[Trial, str], Device],
+    trial: Trial,
+    named: str,
+) -> Device:
+    given = trial.options.target
+    is_cuda, architecture = _card(named if given in (None, "cuda") else given)
     if not is_cuda and given != "cuda":
-        return
+        return find_device(trial, named)
     driver.set_architecture(architecture)
     driver.heard, driver.on_news = Heard(), lambda: None
     if trial.options.no_check:  # which leaves only the hazards
-        trial.reference, trial.no_reference = None, "--no-check"
+        trial.no_reference = "--no-check"
     trial.options.check_only, trial.options.no_check = True, False
-    trial.hooks["check"] = _Check(driver, harness, trial)
+    return EmulatedDevice(driver, script, find_device(trial, named))
 
 
-def _card(tvm: Any, name: str) -> tuple[bool, int]:
+def _card(name: str) -> tuple[bool, int]:
     """Whether the target is CUDA, and the architecture to pose as."""
     try:
         target = tvm.target.Target(name)
@@ -64,98 +70,61 @@ def _card(tvm: Any, name: str) -> tuple[bool, int]:
     return target.kind.name == "cuda", number if is_supported else USUAL_ARCHITECTURE
 
 
-@dataclass
-class _Tensor:
-    on_device: Any
-    values: Any = None
-    """What it holds after the run, if it is an output."""
-    is_final: Any = None
-    """For each element, if blocks were left out."""
-
-    @property
-    def address(self) -> int:
-        return address_of(self.on_device)
-
-    @property
-    def is_unseen(self) -> bool:
-        return self.is_final is not None and not self.is_final.any()
-
-    def numpy(self) -> Any:
-        return self.values if self.is_final is None else self.values[self.is_final]
-
-
-class _Check:
-    def __init__(self, driver: Driver, harness: Any, trial: Any) -> None:
-        self.driver, self.harness, self.trial = driver, harness, trial
-        self.expect = trial.hooks.get("own", harness.reference)
-        self.outputs: dict[str, _Tensor] = {}
-        self.rounds: list[Coverage] = []
-        trial.hooks["own"] = self.reference
-        trial.hooks.setdefault("place", self.place)
-
-    def __call__(self, trial: Any, lib: Any, device: Any, sample: Any) -> Any:
-        """A verdict and its reason."""
-        self.rounds = []
-        rows = trial.result["measurements"]
-
-        def call(*arguments: Any) -> None:
-            self.run(lib, sample, arguments)
-            best = max(self.rounds, key=lambda each: each.blocks_run)
-            rows[-1].update(blocks=best.blocks, blocks_run=best.blocks_run)
-
-        self.driver.forget_values()
-        try:
-            verdict, reason = self.harness.check(trial, {"main": call}, device, sample)
-        except _MismatchError as error:
-            verdict, reason = self.harness.MISMATCHED, str(error)
-        if all(each.is_cut_short for each in self.rounds):
-            reason = "a launch before its last is over --cpu-budget"
-        if verdict == self.harness.NOT_CHECKED:
-            reason = f"no hazard was found, but the numbers are unchecked: {reason}"
-        remarks = filter(None, [reason, self.what_was_left_out()])
-        return verdict, "; ".join(remarks) or None
+class EmulatedDevice(ToolDevice):
+    def __init__(self, driver: Driver, script: Any, found: Device) -> None:
+        super().__init__(script, found)
+        self.driver = driver
+        self.tensors: Record = {}
+        self.rounds: dict[Sample, list[Coverage]] = {}
 
     @contextlib.contextmanager
-    def place(self, arg: Any, array: Any, device: Any, _: bool) -> Iterator[_Tensor]:
+    def guarded(self, inputs: Inputs) -> Iterator[Record]:
         """An allocation of just its size needs no bands around it."""
-        tensor = _Tensor(self.harness.tvm.runtime.tensor(array, device))
-        if "out" in arg.role:
-            self.outputs[arg.name] = tensor
-        if arg.role == "out" and array.size:
-            self.driver.forget_values(tensor.address)
-        yield tensor
-        if "out" not in arg.role and self.driver.was_stored_to(tensor.address):
-            raise RuntimeError(f"the kernel wrote to its input `{arg.name}`")
+        sample, name = inputs.sample, inputs.round.name
+        self.trial.step("run", f"running the kernel{sample.where} on {name} inputs")
         self.driver.forget_values()  # TVM reuses the memory of its intermediate buffers
+        self.tensors = to_device(inputs.values, self.handle)
+        stored = [each for each in sample.arguments if each.shape is not None]
+        for each in stored:
+            if each.role == "out" and math.prod(each.shape):
+                self.driver.forget_values(address_of(self.tensors[each.name]))
+        with self.driver.within(self._budget(sample)), self._reports():
+            try:
+                yield self.tensors
+            finally:
+                self._note_coverage(sample)
+        self.trial.step(
+            "run", f"looking for stray writes{sample.where} on {name} inputs"
+        )
+        for each in stored:
+            address = address_of(self.tensors[each.name])
+            if "out" not in each.role and self.driver.was_stored_to(address):
+                raise RuntimeError(f"the kernel wrote to its input `{each.name}`")
 
-    def run(self, lib: Any, sample: Any, arguments: tuple[Any, ...]) -> None:
-        with self.driver.within(self.budget(sample)), self.reports():
-            lib["main"](*(getattr(each, "on_device", each) for each in arguments))
-            self.rounds.append(coverage := self.driver.coverage())
-            if coverage.blocks_run < coverage.blocks:
-                for tensor in self.outputs.values():
-                    tensor.is_final = self.final_elements(tensor)
-        for tensor in self.outputs.values():
-            tensor.values = tensor.on_device.numpy()
+    def compare(self, inputs: Inputs, name: str, got: Any, want: Any) -> Comparison:
+        """Of an output that was written in part, only that part counts."""
+        coverage = self.driver.coverage()
+        if coverage.blocks_run == coverage.blocks:
+            return super().compare(inputs, name, got, want)
+        marks = self.driver.final_bytes(address_of(self.tensors[name]), got.nbytes)
+        is_final = marks[:: got.itemsize].reshape(got.shape)
+        part = super().compare(inputs, name, got[is_final], want[is_final])
+        if not (part.errors > part.rtol).any():
+            return part
+        # A second look, and the index in a message, need the whole tensor, which is slow.
+        whole = np.where(is_final, got, want.astype(got.dtype))
+        output = super().compare(inputs, name, whole, want)
+        return dataclasses.replace(output, errors=np.where(is_final, output.errors, 0))
 
-    def final_elements(self, tensor: _Tensor) -> Any:
-        shape, size = tensor.on_device.shape, tensor.on_device.dtype.itemsize
-        marks = self.driver.final_bytes(tensor.address, math.prod(shape) * size)
-        return marks[::size].reshape(shape)
-
-    def budget(self, sample: Any) -> Budget:
+    def _budget(self, sample: Sample) -> Budget:
         """--cpu-budget is for all of a sample's rounds, and for their references too."""
-        if not self.outputs:  # the script places its tensors itself
-            return Budget()
-        peers = [each for each in self.trial.samples if each.case == sample.case]
-        is_smallest = sample is min(peers, key=lambda each: each.facts["work"])
-        number = len(self.rounds)
+        number = len(self.rounds.get(sample, []))
         seconds = self.trial.options.cpu_budget / 10
-        whole = 5 * seconds if is_smallest and not number else seconds
-        return Budget(whole, seconds / 4, number, is_smallest)
+        whole = 5 * seconds if sample.is_cheapest and not number else seconds
+        return Budget(whole, seconds / 4, number, sample.is_cheapest)
 
     @contextlib.contextmanager
-    def reports(self) -> Iterator[None]:
+    def _reports(self) -> Iterator[None]:
         """Puts what the driver said in place of the CUDA error that TVM raised for it."""
         heard, result = self.driver.heard, self.trial.result
         try:
@@ -166,48 +135,28 @@ class _Check:
                 result["hazards"] = json.loads(json.dumps(listed))
                 raise HazardError(heard.hazards) from None
             if heard.refusals:
-                raise self.harness.UntestableError(heard.refusals[0]) from None
+                raise self.script.UntestableError(heard.refusals[0]) from None
             raise
         finally:
             known = result["warnings"]
             known += [text for text in heard.warnings.values() if text not in known]
 
-    def reference(self, trial: Any, inputs: Any) -> dict[str, Any]:
-        """Of an output that was written in part, only that part is compared."""
-        unseen = [name for name, tensor in self.outputs.items() if tensor.is_unseen]
-        if unseen and len(unseen) == len(self.outputs):
-            return {}
-        expected: dict[str, Any] = self.expect(trial, inputs)
-        for name, tensor in self.outputs.items():
-            if tensor.is_final is not None and name in expected:
-                want = expected.pop(name)
-                if name not in unseen:
-                    expected |= self.final_part(inputs, name, tensor, want)
-        return expected
+    def _note_coverage(self, sample: Sample) -> None:
+        rounds = self.rounds.setdefault(sample, [])
+        rounds.append(self.driver.coverage())
+        best = max(rounds, key=lambda each: each.blocks_run)
+        sample.row.update(blocks=best.blocks, blocks_run=best.blocks_run)
+        sample.remarks[:] = self._what_was_left_out(rounds)
 
-    def final_part(
-        self, inputs: Any, name: str, tensor: _Tensor, want: Any
-    ) -> dict[str, Any]:
-        """What to compare the tensor's final elements with."""
-        harness, part = self.harness, want[tensor.is_final]
-        first_look = copy.copy(self.trial)
-        first_look.hooks = {}
-        verdict, _ = harness.compare(first_look, inputs, name, tensor.numpy(), part)
-        if verdict != harness.MISMATCHED and not self.trial.strict:
-            return {name: part}
-        # A second look, and the index in a message, need the whole tensor, which is slow.
-        got = np.where(tensor.is_final, tensor.values, want.astype(tensor.values.dtype))
-        verdict, why = harness.compare(self.trial, inputs, name, got, want)
-        if verdict == harness.MISMATCHED:
-            raise _MismatchError(f"{inputs.round} inputs: {why}")
-        return {name: tensor.numpy()} if verdict == harness.MATCHED else {}
-
-    def what_was_left_out(self) -> str | None:
-        partial = [each for each in self.rounds if each.blocks_run < each.blocks]
-        if not partial:
-            return None
-        run, blocks = partial[0].blocks_run, partial[0].blocks
-        some = f"{run} of {blocks} blocks, with those at the grid's corners"
-        if len(partial) == len(self.rounds):
-            return f"within --cpu-budget, each round ran {some}"
-        return f"one round ran all blocks; within --cpu-budget, others ran {some}"
+    def _what_was_left_out(self, rounds: list[Coverage]) -> Iterator[str]:
+        if all(each.is_cut_short for each in rounds):
+            yield "no hazard was found, but a launch before its last is over --cpu-budget"
+        elif self.trial.no_reference:
+            yield "no hazard was found, but the numbers are unchecked"
+        if partial := [each for each in rounds if each.blocks_run < each.blocks]:
+            run, blocks = partial[0].blocks_run, partial[0].blocks
+            some = f"{run} of {blocks} blocks, with those at the grid's corners"
+            if len(partial) == len(rounds):
+                yield f"within --cpu-budget, each round ran {some}"
+            else:
+                yield f"one round ran all blocks; within --cpu-budget, others ran {some}"

@@ -74,15 +74,18 @@ def _tell_the_session(own: Driver, folder: Path) -> None:
 
 
 def _join_a_script(_: Any) -> None:
-    """A script imports TVM just before it calls the functions of BEFORE_JOB."""
-    for harness in map(sys.modules.get, ("__main__", "_harness")):
-        if harness and hasattr(harness, "BEFORE_JOB") and hasattr(harness, "check"):
-            harness.BEFORE_JOB["emulator"] = functools.partial(join, harness)
+    """A script imports TVM just before it looks for its device."""
+    script = sys.modules.get("__main__")
+    if hasattr(script, "FUNC_HASH") and hasattr(script, "run_command_line"):
+        join(script)
 
 
-def join(harness: Any, trial: Any) -> None:
-    """Have the trial's check made under the emulator, if it is on."""
+def join(script: Any) -> None:
+    """Has the job check its kernel under the emulator, if that is on."""
     if driver:
-        from .checking import attach
+        from .checking import find_emulated_device
 
-        attach(driver, harness, trial)
+        own = script.find_device
+        script.find_device = functools.partial(
+            find_emulated_device, driver, script, own
+        )

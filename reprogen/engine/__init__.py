@@ -1,4 +1,4 @@
-"""The one way to run a kernel: the script's own harness, in a worker process."""
+"""The one way to run a kernel: the script's own job, in a worker process."""
 
 from .pool import Pool
 from .running import BadUsageError, run, run_or_skip

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..harness import job
+from .. import harness
 from ..harness.lazy import tvm
 from ..harness.trial import Trial
 from ..system.errors import describe
@@ -41,7 +41,7 @@ def toolchain() -> str | None:
 
     if not (libraries := getattr(sys.modules.get("tvm.base"), "_LOADED_LIBS", None)):
         return None
-    files = sorted(Path(job.__file__).resolve().parent.glob("*.py"))
+    files = sorted(Path(harness.__file__).resolve().parent.rglob("*.py"))
     for package in (tvm, tvm_ffi):
         files += Path(package.__file__).parent.rglob("*.py")
     files += [Path(library._name) for library in libraries.values()]
@@ -54,15 +54,13 @@ def toolchain() -> str | None:
 class CachedBuild:
     """The entry for a trial's build. Trouble with it is a warning in the result."""
 
-    def __init__(self, trial: Trial, target: Any, will_run: bool) -> None:
+    def __init__(self, trial: Trial, code: str, target: Any, will_run: bool) -> None:
         about = trial.environment
         key = digest(
             toolchain(),
             variables(),
             [about.get(name) for name in ("compiler", "compiler_version", "device")],
-            [trial.script["KERNEL"], trial.analysis["entry"]],
-            [trial.script.get("PASS_CONTEXT"), str(target), trial.build["schedule"]],
-            [trial.script.get("TIR_PIPELINE"), will_run],
+            [code, str(target), trial.schedule, will_run],
         )
         self.trial = trial
         self.record = cache_folder() / "builds" / f"{key}.json"
@@ -82,7 +80,7 @@ class CachedBuild:
         except Exception as error:
             self._warn("was damaged, so the kernel was built anew", error)
             return False
-        self.trial.scheduled = saved.pop("scheduled")
+        self.trial.tvmscript = saved.pop("scheduled")
         self.trial.build.update(saved, cached=True)
         return True
 
@@ -94,7 +92,7 @@ class CachedBuild:
                 partial = self.library.with_suffix(f".{os.getpid()}.so")
                 lib.export_library(str(partial))
                 partial.replace(self.library)
-            saved = self.trial.build | {"scheduled": self.trial.scheduled}
+            saved = self.trial.build | {"scheduled": self.trial.tvmscript}
             entry = self._checksum(saved), saved
             write_files({self.record: json.dumps(entry)}, any_file)
         except (OSError, RuntimeError, ValueError) as error:  # no linker, or no room

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import warnings
@@ -13,15 +14,17 @@ from pathlib import Path
 
 from ..kernel.ir.reader import read_kernel
 from ..model.options import RunOptions
-from ..model.reproducer import Reproducer
+from ..model.reproducer import Reproducer, Script
 from ..model.result import Ending, Result, Stage, Status
 from ..model.target import NATIVE
+from ..script.opening import with_analysis
 from ..system.errors import ReprogenError
 from ..system.threads import threads
 from . import worker
+from .peaks import with_peaks
 from .pool import Pool
 from .remote import remote_card
-from .running import require_target, run_or_skip
+from .running import for_each_schedule, require_target, run_or_skip
 from .script_files import run_script_file
 from .setup import Setup
 from .tracker import Tracker
@@ -30,8 +33,8 @@ from .tracker import Tracker
 @dataclass(frozen=True)
 class Job:
     name: str
-    reproducer: Reproducer | None
-    """None for a script that can't be read."""
+    script: Script | None
+    """None for a file that can't be read."""
     options: RunOptions
     setup: Setup = field(default_factory=Setup)
     file: Path | None = None
@@ -44,11 +47,11 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
-def may_use_tensor_cores(reproducer: Reproducer, options: RunOptions) -> bool:
+def may_use_tensor_cores(script: Script, options: RunOptions) -> bool:
     """Only a guess, made to import TVM's intrinsics ahead of time."""
-    if (options.target or reproducer.target).is_cpu:
+    if (options.target or script.target).is_cpu:
         return False
-    kernel = read_kernel(reproducer.pair.kernel)
+    kernel = read_kernel(script.pair.kernel)
     is_narrow = kernel.dtypes & {"float16", "bfloat16", "int8"}
     return bool(is_narrow) and any(block.is_init for block in kernel.blocks)
 
@@ -56,9 +59,7 @@ def may_use_tensor_cores(reproducer: Reproducer, options: RunOptions) -> bool:
 def pool_for(jobs: Sequence[Job], python: str | None = None) -> Pool:
     """A pool that has imported the intrinsics if several of the jobs may want them."""
     wanting = [
-        j
-        for j in jobs
-        if j.reproducer and may_use_tensor_cores(j.reproducer, j.options)
+        j for j in jobs if j.script and may_use_tensor_cores(j.script, j.options)
     ]
     return Pool(len(wanting) > 1, python)
 
@@ -66,17 +67,31 @@ def pool_for(jobs: Sequence[Job], python: str | None = None) -> Pool:
 def run_job(job: Job, pool: Pool) -> Result:
     """The result, labelled with the job's name, kernel and GPU."""
     if job.file:
-        result = run_script_file(job.file, job.reproducer, job.options, pool, job.setup)
+        file = job.file
+        result = for_each_schedule(
+            lambda options: run_script_file(file, job.script, options, pool, job.setup),
+            job.options,
+        )
     else:
-        assert job.reproducer
-        result = run_or_skip(job.reproducer, job.options, pool, job.setup)
+        assert job.script
+        result = run_or_skip(job.script, job.options, pool, job.setup)
+    with contextlib.suppress(ReprogenError):  # an edit may have left it no analysis
+        result = with_peaks(result, lambda: _analysed(job))
     return replace(
         result,
         script=job.name,
-        kernel=job.reproducer.pair.kernel if job.reproducer else "",
-        sources=(job.reproducer.pair.sources or None) if job.reproducer else None,
+        kernel=job.script.pair.kernel if job.script else "",
+        sources=(job.script.pair.sources or None) if job.script else None,
         environment=replace(result.environment, gpu=job.setup.gpu),
     )
+
+
+def _analysed(job: Job) -> Reproducer:
+    if isinstance(job.script, Reproducer):
+        return job.script
+    if not job.script or not job.setup.script_path:
+        raise ReprogenError(f"{job.name} can't be read.")
+    return with_analysis(job.script, job.setup.script_path)
 
 
 def run_jobs(
@@ -134,8 +149,8 @@ class _Devices:
             )
         if tracker:
             self.count = pool.call(tracker.servers).total
-            if not self.target and first.reproducer:
-                named, patience = first.reproducer.target, first.options.timeout
+            if not self.target and first.script:
+                named, patience = first.script.target, first.options.timeout
                 queue = self._lock(None)
                 card = pool.call(remote_card, tracker, named, patience, queue)
                 self.target = card.target if card else None

@@ -8,13 +8,13 @@ import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..harness import isolating
-from ..harness.isolating import ChildEnd
+from ..harness.isolating import describe_error, in_child
+from ..harness.trial import Record
 from ..model.failure import Cause, cause_of_exception, cause_of_signal
-from ..model.graph import WRONG_RESULT, wrong_result
 from ..model.result import Ending
 from ..script.travel import runnable
 from .pool import Pool
@@ -25,6 +25,36 @@ _STACK_BYTES = 256 << 20  # TVM's passes recurse as deeply as a model is long
 _PATIENCE = 1800  # seconds: a whole model may run, unscheduled and on one core
 
 
+@dataclass(frozen=True)
+class ChildEnd:
+    ending: Ending
+    value: Any
+    """What the function returned, or else what it last reported."""
+    error: str | None
+    frames: list[str] | None
+    """Of an exception, each as file:function."""
+    signal: str | None
+
+
+def run_in_child(function: Callable[[Any], Any], timeout: float) -> ChildEnd:
+    """Calls function(report). Each report(value) starts the timeout anew."""
+
+    def call(send: Callable[[Record], None]) -> Record:
+        def report(value: Any) -> None:
+            latest["value"] = value
+            send(latest)
+
+        try:
+            return {"ending": "finished", "value": function(report)}
+        except Exception as error:
+            return latest | describe_error(error)
+
+    latest: Record = {"stage": "run"}
+    last = in_child(call, latest, timeout)
+    details = map(last.get, ("value", "error", "traceback", "signal"))
+    return ChildEnd(Ending(last["ending"]), *details)
+
+
 def cause_in(end: ChildEnd) -> Cause | None:
     if end.error is None:
         return None
@@ -32,8 +62,6 @@ def cause_in(end: ChildEnd) -> Cause | None:
         return cause_of_signal(end.signal)
     if end.ending == Ending.HANG:
         return Cause(("hang",), end.error)
-    if exception_in(end) == WRONG_RESULT:
-        return wrong_result(end.error.partition(": ")[2])
     return cause_of_exception(end.error, end.frames or ())
 
 
@@ -51,7 +79,7 @@ def isolated_with_last_word(
     function: Callable[[Callable[[_T], None]], _T],
 ) -> _T | Cause:
     """`function` gets a way to leave a result behind, should it then crash."""
-    end = isolating.isolated(
+    end = run_in_child(
         lambda report: in_new_thread(lambda: function(report)), _PATIENCE
     )
     cause = cause_in(end)
@@ -82,10 +110,10 @@ def run_program(
             Path(folder, "program.py").write_text(program, "utf-8")
             program = Path(folder, "program.py")
         command = [str(runnable(program, Path(folder))), *flags]
-        return pool.call(_run_in_child, command, timeout)
+        return pool.call(_run_as_main, command, timeout)
 
 
-def _run_in_child(command: list[str], timeout: float) -> ChildEnd:
+def _run_as_main(command: list[str], timeout: float) -> ChildEnd:
     def as_main(report: Any) -> None:
         sys.argv = command
         try:
@@ -95,4 +123,4 @@ def _run_in_child(command: list[str], timeout: float) -> ChildEnd:
                 raise
 
     silence()
-    return isolating.isolated(as_main, timeout)
+    return run_in_child(as_main, timeout)

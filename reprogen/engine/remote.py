@@ -10,9 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ..harness.lazy import tvm
 from ..harness.machine import choose_target
-from ..harness.trial import Argument, Trial, UntestableError
+from ..harness.trial import Trial, UntestableError
 from ..model.target import Target
 from ..system.errors import ReprogenError, describe
 from .tracker import Tracker
@@ -46,11 +45,6 @@ def remote_card(
         return None
 
 
-def _unguarded(arg: Argument, array: Any, device: Any, traps: bool) -> Any:
-    """A server's pointers are out of reach, so no bands go around its tensors."""
-    return contextlib.nullcontext(tvm.runtime.tensor(array, device))
-
-
 @contextlib.contextmanager
 def on_a_server(
     trial: Trial, lib: Any, tracker: Tracker, queue: Path | None
@@ -66,7 +60,7 @@ def on_a_server(
             session, address = tracker.session(trial.options.timeout, queue)
         except ReprogenError as error:
             raise UntestableError(str(error)) from None
-        about["remote"], trial.hooks["place"] = address, _unguarded
+        about["remote"] = address
         trial.step("run", f"loading the library on {address}")
         try:
             on_gpu = about["target_kind"] == "cuda"

@@ -9,25 +9,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..harness import isolating, job, machine, trial
+from ..harness import building, machine, trial
+from ..harness.helpers import sizes as harness_sizes
+from ..harness.isolating import describe_error
 from ..kernel.ir.reader import read_kernel
 from ..model.failure import Cause, cause_of_exception
-from ..model.formulas import Sizes
+from ..model.formulas import Sizes, evaluate
 from ..model.options import RunOptions
 from ..model.reproducer import Reproducer
 from ..system.errors import ReprogenError
 
-DLIGHT_RULES = tuple(job.DLIGHT)
-BUILT_IN_SCHEDULES = ("dlight", *DLIGHT_RULES, *job.OTHER_SCHEDULES)
+DLIGHT_RULES = tuple(building.RULES[:5])
+"""Those that the schedule `dlight` tries, in order."""
+BUILT_IN_SCHEDULES = tuple(building.BUILT_IN_SCHEDULES)
 _FROZEN = ("importlib._bootstrap", "importlib._bootstrap_external", "runpy")
-
-
-def dlight_rule(name: str) -> Any:
-    """The class of one of the rules in BUILT_IN_SCHEDULES."""
-    from tvm.s_tir.dlight import gpu
-
-    rules = {key.lower(): each for key, each in vars(gpu).items() if callable(each)}
-    return rules[name.replace("-", "")]
 
 
 def speed_up_parsing() -> None:
@@ -58,8 +53,12 @@ def choose_sizes(
     subject: object,
 ) -> list[Sizes]:
     """Each combination of the chosen sizes, completed from the first sample that fits."""
+
+    def kept(sizes: Sizes) -> dict[str, bool]:
+        return {limit: evaluate(limit, sizes) for limit in limits}
+
     with _as_bad_input(subject):
-        return list(trial.choose_sizes(samples, dict(chosen), list(limits)))
+        return list(harness_sizes.choose_sizes(dict(chosen), samples, kept))
 
 
 def with_choices(
@@ -103,7 +102,14 @@ def make_target(name: str) -> Any:
 
 def parse_kernel(kernel: str) -> Any:
     """A fresh IRModule, in which the kernel is called main."""
-    return job.parse(kernel, read_kernel(kernel).name)
+    import tvm
+
+    func, callees = tvm.script.from_source(*building.respelled(kernel)), {}
+    if isinstance(func, tvm.IRModule):
+        entry = read_kernel(kernel).name
+        callees = {v: f for v, f in func.functions_items() if v.name_hint != entry}
+        func = func[entry]
+    return tvm.IRModule(callees | {"main": func.with_attr("global_symbol", "main")})
 
 
 def is_well_formed_after(kernel: str, schedule: str) -> bool:
@@ -127,4 +133,5 @@ def is_well_formed_after(kernel: str, schedule: str) -> bool:
 
 def cause_of(error: BaseException) -> Cause:
     """As it would be for a script that failed with this exception."""
-    return cause_of_exception(*isolating.describe_error(error))
+    described = describe_error(error)
+    return cause_of_exception(described["error"], described["traceback"])

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from ..model.options import RunOptions
-from ..model.reproducer import Reproducer
+from ..model.reproducer import Script
 from ..model.result import Ending, Result, Stage
 from ..model.result_json import result_from_json
 from ..script.travel import runnable
@@ -23,12 +23,12 @@ from .setup import Setup
 
 def run_script_file(
     path: Path,
-    reproducer: Reproducer | None,
+    stated: Script | None,
     options: RunOptions,
     pool: Pool,
     setup: Setup,
 ) -> Result:
-    """`reproducer` is what could be read of it."""
+    """`stated` is what could be read of it."""
     # A script names a step that takes long, and ends a hung step itself. So a long
     # silence is a hang in something that was added to it.
     patience = 2 * options.timeout + 20
@@ -43,15 +43,13 @@ def run_script_file(
         code = run_command([*gpu, *script, f"--json={saved}"], log, give_up)
         if code is None:
             error = f"hang: no progress for {patience:g} s"
-            return result_without_run(
-                reproducer, options, Ending.HANG, error, Stage.RUN
-            )
+            return result_without_run(stated, options, Ending.HANG, error, Stage.RUN)
         if saved.exists():
             try:
                 return result_from_json(json.loads(saved.read_text()))
             except ValueError as cause:
                 error = f"the script's result can't be read ({describe(cause)})"
-                return result_without_run(reproducer, options, Ending.UNTESTABLE, error)
+                return result_without_run(stated, options, Ending.UNTESTABLE, error)
         output = log.read_text(errors="replace").strip()
     error = f"the script ended with code {code} and no result"
     if output:
@@ -60,7 +58,7 @@ def run_script_file(
     ending = Ending.USAGE if code == 2 else Ending.BROKEN_SCRIPT
     if code in (125, -signal.SIGKILL):  # the second is from outside
         ending = Ending.UNTESTABLE
-    return result_without_run(reproducer, options, ending, error)
+    return result_without_run(stated, options, ending, error)
 
 
 def _cause_in(output: str) -> str:

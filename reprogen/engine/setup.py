@@ -22,6 +22,8 @@ class Scheduled:
 class Setup:
     script_path: Path | None = None
     """Stored input values lie beside it."""
+    code: str | None = None
+    """The job as its file has it, in place of one that is rendered."""
     cache: bool = False
     gpu: str | None = None
     """As CUDA_VISIBLE_DEVICES would name it."""

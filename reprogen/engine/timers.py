@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TextIO
 
-from ..harness.inputs import to_device
-from ..harness.job import FLUSH_BYTES
+from ..harness.device import Device
+from ..harness.timing import FLUSH_BYTES
 from ..harness.trial import Record, Trial
+from ..harness.unscheduled import to_device
 
 # Bytes. Where small tensors lie moves their time, and copying large ones would be slow.
 _REALLOCATE_BELOW = 32 << 20
@@ -28,10 +29,11 @@ class FixedTimer:
     min_repeat_ms: int = 0
     f_preproc: str = ""
 
-    def __call__(
-        self, trial: Trial, lib: Any, device: Any, tensors: list[Any]
-    ) -> Record:
-        timer = lib.time_evaluator("main", device, **vars(self))
+    def __call__(self, device: Device, evaluator: Any, values: Record) -> Record:
+        timer, tensors = (
+            evaluator(**vars(self)),
+            to_device(values, device.handle).values(),
+        )
         times = [float(seconds) for seconds in timer(*tensors).results]
         return {"times": times, "cold": bool(self.f_preproc)}
 
@@ -47,31 +49,28 @@ class TurnTimer:
         self.referee = referee
         self.stream: TextIO | None = None
 
-    def __call__(
-        self, trial: Trial, lib: Any, device: Any, tensors: list[Any]
-    ) -> Record:
+    def __call__(self, device: Device, evaluator: Any, values: Record) -> Record:
         if self.stream is None:
             connection = socket.socket(socket.AF_UNIX)
             connection.connect(self.referee)
             self.stream = connection.makefile("rw")
-        cold = trial.options.cold
-        once = lib.time_evaluator("main", device, number=1, repeat=1)(*tensors).mean
-        timer = lib.time_evaluator(
-            "main",
-            device,
+        trial, tensors = device.trial, to_device(values, device.handle).values()
+        cold, once = trial.options.cold, evaluator(number=1, repeat=1)(*tensors).mean
+        timer = evaluator(
             number=1 if cold else int(min(3e-4 / max(once, 1e-8), 10000)) + 1,
             repeat=3 if once < 0.02 else 1,
             cache_flush_bytes=FLUSH_BYTES if cold else 0,
         )
-        values = [t.numpy() if hasattr(t, "numpy") else t for t in tensors]
-        small = sum(getattr(v, "nbytes", 0) for v in values) < _REALLOCATE_BELOW
+        small = (
+            sum(getattr(v, "nbytes", 0) for v in values.values()) < _REALLOCATE_BELOW
+        )
         times: list[float] = []
         message: int | None = len(trial.result["measurements"])
         with _on_one_core():
             while self._is_our_turn(trial, self.stream, message):
                 trial.step("run", "timing the kernel")
                 if small:  # where the buffers lie is worth several percent: let it vary
-                    tensors = to_device(values, device)
+                    tensors = to_device(values, device.handle).values()
                 times.append(float(statistics.median(timer(*tensors).results)))
                 message = None
         return {"times": times or [float(once)], "turns": len(times), "cold": cold}

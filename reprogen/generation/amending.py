@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..kernel.analysing import VERSION
 from ..model.reproducer import Reproducer
 from ..script import rewrite
 from ..script.layout import shares_harness
-from ..script.locating import holds_script, script_name
+from ..script.locating import holds_script, require_upgraded_if_shared, script_name
+from ..script.opening import with_analysis
 from ..script.read import read
 from ..script.replacing import replace_script
 from ..script.travel import read_script_text
@@ -39,14 +39,11 @@ def amend(path: Path, folder: Path | None, settings: Settings, force: bool) -> P
         raise ReprogenError(
             f"{destination}: the file exists. Choose another folder, or add --force."
         )
-    old = read(text, str(path))
+    old = with_analysis(read(text, str(path)), path)
     new, beside = _amended(old, path, settings)
     is_shared = shares_harness(text) and destination.parent == path.parent
-    if is_shared and old.analysis.version < VERSION:
-        raise ReprogenError(
-            f"{path}: the harness that it shares is from an earlier reprogen. "
-            f"Run `reprogen upgrade {path.parent}` first."
-        )
+    if is_shared:
+        require_upgraded_if_shared(path, text)
     back_up = rewrite.may_lose_own_text(text) and (destination == path or not force)
     amended = rewrite.rewritten(text, old, new, is_shared)
     replace_script(destination, amended, back_up, beside)

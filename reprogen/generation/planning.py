@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..model.reproducer import Omission, Reproducer
+from ..model.reproducer import Omission, Script
 from ..script.folder import Plan, plan_update
 from ..script.layout import SHARED_HARNESS
 from ..script.locating import script_name
@@ -70,7 +70,7 @@ def plan_scripts(
         (each.relax_func, each.name) for each in inventory.omissions if each.failed
     }
 
-    def may_remove(path: Path, old: Reproducer) -> bool:
+    def may_remove(path: Path, old: Script) -> bool:
         has_failed = (old.pair.relax_func, old.pair.prim_func) in failed
         return _matches(script_name(path.name), only) and not has_failed
 

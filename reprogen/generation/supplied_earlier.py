@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..kernel.ir.reader import read_kernel
-from ..model.reproducer import Pair, Reproducer
+from ..model.reproducer import Pair, Script
 from ..script.locating import text_if_readable
 from ..script.ownership import has_users_inputs, has_users_reference
 from ..script.read import read
@@ -21,7 +21,8 @@ from .settings import Settings
 def with_what_was_supplied(settings: Settings, pair: Pair, path: Path) -> Settings:
     """What can't be carried over keeps the old script from being replaced at all."""
     text = text_if_readable(path)
-    if "\nINPUTS = " not in text and "\nREFERENCE = " not in text:
+    signs = ("\nINPUTS = ", "\ndef supplied_reference(", "\nREFERENCE = ")
+    if not any(sign in text for sign in signs):
         return settings  # most scripts, which then need not be parsed
     with contextlib.suppress(ReprogenError):
         old = read(text, path.name)
@@ -36,7 +37,7 @@ def with_what_was_supplied(settings: Settings, pair: Pair, path: Path) -> Settin
     return settings
 
 
-def _arguments(old: Reproducer, path: Path) -> dict[str, Any]:
+def _arguments(old: Script, path: Path) -> dict[str, Any]:
     """As `--inputs` would give them. A scalar's value is in the script's one case."""
     assert old.inputs
     stored, arguments = supplied_arrays(old.inputs, path), {}

@@ -1,4 +1,4 @@
-"""What must stay out of a report: folders, names, and the numbers of private values"""
+"""Folders and names, which must stay out of a result that may be posted"""
 
 from __future__ import annotations
 
@@ -17,13 +17,10 @@ BEFORE_A_FILE = rf"""(?:{IN_QUOTES}|[^\s='"]+/)(?<!\.\.\./)(?=\w[\w -]*\.[A-Za-z
 # One slash alone may be a target's tag or a unit.
 RELATIVE = r"(?<![\w/.:-])(?:\.\.?/(?:[\w.-]+/)*|(?:[\w.-]+/){2,})(?=\w)"
 LAST_PART = r"""([^\s/\\"':,]*)((?: [\w-]+)*)"""
-ONE_ELEMENT = r"; (worst )?at \[[\d, ]*\]:? (got|expected) \S+, \w+ [\w.+-]*\w"
-FLOATS = r"\[[-+e\d,\s]*\d\.[-+e\d.,\s]*\]"  # as an error may print a tensor
 FREE_TEXT = {"error", "log", "warnings", "reason", "recorded", "nvrtc_error"}
 
 
 def anonymous(text: str) -> str:
-    """Without folders, the user's name or the machine's."""
     text = re.sub(rf"({ABSOLUTE}){LAST_PART}", last_part, text)
     text = re.sub(BEFORE_A_FILE, ".../", text)
     text = re.sub(rf"({RELATIVE}){LAST_PART}", last_part, text)
@@ -42,11 +39,6 @@ def last_part(path: re.Match[str]) -> str:
         if os.path.isdir(os.path.expanduser(folders + rest[:end])):
             return f".../{rest[end:]}"
     return f".../{rest}"
-
-
-def without_values(text: str) -> str:
-    """A comparison quotes its worst element, which is part of somebody's data."""
-    return re.sub(FLOATS, "[...]", re.sub(ONE_ELEMENT, "", text))
 
 
 def with_text_changed(value: Any, change: Any, key: str = "") -> Any:

@@ -8,40 +8,55 @@ import os
 import signal
 import sys
 import traceback
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from .anonymity import anonymous, with_text_changed
-from .job import DLIGHT, OTHER_SCHEDULES, run_job
+from .attempt import Job
+from .baseline import against_baseline
+from .blame import judge
+from .building import BUILT_IN_SCHEDULES
 from .outputs import OPEN_STREAMS, require_room_for_result
-from .process import supervise
-from .summary import bug_report, say, summarise
-from .trial import AFTER_RUN, Record, Trial, UsageError
+from .summary import say, summary
+from .trial import Record, Trial, UsageError
+
+EXIT_CODES = {"passed": 0, "failed": 1, "skipped": 125}
 
 
-def main(script: Record) -> int:
+def run_command_line(job: Job, control: Job, conclude: Any = None) -> int:
+    """conclude(result) may add to the result, however the job has ended."""
+
+    def run() -> Record:
+        result = judge(job, control, options)
+        if result["ending"] == "usage":
+            raise UsageError(result["error"])
+        if conclude:
+            conclude(result)
+        return result
+
     options = parse_options()
     if not options.in_process:  # so that it cleans up
         signal.signal(signal.SIGTERM, signal.default_int_handler)
     if hasattr(sys.stdout, "reconfigure"):  # so that a print outlives a crash
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
-    if (json_file := options.json) == "-":  # all else then goes to standard error
-        json_file = os.dup(1)
-        os.dup2(2, 1)
-    if "--max-slowdown" in str(sys.argv) and not options.baseline:
-        say("warning: --max-slowdown does nothing without --baseline", sys.stderr)
+    json_file = options.json or os.devnull
     try:
-        if options.json not in (None, "-"):
-            require_room_for_result(Path(options.json), options.baseline)
-        runner = run_against_baseline if options.baseline else run_schedules
-        if (result := runner(script, options))["ending"] == "usage":
-            raise UsageError(result["error"])
+        if json_file == "-":  # all else then goes to standard error
+            json_file = os.dup(1)
+            os.dup2(2, 1)
+        elif options.json:
+            require_room_for_result(Path(json_file), options.baseline)
+        if options.baseline:
+            result = against_baseline(run, Path(options.baseline), options.max_slowdown)
+        else:
+            result = run()
         mode = "a" if str(json_file).startswith(OPEN_STREAMS) else "w"
-        with open(json_file or os.devnull, mode) as file:
+        with open(json_file, mode) as file:
             say(json.dumps(with_text_changed(result, anonymous), indent=1), file)
-        for build in result["builds"] if options.show_cuda else ():
-            say(build.get("cuda_source", "// no CUDA source was generated"))
-        say(bug_report(script, result) if options.report else summarise(result))
+        if options.show_cuda:
+            say(result["builds"][0].get("cuda_source", "// there is no CUDA source"))
+        say("\n".join(summary(result)))
     except (UsageError, OSError) as error:
         say(f"error: {error}", sys.stderr)
         return 2
@@ -50,16 +65,17 @@ def main(script: Record) -> int:
     except Exception:  # a fault of this script must not pass for the kernel's
         traceback.print_exc()
         return 125
-    return {"passed": 0, "failed": 1, "skipped": 125}[result["status"]]
+    return EXIT_CODES[result["status"]]
 
 
 def parse_options() -> Any:
     parser = argparse.ArgumentParser(description="Build, check and time a TVM kernel.")
     add, number = parser.add_argument, at_least(0)
     add("--target", help="a tag, native, llvm or JSON; default: the card, else TARGET")
-    repeated: Record = {"action": "append", "default": [], "help": "one or several"}
+    repeated: Record = {"action": "append", "default": []}
     add("--var", dest="variables", type=variable_values, metavar="n=1,32", **repeated)
-    add("--schedule", dest="schedules", metavar="NAME,NAME", **repeated)
+    names = f"{', '.join(BUILT_IN_SCHEDULES)}, or one of SCHEDULES"
+    add("--schedule", dest="schedules", metavar="NAME", help=names, **repeated)
     add("--build-only", action="store_true", help="compile and stop")
     only = parser.add_mutually_exclusive_group().add_argument
     only("--no-check", action="store_true", help="only time it")
@@ -77,10 +93,13 @@ def parse_options() -> Any:
     add("--dump-ir", metavar="DIR", help="write the module after each pass")
     add("--show-cuda", action="store_true", help="print the CUDA source")
     add("--json", metavar="FILE", help="write the result; - is standard output")
-    add("--report", action="store_true", help="print a bug report in Markdown")
     add("--baseline", metavar="RESULT.json", help="fail if slower than this")
     add("--max-slowdown", type=percentage, default=0.1, metavar="10%")
-    return parser.parse_args()
+    options = parser.parse_args()
+    is_given = any(each.startswith("--max-slowdown") for each in sys.argv)
+    if is_given and not options.baseline:
+        say("warning: --max-slowdown does nothing without --baseline", sys.stderr)
+    return options
 
 
 def at_least(least: float, kind: Any = float) -> Any:
@@ -93,7 +112,8 @@ def at_least(least: float, kind: Any = float) -> Any:
 
 
 def percentage(text: str) -> Any:
-    if 0 < (value := at_least(0)(text.removesuffix("%"))) < 1 and "%" not in text:
+    value = at_least(0)(text.removesuffix("%"))
+    if 0 < value < 1 and "%" not in text:
         raise argparse.ArgumentTypeError(f"{text}: give a percentage, such as 10%")
     return value / 100
 
@@ -103,54 +123,17 @@ def variable_values(text: str) -> tuple[str, list[int]]:
     return name.strip(), [at_least(0, int)(size) for size in sizes.split(",")]
 
 
-def run_schedules(script: Record, options: Any, job: Any = run_job) -> Record:
-    """One result for all schedules: failed if one is, else passed, else skipped."""
-    script = {k: v for k, v in script.items() if k.isupper() or k == "__file__"}
-    try:
-        names = ",".join(options.schedules or [script["SCHEDULE"]]).split(",")
-        known = ["dlight", *DLIGHT, *OTHER_SCHEDULES, *script.get("SCHEDULES", {})]
-        for name in (name for name in names if name not in known):
-            raise UsageError(f"no schedule {name!r}: choose from {', '.join(known)}")
-        trials = [Trial(script, options, name) for name in dict.fromkeys(names)]
-    except (LookupError, NameError, SyntaxError, TypeError, ValueError) as error:
-        raise UsageError(f"the constants disagree ({error!r}): run reprogen upgrade")
-    results = [supervise(job, trial) for trial in trials]
-    worst = min(results, key=lambda r: (r["ending"] != "usage", r["status"]))
-    for key in ("builds", "measurements", "extra_samples", "warnings"):
-        worst[key] = [item for result in results for item in result[key]]
-    for function in AFTER_RUN:
-        function(script, worst)
-    return worst
-
-
-def run_against_baseline(script: Record, options: Any) -> Record:
-    """Noise only ever adds time, so a slowdown has to show in three runs of three."""
-    path, names = options.baseline, ("relax_func", "prim_func")
-    try:
-        stored = json.loads(Path(path).read_bytes())
-        every = {tuple(map(r.get, names)): r for r in stored.get("results", [stored])}
-        old = medians(every[script["RELAX_FUNC_NAME"], script["PRIM_FUNC_NAME"]])
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise UsageError(f"{path} has no result of this kernel: write one with --json")
-    best: dict[str, float] = {}
-    path = Path(path).name  # from here on it may end up in a report
-    for _ in range(3):
-        if (result := run_schedules(script, options))["status"] != "passed":
-            return result
-        for key, median in medians(result).items():
-            if old.get(key):
-                best[key] = min(median / old[key] - 1, best.get(key, float("inf")))
-        if not best:
-            error = f"{path} has no time for these samples on this device."
-            return result | {"status": "skipped", "error": error}
-        result["slowdown"], where = max((value, key) for key, value in best.items())
-        if result["slowdown"] <= options.max_slowdown:
-            return result
-    error = f"{result['slowdown']:.0%} slower than {path} for {where}"
-    return result | {"status": "failed", "stage": "run", "error": error}
-
-
-def medians(result: Record) -> dict[str, float]:
-    label = "{schedule} {variables} {shapes} on {device}"
-    rows = [row | result["environment"] for row in result["measurements"]]
-    return {label.format(**row): row["median"] for row in rows if row["times"]}
+def take_options(
+    trial: Trial, schedule: str, variables: Record, stored: Collection[str] = ()
+) -> None:
+    """Those that depend on the script: its default schedule, variables and schedules."""
+    name = trial.schedule = trial.build["schedule"] = trial.schedule or schedule
+    if name not in [*BUILT_IN_SCHEDULES, *stored]:
+        known = ", ".join([*BUILT_IN_SCHEDULES, *stored])
+        raise UsageError(f"no schedule {name!r}: choose one of {known}")
+    for name, _ in trial.options.variables:
+        if name not in variables:
+            raise UsageError(f"--var {name}: the variables are {list(variables)}")
+    if trial.has_own_tolerance:
+        warning = "with --rtol or --atol, only the exact and random inputs are tried"
+        trial.result["warnings"].append(warning)

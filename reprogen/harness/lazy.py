@@ -1,4 +1,4 @@
-"""`tvm` for the modules of this package. In a script, load_tvm() sets that name."""
+"""`np` and `tvm` for code that is imported before them. A whole script has no need of it"""
 
 from __future__ import annotations
 
@@ -6,9 +6,13 @@ import importlib
 from typing import Any
 
 
-class LazyTvm:
+class LateImport:
+    def __init__(self, module: str) -> None:
+        self._module = module
+
     def __getattr__(self, name: str) -> Any:
-        return getattr(importlib.import_module("tvm"), name)
+        return getattr(importlib.import_module(self._module), name)
 
 
-tvm: Any = LazyTvm()
+np: Any = LateImport("numpy")
+tvm: Any = LateImport("tvm")

@@ -10,8 +10,9 @@ from typing import Any
 
 from .trial import Trial, UsageError
 
-# Those of a script, and of reprogen's commands, differ in their second key.
-JSON_REPORT = rb'\{\s*"format": \d+,\s*"(func_hash|model|summary|pairs|total|threshold|compared)":'
+# The results of a script and of reprogen's commands differ in their second key.
+SECOND_KEYS = rb"func_hash|model|summary|pairs|total|threshold|compared"
+JSON_REPORT = rb'\{\s*"format": \d+,\s*"(%s)":' % SECOND_KEYS
 OPEN_STREAMS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 NOT_OURS = "isn't reprogen's to replace. Choose another name, or remove the file."
 DUMP_MARK = b"# While this checksum fits, --dump-ir may replace this file: "
@@ -24,14 +25,16 @@ def require_room_for_result(path: Path, baseline: str | None) -> None:
         raise UsageError(f"--json: {path} can't be written. Choose another place.")
     if path.is_file() and not str(path).startswith(OPEN_STREAMS):
         with path.open("rb") as file:
-            if (head := file.read(1024)) and not re.match(JSON_REPORT, head):
-                raise UsageError(f"--json: {path} {NOT_OURS}")
+            head = file.read(1024)
+        if head and not re.match(JSON_REPORT, head):
+            raise UsageError(f"--json: {path} {NOT_OURS}")
 
 
 def dump_ir(trial: Trial, mod: Any, after: str) -> None:
-    if not (folder := trial.options.dump_ir):
+    folder = trial.options.dump_ir
+    if not folder or trial.doubted:
         return
-    name, after = (re.sub(r"[^\w.-]", "_", t) for t in (trial.build["schedule"], after))
+    name, after = (re.sub(r"[^\w.-]", "_", each) for each in (trial.schedule, after))
     trial.dumps += 1
     text = f"{mod.script(show_meta=True)}\n".encode()
     try:

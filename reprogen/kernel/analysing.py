@@ -1,4 +1,4 @@
-"""Everything that a script knows about its kernel in advance: its ANALYSIS constant."""
+"""All that is worked out from a kernel in advance, for its job to be written from."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from .inputs.fills import guess_fills, has_room, settle_fills, unproved_inputs
 from .inputs.rounds import plan_rounds
 from .inputs.scalars import flag_rounds, is_valid_at
 from .inputs.sizes import extra_sizes, large_sizes, multiples_of_tiles
+from .inputs.substitutes import with_substitutes
 from .inputs.supplied import NOTHING_SUPPLIED, Supplied
 from .ir.dtypes import INDEX
 from .ir.formulas import limits_within, variables_in
@@ -28,10 +29,7 @@ from .ir.reader import read_kernel
 from .ir.tree import Kernel
 from .numpy_form.lowering import UntranslatableError
 from .numpy_form.translating import Translation
-from .text.digest import checksum
 
-VERSION = 6
-"""Raise it when a kernel's analysis may come out differently: `upgrade` then redoes it."""
 _ANY_SIZE = 64  # for first guesses, which don't depend on it
 _CHEAP_ROUND = 0.01  # seconds: all rounds at all further sizes then take under one
 
@@ -74,14 +72,23 @@ def analyse(
     all_limits = [*pair.bounds, *limits]
     extra = _extra_samples(calls, samples, all_limits, plan) if may_vary else []
     return samples, Analysis(
-        version=VERSION,
-        checksum=checksum(pair.kernel),
+        supplied=tuple(supplied),
         entry=kernel.name,
         limits=tuple(limits),
         promote=(promote or "float64") if translation else promote,
         no_reference=_why_no_reference(kernel, calls, no_numpy),
         writes_collide=any(call.fills.colliding for call in calls),
-        cases=tuple(call.analysis([*samples, *extra], plan) for call in calls),
+        cases=tuple(
+            with_substitutes(
+                call.analysis([*samples, *extra], plan),
+                pair.kernel,
+                call.case,
+                samples,
+                extra,
+                all_limits,
+            )
+            for call in calls
+        ),
         numpy_kernel=translation.source if translation else None,
         no_numpy=no_numpy,
         sensitive=plan.is_sensitive,

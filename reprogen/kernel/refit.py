@@ -1,11 +1,12 @@
-"""A reproducer brought in line with a kernel that somebody has edited."""
+"""A script with the analysis of its kernel, which somebody may have edited."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import fields, replace
 
+from ..model.analysis import Analysis
 from ..model.formulas import Dim, Sizes, evaluate
-from ..model.reproducer import Arg, Case, Pair, Reproducer
+from ..model.reproducer import Arg, Case, Pair, Reproducer, Script
 from .analysing import analyse
 from .arguments import Passed, complete_arguments
 from .inputs.sizes import fit, propose
@@ -14,7 +15,7 @@ from .ir.expr import NAMED, Expr
 from .ir.formulas import limits_within, variables_in
 from .ir.reader import read_kernel
 from .ir.tree import Kernel
-from .text.digest import func_hash
+from .text.digest import checksum, func_hash
 
 
 def built_as_written(reproducer: Reproducer) -> Reproducer:
@@ -29,13 +30,26 @@ def built_as_written(reproducer: Reproducer) -> Reproducer:
     )
 
 
-def reanalysed(old: Reproducer, supplied: Supplied = NOTHING_SUPPLIED) -> Reproducer:
-    analysis = analyse(old.pair, lambda _: old.samples, supplied)[1]
-    new = replace(old, analysis=analysis, func_hash=func_hash(old.pair.kernel))
-    return built_as_written(new)
+def analysed(script: Script, supplied: Supplied = NOTHING_SUPPLIED) -> Reproducer:
+    """With the analysis of its kernel and, if that was edited, arguments that fit it."""
+    if was_edited(script) and not arguments_fit(script):
+        return built_as_written(refitted(script, script.pair.kernel, supplied))
+    analysis = analyse(script.pair, lambda _: script.samples, supplied)[1]
+    return built_as_written(_with_analysis(script, analysis))
 
 
-def arguments_fit(reproducer: Reproducer) -> bool:
+def was_edited(script: Script) -> bool:
+    """Whether its kernel is another than the one that its job was written for."""
+    return bool(script.fit and script.fit.checksum != checksum(script.pair.kernel))
+
+
+def _with_analysis(script: Script, analysis: Analysis) -> Reproducer:
+    stated = {each.name: getattr(script, each.name) for each in fields(Script)}
+    stated.update(func_hash=func_hash(script.pair.kernel), fit=None)
+    return Reproducer(**stated, analysis=analysis)
+
+
+def arguments_fit(reproducer: Script) -> bool:
     """Whether the kernel takes the arguments of each case, at each sample."""
     pair, tree = reproducer.pair, read_kernel(reproducer.pair.kernel)
     names = tree.names
@@ -54,7 +68,7 @@ def arguments_fit(reproducer: Reproducer) -> bool:
 
 
 def refitted(
-    old: Reproducer, kernel: str, supplied: Supplied = NOTHING_SUPPLIED
+    old: Script, kernel: str, supplied: Supplied = NOTHING_SUPPLIED
 ) -> Reproducer:
     """`old` with another kernel, and the cases, samples and analysis that go with it.
 
@@ -74,20 +88,14 @@ def refitted(
         for name, sizes in old.tuned_at.items()
         if sizes.keys() <= pair.variables.keys()
     }
-    return replace(
-        old,
-        pair=pair,
-        func_hash=func_hash(kernel),
-        samples=samples,
-        analysis=analysis,
-        tuned_at=tuned_at,
-    )
+    new = replace(old, pair=pair, samples=samples, tuned_at=tuned_at)
+    return _with_analysis(new, analysis)
 
 
-def _refitted_pair(old: Reproducer, kernel: str) -> Pair:
+def _refitted_pair(old: Script, kernel: str) -> Pair:
     tree, variables = read_kernel(kernel), dict(old.pair.variables)
     names = tree.names
-    old_names = [fill.name for fill in old.analysis.cases[0].fill]
+    old_names = old.fit.parameters if old.fit else read_kernel(old.pair.kernel).names
     cases: dict[tuple[Arg, ...], Case] = {}
     for case in old.pair.cases:
         args = _arguments(

@@ -1,4 +1,4 @@
-"""What is worked out from a kernel at generation. A script holds it as ANALYSIS."""
+"""What is worked out from a kernel at generation. A script's job is written from it."""
 
 from __future__ import annotations
 
@@ -56,6 +56,13 @@ class Thinning(NamedTuple):
     top: int | float
 
 
+class Substitute(NamedTuple):
+    """Cheaper sizes that take the same path through the kernel as written."""
+
+    sizes: Sizes
+    stands_for: list[Sizes]
+
+
 @dataclass(frozen=True)
 class CaseAnalysis:
     variables: tuple[str, ...]
@@ -76,12 +83,11 @@ class CaseAnalysis:
     """The rounds whose subnormal numbers a GPU may take for zero."""
     steps: bool = False
     """Whether the kernel compares or floors a value that was rounded."""
-    sums_in_half: bool | None = None
-    """Whether it adds up in float16, for which tensor cores have another peak rate.
-
-    An analysis from before version 6 doesn't say."""
+    sums_in_half: bool = False
+    """Whether it adds up in float16, for which tensor cores have another peak rate."""
     repeats: int = 1
     """How often each further round is drawn."""
+    substitutes: tuple[Substitute, ...] = field(default=(), hash=False)
 
     def round(self, name: str) -> Round:
         """With a draw for every input, whether or not it is the random round's."""
@@ -96,15 +102,13 @@ class Analysis:
     promote: str | None
     """The float type that the reference computes in."""
     cases: tuple[CaseAnalysis, ...]
-    version: int = 0
-    """Of the analysis that made this. Scripts of format 1 have none."""
-    checksum: int | None = None
-    """Of the kernel's text, by which a script knows that it was edited."""
+    supplied: tuple[str, ...] = ()
+    """The arguments whose values the user gave."""
     no_reference: str | None = None
     writes_collide: bool = False
     """Whether made-up indices would send two stores to one place."""
     numpy_kernel: str | None = None
-    """The kernel as a NumPy function. A script holds it as NUMPY_KERNEL."""
+    """The kernel as a NumPy function, called `reference`."""
     no_numpy: str | None = None
     """What keeps it from being translated."""
     sensitive: bool = False

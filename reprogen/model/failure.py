@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ..harness.anonymity import anonymous, without_values
+from ..harness.anonymity import anonymous
+from ..harness.helpers.private import without_values
 from ..system.errors import compiler_complaint, headline, stated_cause
 from .result import Ending, Result, Stage, Status
 

@@ -98,13 +98,51 @@ class TvmVersions:
 
 
 @dataclass(frozen=True)
-class Reproducer:
-    """A pair, with all that is needed to build, check and time it."""
+class Fit:
+    """The kernel that a stored script's job was written for. It may have been edited since."""
+
+    checksum: int | None
+    parameters: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class StoredCall:
+    """A call of a module's function. Text names one of the script's arrays."""
+
+    function: str
+    inputs: list[Any]
+    expected: list[Any]
+    lowering: list[str]
+    rtol: float
+    spare: int
+
+
+@dataclass(frozen=True)
+class StoredModule:
+    """What a script holds besides the text, if that is of a Relax module."""
+
+    constants: list[Any] = field(default_factory=list)
+    dtypes: dict[str, str] = field(default_factory=dict)
+    """Of the arrays whose type an .npz archive can't name."""
+    call: StoredCall | None = None
+    the_pass: str | None = None
+    pass_target: str | None = None
+    framework: str | None = None
+    node: str | None = None
+    weights: list[Any] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Script:
+    """All that a script states. Its job follows from this.
+
+    That of an operator or a pass has a `module`. Its pair then has the kind of the finding
+    for a model, the operator or pass for a PrimFunc, the module's text, and no cases.
+    """
 
     pair: Pair
     func_hash: str
     samples: tuple[Sizes, ...] = field(hash=False)
-    analysis: Analysis
     target: Target = DEFAULT_TARGET
     schedule: str = "dlight"
     schedules: dict[str, str] = field(default_factory=dict, hash=False)
@@ -122,11 +160,9 @@ class Reproducer:
     recorded_tvm: TvmVersions | None = None
     """The TVM that it was captured or reduced under."""
     expected_failure: Failure | None = None
-
-    @property
-    def limits(self) -> list[str]:
-        """All that the dynamic variables must keep."""
-        return [*self.pair.bounds, *self.analysis.limits]
+    module: StoredModule | None = field(default=None, hash=False)
+    fit: Fit | None = field(default=None, compare=False)
+    """None unless it was read from a file."""
 
     @property
     def inputs_file(self) -> str | None:
@@ -136,6 +172,18 @@ class Reproducer:
     def is_private(self) -> bool:
         """Whether it needs values that must not travel with it."""
         return bool(self.inputs and self.inputs.is_private)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reproducer(Script):
+    """A kernel's script, with the analysis that its job is written from."""
+
+    analysis: Analysis
+
+    @property
+    def limits(self) -> list[str]:
+        """All that the dynamic variables must keep."""
+        return [*self.pair.bounds, *self.analysis.limits]
 
     def recording(self, result: Result) -> Reproducer:
         """With the TVM of `result`, and its failure as the one to expect."""

@@ -64,6 +64,7 @@ class RunningKind(TextEnum):
     PASS = "pass"
     COMPILER = "compiler"
     REFERENCE = "reference"
+    TIMER = "timer"
 
 
 @dataclass(frozen=True)
@@ -217,6 +218,8 @@ class Result:
     traceback: tuple[str, ...] | None = None
     expected: Expectation | None = None
     slowdown: float | None = None
+    edited: bool | None = None
+    """Whether KERNEL has changed since the job was written."""
     script: str = ""
     kernel: str | None = field(default=None, repr=False)
     retried: bool | None = None

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ..model.changes import Device
-from ..model.ranking import Ranking, Suite, rank
+from ..model.ranking import Ranking, Suite, rank, rows_at
 from ..model.result import Check, Reference, Result, Status
 from ..system.errors import headline
 from .formatting import (
@@ -57,6 +57,9 @@ def _ranking_lines(ranking: Ranking, suite: Suite) -> list[str]:
         ["script", "weight", "median", "weight x time", "share", "check", *schedules]
     ]
     has_sources = any(kernel.sources for kernel in ranking.kernels)
+    peaks = {result.script: _of_peak(result, ranking) for result in suite.results}
+    has_peaks = any(peaks[kernel.script] for kernel in ranking.kernels)
+    rows[0] += ["of peak"] if has_peaks else []
     rows[0] += ["from"] if has_sources else []
     for kernel in ranking.kernels:
         speed_ups = {name: f"{ratio:.2f}x" for name, ratio in kernel.speed_ups.items()}
@@ -69,6 +72,7 @@ def _ranking_lines(ranking: Ranking, suite: Suite) -> list[str]:
                 f"{kernel.share:.1%}",
                 str(checks[kernel.script]),
                 *(speed_ups.get(name, "-") for name in schedules),
+                *([peaks[kernel.script] or "-"] if has_peaks else []),
                 *([format_sources(kernel.sources)] if has_sources else []),
             ]
         )
@@ -83,6 +87,19 @@ def _ranking_lines(ranking: Ranking, suite: Suite) -> list[str]:
     if ranking.missing:
         lines.append(f"not in that total: {', '.join(ranking.missing)}")
     return lines
+
+
+def _of_peak(result: Result, ranking: Ranking) -> str:
+    """Of its slowest row in the ranking, as shares of the card's nominal rates."""
+    rows = rows_at(result.timed(), None if ranking.real_weights else ranking.variables)
+    timing = max(rows, key=lambda row: row.seconds).timing if rows else None
+    if not timing:
+        return ""
+    rates = {
+        "GB/s": (timing.gb_per_s, timing.peak_gb_per_s),
+        "GFLOP/s": (timing.gflop_per_s, timing.peak_gflop_per_s),
+    }
+    return ", ".join(f"{r / p:.0%} {unit}" for unit, (r, p) in rates.items() if r and p)
 
 
 def _check_lines(results: list[Result]) -> list[str]:

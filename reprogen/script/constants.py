@@ -1,4 +1,4 @@
-"""A Reproducer as a script's constants: what the renderer writes and the harness reads."""
+"""What a script states, as the constants at its top."""
 
 from __future__ import annotations
 
@@ -7,97 +7,104 @@ import pickle
 from dataclasses import asdict
 from typing import Any
 
-from ..model.analysis import Analysis
-from ..model.reproducer import Arg, Reproducer, StoredInputs
-from .analysis_literal import analysis_literal
+from ..model.reproducer import Arg, Script, StoredInputs, StoredModule
 from .layout import FORMAT
 from .requirements import tvm_packages
 
 Constants = dict[str, Any]
 """Literals by name, in the order of the script."""
 
-
-def constants_of(reproducer: Reproducer) -> Constants:
-    pair, numpy_kernel = reproducer.pair, reproducer.analysis.numpy_kernel
-    pipeline = reproducer.tir_pipeline
-    constants: Constants = {
-        "FORMAT": FORMAT,
-        "MODEL_NAME": pair.model_name,
-        "RELAX_FUNC_NAME": pair.relax_func,
-        "PRIM_FUNC_NAME": pair.prim_func,
-        "FUNC_HASH": reproducer.func_hash,
-        "WEIGHT": pair.calls or int(reproducer.real_calls is None),
-        "SOURCES": list(pair.sources),
-        "TARGET": str(reproducer.target),
-        "SCHEDULE": reproducer.schedule,
-        "DYM_VAR_DICT": pair.variables,
-        "BOUNDS": list(pair.bounds),
-        "SAMPLES": list(reproducer.samples),
-        "CALLS": [asdict(each) for each in reproducer.real_calls or ()],
-        "TUNED_AT": reproducer.tuned_at,
-        "TIR_PIPELINE": pipeline if pipeline != "default" else None,
-        "MUST_BE_FINITE": reproducer.must_be_finite,
-        "PASS_CONTEXT": reproducer.pass_context,
-        "RECORDED_TVM": _recorded_tvm(reproducer),
-        "EXPECTED_FAILURE": _expected_failure(reproducer),
-        "INPUT_ARGS": [
-            {
-                "calls": case.calls,
-                "outputs": list(case.outputs),
-                "args": [pickle_of(arg) for arg in case.args],
-            }
-            for case in pair.cases
-        ],
-        # A block of text starts on the line after its name.
-        "KERNEL": f"\n{pair.kernel}",
-        "SCHEDULES": {name: f"\n{text}" for name, text in reproducer.schedules.items()},
-        "REFERENCE": reproducer.reference and f"\n{reproducer.reference}",
-        "NUMPY_KERNEL": numpy_kernel and f"\n{numpy_kernel}",
-        "ANALYSIS": literal(reproducer.analysis),
-        "INPUTS": literal(reproducer.inputs),
-    }
-    if reproducer.real_calls is None:  # an empty list says that nothing called it
-        del constants["CALLS"]
-    return {k: v for k, v in constants.items() if v or k not in _OPTIONAL}
-
-
-_OPTIONAL = {
+OPTIONAL = {
     "SOURCES",
+    "CALLS",
     "TUNED_AT",
     "TIR_PIPELINE",
     "MUST_BE_FINITE",
     "PASS_CONTEXT",
     "RECORDED_TVM",
     "EXPECTED_FAILURE",
-    "SCHEDULES",
-    "REFERENCE",
-    "NUMPY_KERNEL",
     "INPUTS",
+    "PASS_TARGET",
+    "FRAMEWORK",
+    "DTYPES",
+    "VALUES",
 }
 
 
-def literal(value: object) -> Any:
-    """A part of the model as a script spells it. Anything else is left as it is."""
-    if isinstance(value, Analysis):
-        return analysis_literal(value)
-    if isinstance(value, StoredInputs):
-        given = asdict(value) | {"npz": value.npz and list(value.npz)}
-        return {key: each for key, each in given.items() if each is not None}
-    return value
+def constants_of(script: Script) -> Constants:
+    """Its kernel, its arguments and its code are not among them."""
+    own = _of_module(script, script.module) if script.module else _of_kernel(script)
+    constants = {"FORMAT": FORMAT, **own}
+    constants["PASS_CONTEXT"] = script.pass_context or None
+    constants["RECORDED_TVM"] = _recorded_tvm(script)
+    constants["EXPECTED_FAILURE"] = _expected_failure(script)
+    constants["VALUES" if script.module else "INPUTS"] = _stored(script.inputs)
+    return {k: v for k, v in constants.items() if v is not None or k not in OPTIONAL}
 
 
-def _recorded_tvm(reproducer: Reproducer) -> dict[str, Any] | None:
-    if not (recorded := reproducer.recorded_tvm):
+def _of_kernel(script: Script) -> Constants:
+    pair, calls = script.pair, script.real_calls
+    return {
+        "MODEL_NAME": pair.model_name,
+        "RELAX_FUNC_NAME": pair.relax_func,
+        "PRIM_FUNC_NAME": pair.prim_func,
+        "FUNC_HASH": script.func_hash,
+        "WEIGHT": pair.calls or int(calls is None),
+        "SOURCES": list(pair.sources) or None,
+        "TARGET": str(script.target),
+        "SCHEDULE": script.schedule,
+        "DYM_VAR_DICT": pair.variables,
+        "BOUNDS": list(pair.bounds),
+        "SAMPLES": list(script.samples),
+        # An empty list says that nothing called it.
+        "CALLS": None if calls is None else [asdict(each) for each in calls],
+        "TUNED_AT": script.tuned_at or None,
+        "TIR_PIPELINE": (
+            None if script.tir_pipeline == "default" else script.tir_pipeline
+        ),
+        "MUST_BE_FINITE": script.must_be_finite or None,
+    }
+
+
+def _of_module(script: Script, module: StoredModule) -> Constants:
+    constants: Constants = {
+        "KIND": script.pair.model_name,
+        "NAME": script.pair.prim_func,
+        "FUNC_HASH": script.func_hash,
+        "TARGET": str(script.target),
+        "PASS_TARGET": module.pass_target,
+        "FRAMEWORK": module.framework,
+        "CONSTANTS": module.constants,
+        "DTYPES": module.dtypes or None,
+    }
+    if module.node:
+        constants["WEIGHTS"] = module.weights
+    if call := module.call:
+        constants.update(FUNCTION=call.function, INPUTS=call.inputs)
+        constants.update(EXPECTED=call.expected, RTOL=call.rtol, SPARE=call.spare)
+        constants.update(LOWERING=call.lowering)
+    return constants
+
+
+def _stored(inputs: StoredInputs | None) -> dict[str, Any] | None:
+    if not inputs:
+        return None
+    given = asdict(inputs) | {"npz": inputs.npz and list(inputs.npz)}
+    return {key: each for key, each in given.items() if each is not None}
+
+
+def _recorded_tvm(script: Script) -> dict[str, Any] | None:
+    if not (recorded := script.recorded_tvm):
         return None
     return asdict(recorded) | {"packages": tvm_packages(recorded)}
 
 
-def _expected_failure(reproducer: Reproducer) -> dict[str, Any] | None:
-    if not (failure := reproducer.expected_failure):
+def _expected_failure(script: Script) -> dict[str, Any] | None:
+    if not (failure := script.expected_failure):
         return None
-    cause = failure.cause.without_numbers() if reproducer.is_private else failure.cause
+    cause = failure.cause.without_numbers() if script.is_private else failure.cause
     return {
-        "target_kind": reproducer.target.kind.value,
+        "target_kind": script.target.kind.value,
         "stage": failure.stage and failure.stage.value,
         "error": cause.text,
         "phrases": list(failure.cause.phrases),

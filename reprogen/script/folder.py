@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..model.reproducer import Reproducer
+from ..model.reproducer import Script
 from ..system.errors import ReprogenError
 from ..system.files import read_text
 from ..system.writing import any_file, write_files
-from .layout import SHARED_HARNESS, shares_harness
+from .layout import SHARED_HARNESS, is_of_this_format, shares_harness
 from .locating import script_name, scripts_in, text_if_readable
 from .ownership import has_users_inputs, has_users_reference, values_of
 from .read import read
@@ -47,7 +47,7 @@ def plan_update(
     folder: Path,
     files: Files,
     models: set[str],
-    may_remove: Callable[[Path, Reproducer], bool],
+    may_remove: Callable[[Path, Script], bool],
 ) -> Plan:
     """What it takes for `folder` to hold `files`, and no stale script of these models."""
     if folder.exists() and not folder.is_dir():
@@ -82,6 +82,9 @@ def plan_update(
         in_use = any(shares_harness(texts[path]) for path in staying)
         if SHARED_HARNESS not in files and not in_use:
             plan.remove.append(harness)
+        for path in staying:
+            if shares_harness(texts[path]) and not is_of_this_format(texts[path]):
+                not_ours[harness] = f"{path.name} needs it until `reprogen upgrade`"
     else:
         not_ours[harness] = "somebody has edited this file"
     plan.remove = [path for path in plan.remove if path not in not_ours]
@@ -105,7 +108,7 @@ def plan_update(
 
 
 def _why_not_ours(
-    path: Path, text: str, old: Reproducer, models: set[str], fresh: str | bytes | None
+    path: Path, text: str, old: Script, models: set[str], fresh: str | bytes | None
 ) -> str | None:
     """`fresh` is the script that would take its place, if there is one."""
     if not is_unedited(text):

@@ -1,4 +1,4 @@
-"""A module script as text, and back. Reading executes nothing."""
+"""A module with its arrays as a script, which names them, and back."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ..harness.graph import fetch, load_arrays
-from ..model.failure import Cause
+from ..harness.helpers.relax import fetch
+from ..kernel.text.digest import module_hash
+from ..model.failure import Cause, Failure
 from ..model.finding import Kind
 from ..model.graph import (
+    WRONG_RESULT,
     Array,
     Call,
     Graph,
@@ -21,72 +23,21 @@ from ..model.graph import (
     Tolerance,
     is_ones,
     ones,
+    wrong_result,
 )
-from ..model.reproducer import StoredInputs, TvmVersions
+from ..model.reproducer import Pair, Script, StoredCall, StoredModule
+from ..model.result import Stage
 from ..model.target import Target
 from ..system.errors import ReprogenError, describe
-from .bundle import bundle
-from .constants import Constants, literal
-from .layout import FORMAT, GRAPH_MARKER
-from .read import constants_in
-from .render import Renderer, formatted
-from .requirements import tvm_packages
-from .seal import sealed, unsealed
-from .supplied import is_numpys, pack_arrays
-
-_HARNESS = """
-{marker}
-# ruff: noqa: E402, RUF100, S102
-import os
-import sys
-
-# A file beside this one, such as a kernel's copy.py, must not hide a library.
-while sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
-    del sys.path[0]
-
-{imports}
-
-if importlib.util.find_spec("numpy"):  # else that is reported along with TVM
-    import numpy as np
-
-
-{code}
-
-
-if __name__ == "__main__":
-    sys.exit(run_script(globals()))
-"""
-_COMMENTS = {
-    "EXPECTED_FAILURE": "How it failed under that TVM. The same failure has these phrases.",
-    "LOWERING": "The passes that make it runnable: no fusion and no memory planning.",
-    "RTOL": "An element may differ by RTOL * (|expected| + a typical size), and SPARE by more.",
-    "VALUES": "The arrays that are named above, as an .npz archive.",
-}
+from .render import Renderer
+from .seal import unsealed
+from .supplied import is_numpys, pack_arrays, supplied_arrays
 
 
 def graph_files(case: GraphReproducer, name: str) -> dict[str, str | bytes]:
     """The script called `name`, and the file of its arrays if they are large."""
-    arrays: dict[str, Array] = {}
-    constants = graph_constants(case, arrays)
-    beside: dict[str, bytes] = {}
-    if odd := {k: v.dtype.name for k, v in arrays.items() if not is_numpys(v.dtype)}:
-        constants["DTYPES"] = odd
-    if arrays:
-        stored, beside = pack_arrays(arrays, name, case.is_private)
-        constants["VALUES"] = literal(stored)
-    upper = Renderer().render_plain(
-        "graph.py.j2",
-        constants=constants,
-        comments=_COMMENTS,
-        requirements=tvm_packages(case.recorded_tvm),
-    )
-    harness = bundle("graph", "comparing", "isolating")
-    lower = _HARNESS.format(
-        marker=GRAPH_MARKER,
-        imports=harness.imports,
-        code=harness.sections,
-    )
-    return {name: sealed(formatted(upper) + lower), **beside}
+    script, beside = script_of(case, name)
+    return {name: Renderer().render(script), **beside}
 
 
 def as_users_own(files: Mapping[str, str | bytes]) -> dict[str, str | bytes]:
@@ -94,8 +45,33 @@ def as_users_own(files: Mapping[str, str | bytes]) -> dict[str, str | bytes]:
     return {n: unsealed(c) if isinstance(c, str) else c for n, c in files.items()}
 
 
-def graph_constants(case: GraphReproducer, arrays: dict[str, Array]) -> Constants:
-    """They name the arrays, which go into `arrays`. Equal ones go there once."""
+def script_of(case: GraphReproducer, name: str) -> tuple[Script, dict[str, bytes]]:
+    module, arrays = stored_module(case)
+    stored, beside = (
+        pack_arrays(arrays, name, case.is_private) if arrays else (None, {})
+    )
+    if WRONG_RESULT in case.failure.phrases:
+        failure = Failure(Stage.CHECK, Cause((), case.failure.text))
+    else:  # with a call, it may have come as the module was built or as it ran
+        failure = Failure(None if case.call else Stage.BUILD, case.failure)
+    script = Script(
+        pair=Pair(case.kind.value, None, case.name, case.graph.text, cases=()),
+        func_hash=module_hash(case.graph.text),
+        samples=({},),
+        target=Target("llvm"),
+        schedule="none",
+        pass_context=case.pass_context,
+        inputs=stored,
+        recorded_tvm=case.recorded_tvm,
+        expected_failure=failure,
+        module=module,
+    )
+    return script, beside
+
+
+def stored_module(case: GraphReproducer) -> tuple[StoredModule, dict[str, Array]]:
+    """It names the arrays, which come with it. Equal ones come once."""
+    arrays: dict[str, Array] = {}
     names: dict[object, str] = {}
 
     def named(value: Any, role: str) -> Any:
@@ -112,89 +88,67 @@ def graph_constants(case: GraphReproducer, arrays: dict[str, Array]) -> Constant
             arrays[names[key]] = value
         return names[key]
 
-    node, call, failure = case.node, case.call, case.failure
-    error = (failure.without_numbers() if case.is_private else failure).text
-    constants: Constants = {
-        "FORMAT": FORMAT,
-        "KIND": case.kind.value,
-        "NAME": case.name,
-        "RECORDED_TVM": vars(case.recorded_tvm),
-        "TARGET": case.target and str(case.target),
-        "PASS_CONTEXT": case.pass_context or None,
-        "FRAMEWORK": node and node.framework,
-        "EXPECTED_FAILURE": {"error": error, "phrases": list(failure.phrases)},
-        "NODE": node and node.source,
-        "PASS": case.the_pass,
-        "MODULE": case.graph.text,
-    }
-    if call:
-        constants |= {
-            "FUNCTION": call.function,
-            "INPUTS": named(list(call.inputs), "input"),
-            "EXPECTED": named(list(call.expected), "expected"),
-            "LOWERING": list(call.lowering),
-            "RTOL": call.tolerance.rtol,
-            "SPARE": call.tolerance.spare,
-        }
-    constants["WEIGHTS"] = node and named(list(node.weights), "constant")
-    constants["CONSTANTS"] = named(list(case.graph.constants), "constant") or None
-    return {name: value for name, value in constants.items() if value is not None}
+    node, call = case.node, None
+    if case.call:
+        call = StoredCall(
+            function=case.call.function,
+            inputs=named(list(case.call.inputs), "input"),
+            expected=named(list(case.call.expected), "expected"),
+            lowering=list(case.call.lowering),
+            rtol=case.call.tolerance.rtol,
+            spare=case.call.tolerance.spare,
+        )
+    module = StoredModule(
+        call=call,
+        weights=named(list(node.weights), "constant") if node else [],
+        constants=named(list(case.graph.constants), "constant"),
+        dtypes={k: v.dtype.name for k, v in arrays.items() if not is_numpys(v.dtype)},
+        the_pass=case.the_pass,
+        pass_target=case.target and str(case.target),
+        framework=node.framework if node else None,
+        node=node.source if node else None,
+    )
+    return module, arrays
 
 
-def read_graph_script(text: str, path: Path) -> GraphReproducer:
+def graph_of(script: Script, path: Path) -> GraphReproducer:
+    """With the arrays that are stored in the script at `path`, or beside it."""
+    module, failure = script.module, script.expected_failure
+    assert module
+    stored = supplied_arrays(script.inputs, path) if script.inputs else {}
+    arrays = {k: v.view(module.dtypes.get(k, v.dtype)) for k, v in stored.items()}
+
+    def values(names: list[Any]) -> tuple[Any, ...]:
+        return tuple(
+            ones(n["ones"], n["dtype"]) if isinstance(n, dict) else fetch(n, arrays)
+            for n in names
+        )
+
     try:
-        constants = constants_in(text.partition(f"\n{GRAPH_MARKER}\n")[0])
-        if constants["FORMAT"] <= FORMAT:
-            return _case(constants, load_arrays(constants | {"__file__": str(path)}))
-    except FileNotFoundError as error:
-        raise ReprogenError(
-            f"{path}: its values, {error.filename}, are missing. Copy them beside it."
-        ) from None
-    except Exception as error:
+        if not failure or not script.recorded_tvm:
+            raise ValueError("it records no failure")
+        node = call = None
+        if module.node:
+            node = Node(str(module.framework), module.node, values(module.weights))
+        if own := module.call:
+            inputs, expected = values(own.inputs), values(own.expected)
+            tolerance = Tolerance(own.rtol, own.spare)
+            call = Call(own.function, inputs, expected, tolerance, tuple(own.lowering))
+        is_wrong = failure.stage is Stage.CHECK
+        return GraphReproducer(
+            kind=Kind(script.pair.model_name),
+            name=script.pair.prim_func,
+            graph=Graph(script.pair.kernel, values(module.constants)),
+            failure=wrong_result(failure.cause.text) if is_wrong else failure.cause,
+            recorded_tvm=script.recorded_tvm,
+            the_pass=module.the_pass,
+            pass_context=script.pass_context,
+            target=Target(module.pass_target) if module.pass_target else None,
+            node=node,
+            call=call,
+            is_private=script.is_private,
+        )
+    except (LookupError, TypeError, ValueError) as error:
         raise ReprogenError(
             f"{path}: the script is damaged ({describe(error)}). Make it again."
         ) from None
-    raise ReprogenError(
-        f"{path}: its format is newer than this reprogen. Upgrade that."
-    )
-
-
-def _case(constants: Constants, arrays: dict[str, Array]) -> GraphReproducer:
-    def values(name: str) -> tuple[Any, ...]:
-        return tuple(
-            (
-                ones(each["ones"], each["dtype"])
-                if isinstance(each, dict)
-                else fetch(each, arrays)
-            )
-            for each in constants.get(name, [])
-        )
-
-    def block(name: str) -> str:
-        return str(constants[name]).removeprefix("\n")
-
-    node = call = None
-    if "NODE" in constants:
-        node = Node(constants["FRAMEWORK"], block("NODE"), values("WEIGHTS"))
-    if "EXPECTED" in constants:
-        call = Call(
-            constants["FUNCTION"],
-            values("INPUTS"),
-            values("EXPECTED"),
-            Tolerance(constants["RTOL"], constants["SPARE"]),
-            tuple(constants["LOWERING"]),
-        )
-    failure = constants["EXPECTED_FAILURE"]
-    return GraphReproducer(
-        kind=Kind(constants["KIND"]),
-        name=constants["NAME"],
-        graph=Graph(block("MODULE"), values("CONSTANTS")),
-        failure=Cause(tuple(failure["phrases"]), failure["error"]),
-        recorded_tvm=TvmVersions(**constants["RECORDED_TVM"]),
-        the_pass=block("PASS") if "PASS" in constants else None,
-        pass_context=constants.get("PASS_CONTEXT", {}),
-        target=Target(constants["TARGET"]) if "TARGET" in constants else None,
-        node=node,
-        call=call,
-        is_private=StoredInputs(**constants.get("VALUES", {})).is_private,
-    )

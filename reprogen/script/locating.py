@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..system.errors import ReprogenError
-from .layout import SHARED_HARNESS, is_graph_script, shares_harness
+from .bundle import harness_text
+from .layout import SHARED_HARNESS, is_of_this_format, shares_harness
 from .read import is_script
 from .seal import is_unedited
 from .travel import read_script_text
@@ -59,10 +60,6 @@ def find_scripts(places: Sequence[Path]) -> Found:
             text = read_script_text(path) if path == place else text_if_readable(path)
             if is_script(text):
                 found.scripts[path] = text
-            elif is_graph_script(text) and len(places) == 1 and path == place:
-                raise ReprogenError(
-                    f"{path}: it holds a Relax module and no one kernel. Run it with python."
-                )
             else:
                 found.others.append(path)
         if not any(path in found.scripts for path in paths):
@@ -96,3 +93,19 @@ def has_edited_harness(path: Path, text: str) -> bool:
         return False
     harness = text_if_readable(shared_harness_of(path))
     return bool(harness) and not is_unedited(harness)
+
+
+def has_todays_harness(path: Path, text: str) -> bool:
+    if not shares_harness(text):
+        return harness_text() in text
+    shared = text_if_readable(shared_harness_of(path))
+    return is_of_this_format(text) and harness_text(shared=True) in shared
+
+
+def require_upgraded_if_shared(path: Path, text: str) -> None:
+    """Its new job would not fit the harness that it shares with others."""
+    if shares_harness(text) and not has_todays_harness(path, text):
+        raise ReprogenError(
+            f"{path}: the harness that it shares is from another reprogen. "
+            f"Run `reprogen upgrade {path.parent}` first."
+        )

@@ -6,10 +6,10 @@ import hashlib
 from pathlib import Path
 
 from ..kernel.attention.reference import OUR_REFERENCE
-from ..model.reproducer import Reproducer, StoredInputs
-from .layout import GRAPH_MARKER, MARKER
+from ..model.reproducer import Script, StoredInputs
+from ..system.errors import ReprogenError
 from .locating import scripts_in, text_if_readable
-from .read import constants_in
+from .read import read
 from .supplied import is_packed_by_us
 
 
@@ -27,21 +27,18 @@ def values_of(script: Path) -> list[Path]:
     return [path] if is_intact else []
 
 
-def has_users_inputs(script: Reproducer) -> bool:
+def has_users_inputs(script: Script) -> bool:
     """Those that `capture` stores come with the program's calls."""
     return bool(script.inputs) and script.real_calls is None
 
 
-def has_users_reference(script: Reproducer) -> bool:
+def has_users_reference(script: Script) -> bool:
     """TVM's attention kernels get one from reprogen, which says so."""
     return bool(script.reference) and OUR_REFERENCE not in str(script.reference)
 
 
 def values_named_by(script: Path) -> StoredInputs:
-    upper = text_if_readable(script).partition(MARKER)[0].partition(GRAPH_MARKER)[0]
     try:
-        constants = constants_in(upper)
-        name = "INPUTS" if "KERNEL" in constants else "VALUES"
-        return StoredInputs(**constants.get(name, {}))
-    except (SyntaxError, TypeError):  # it is no script, so it has no values
+        return read(text_if_readable(script), script.name).inputs or StoredInputs()
+    except ReprogenError:  # it is no script, so it has no values
         return StoredInputs()

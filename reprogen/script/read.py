@@ -1,32 +1,35 @@
-"""A script's text back to a Reproducer. Scripts come from strangers: nothing is executed."""
+"""A script's text back to a Script. Scripts come from strangers: nothing is executed."""
 
 from __future__ import annotations
 
 import ast
-import contextlib
 import io
 import pickle
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from ..model.analysis import Analysis
+from ..kernel.text.digest import module_hash
 from ..model.failure import Failure
 from ..model.formulas import Sizes
 from ..model.reproducer import (
     Arg,
     Case,
+    Fit,
     Pair,
     RealCalls,
-    Reproducer,
+    Script,
+    StoredCall,
     StoredInputs,
+    StoredModule,
     TvmVersions,
 )
 from ..model.target import Target
 from ..model.validation import validated
 from ..system.errors import ReprogenError, describe
-from .analysis_literal import analysis_fields
-from .constants import Constants
-from .layout import FORMAT, MARKER, split_at_marker
+from .carried import source_of
+from .layout import FORMAT, MARKER, split_at_marker, without_helpers
+from .old_formats import MODULE_MARKER, in_format_3
+from .statements import constants_in, statements_in
 from .travel import read_script_text
 
 _T = TypeVar("_T")
@@ -42,22 +45,23 @@ class _PlainUnpickler(pickle.Unpickler):
 
 def is_script(text: str) -> bool:
     """Whether `text` claims to be a script, whole or not."""
-    return MARKER in text or ("\nFUNC_HASH = " in text and "\nKERNEL = " in text)
+    has_marker = MARKER in text or MODULE_MARKER in text
+    return has_marker or ("\nFUNC_HASH = " in text and "\nKERNEL = " in text)
 
 
-def read_file(path: Path) -> Reproducer:
+def read_file(path: Path) -> Script:
     return read(read_script_text(path), str(path))
 
 
-def read(text: str, name: str) -> Reproducer:
-    if f"\n{MARKER}\n" not in text:
+def read(text: str, name: str) -> Script:
+    if not (upper := split_at_marker(text)[0]):
         raise ReprogenError(
             f"{name}: not a reprogen script, or cut short. {_GET_ANOTHER}"
         )
     try:
-        constants = constants_in(split_at_marker(text)[0])
-        if constants["FORMAT"] <= FORMAT:
-            return _reproducer(constants)
+        top = _Top(without_helpers(upper))
+        if top.constants["FORMAT"] <= FORMAT:
+            return _of_module(top) if "MODULE" in top.constants else _of_kernel(top)
     except Exception as error:  # a damaged pickle can raise nearly anything
         missing = isinstance(error, KeyError)
         cause = f"{error} is missing" if missing else describe(error)
@@ -65,81 +69,132 @@ def read(text: str, name: str) -> Reproducer:
             f"{name}: the script is damaged ({cause}). {_GET_ANOTHER}"
         ) from None
     raise ReprogenError(
-        f"{name}: script format {constants['FORMAT']} is newer than this reprogen's "
-        f"({FORMAT}). Upgrade reprogen."
+        f"{name}: script format {top.constants['FORMAT']} is newer than this "
+        f"reprogen's ({FORMAT}). Upgrade reprogen."
     )
 
 
-def assignments_in(source: str) -> dict[str, ast.Assign]:
-    return {
-        node.targets[0].id: node
-        for node in ast.parse(source).body
-        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
-    }
+class _Top:
+    """The constants and the functions above the marker."""
 
+    def __init__(self, source: str) -> None:
+        statements = statements_in(source)
+        self.named = {each.name: each for each in statements}
+        self.constants = constants_in(statements)
+        if self.constants["FORMAT"] < 3:
+            self.constants = in_format_3(self.constants)
 
-def constants_in(source: str) -> Constants:
-    found = {}
-    for name, node in assignments_in(source).items():
-        with contextlib.suppress(ValueError):  # no literal: a user's own addition
-            found[name] = ast.literal_eval(node.value)
-    return found
-
-
-def _reproducer(constants: Constants) -> Reproducer:
-    def get(name: str, kind: type[_T]) -> _T:
+    def get(self, name: str, kind: type[_T]) -> _T:
         try:
-            return validated(_as_fields(name, constants), kind)
+            return validated(self.constants[name], kind)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
 
-    def optional(name: str, kind: type[_T]) -> _T | None:
-        return None if constants.get(name) is None else get(name, kind)
+    def optional(self, name: str, kind: type[_T]) -> _T | None:
+        return None if self.constants.get(name) is None else self.get(name, kind)
 
-    called = constants["RELAX_FUNC_NAME"] is not None
+    def block(self, name: str) -> str:
+        """Text that starts on the line after its name."""
+        return self.get(name, str).removeprefix("\n")
+
+    def code(self, constant: str, function: str, entry: str) -> str | None:
+        """Somebody's own: as a function, or as the text of a constant."""
+        if self.constants.get(constant):
+            return self.block(constant)
+        if function in self.named:
+            return source_of(self.named[function].text, entry)
+        return None
+
+    def schedules(self) -> dict[str, str]:
+        if "SCHEDULES" not in self.named:
+            return {}
+        found, table = {}, self.named["SCHEDULES"].node
+        if not isinstance(table, ast.Assign) or not isinstance(table.value, ast.Dict):
+            raise ValueError("SCHEDULES is no dict")
+        for key, value in zip(table.value.keys, table.value.values, strict=True):
+            name = validated(ast.literal_eval(key or value), str)
+            if isinstance(value, ast.Name):
+                found[name] = source_of(self.named[value.id].text, "schedule")
+            else:
+                found[name] = validated(ast.literal_eval(value), str).removeprefix("\n")
+        return found
+
+    def failure(self) -> Failure | None:
+        if not (stored := self.constants.get("EXPECTED_FAILURE")):
+            return None
+        cause = {"phrases": stored["phrases"], "text": stored["error"]}
+        return validated({"stage": stored["stage"], "cause": cause}, Failure)
+
+
+def _of_kernel(top: _Top) -> Script:
+    called = top.constants["RELAX_FUNC_NAME"] is not None
     pair = Pair(
-        model_name=get("MODEL_NAME", str),
-        relax_func=get("RELAX_FUNC_NAME", str) if called else None,
-        prim_func=get("PRIM_FUNC_NAME", str),
-        kernel=_block(get("KERNEL", str)),
-        cases=tuple(_case(case) for case in constants["INPUT_ARGS"]),
-        variables=get("DYM_VAR_DICT", dict[str, str]),
-        bounds=get("BOUNDS", tuple[str, ...]),
-        sources=optional("SOURCES", tuple[str, ...]) or (),
+        model_name=top.get("MODEL_NAME", str),
+        relax_func=top.get("RELAX_FUNC_NAME", str) if called else None,
+        prim_func=top.get("PRIM_FUNC_NAME", str),
+        kernel=top.block("KERNEL"),
+        cases=tuple(_case(case) for case in top.constants["INPUT_ARGS"]),
+        variables=top.get("DYM_VAR_DICT", dict[str, str]),
+        bounds=top.get("BOUNDS", tuple[str, ...]),
+        sources=top.optional("SOURCES", tuple[str, ...]) or (),
     )
-    schedules = optional("SCHEDULES", dict[str, str]) or {}
-    reference = optional("REFERENCE", str)
-    return Reproducer(
+    roles = top.get("ROLES", list[dict[str, Any]])
+    fits_the_calls = len(roles) == len(pair.cases)
+    checksum = top.optional("KERNEL_CHECKSUM", int) if fits_the_calls else None
+    return Script(
         pair=pair,
-        func_hash=get("FUNC_HASH", str),
-        samples=get("SAMPLES", tuple[Sizes, ...]),
-        analysis=get("ANALYSIS", Analysis),
-        target=Target(get("TARGET", str)),
-        schedule=get("SCHEDULE", str),
-        schedules={name: _block(text) for name, text in schedules.items()},
-        tuned_at=optional("TUNED_AT", dict[str, Sizes]) or {},
-        pass_context=optional("PASS_CONTEXT", dict[str, Any]) or {},
-        tir_pipeline=optional("TIR_PIPELINE", str) or "default",
-        real_calls=optional("CALLS", tuple[RealCalls, ...]),
-        must_be_finite=bool(constants.get("MUST_BE_FINITE")),
-        reference=reference and _block(reference),
-        inputs=optional("INPUTS", StoredInputs),
-        recorded_tvm=optional("RECORDED_TVM", TvmVersions),
-        expected_failure=optional("EXPECTED_FAILURE", Failure),
+        func_hash=top.get("FUNC_HASH", str),
+        samples=top.get("SAMPLES", tuple[Sizes, ...]),
+        target=Target(top.get("TARGET", str)),
+        schedule=top.get("SCHEDULE", str),
+        schedules=top.schedules(),
+        tuned_at=top.optional("TUNED_AT", dict[str, Sizes]) or {},
+        pass_context=top.optional("PASS_CONTEXT", dict[str, Any]) or {},
+        tir_pipeline=top.optional("TIR_PIPELINE", str) or "default",
+        real_calls=top.optional("CALLS", tuple[RealCalls, ...]),
+        must_be_finite=bool(top.constants.get("MUST_BE_FINITE")),
+        reference=top.code("REFERENCE", "supplied_reference", "reference"),
+        inputs=top.optional("INPUTS", StoredInputs),
+        recorded_tvm=top.optional("RECORDED_TVM", TvmVersions),
+        expected_failure=top.failure(),
+        fit=Fit(checksum, tuple(roles[0])),
     )
 
 
-def _as_fields(name: str, constants: Constants) -> Any:
-    """Two constants are spelled more briefly than their classes are laid out."""
-    value = constants[name]
-    if name == "EXPECTED_FAILURE":
-        cause = {"phrases": value["phrases"], "text": value["error"]}
-        return {"stage": value["stage"], "cause": cause}
-    if name != "ANALYSIS":
-        return value
-    calls = [_case(case) for case in constants["INPUT_ARGS"]]
-    source = constants.get("NUMPY_KERNEL")
-    return analysis_fields(value, calls) | {"numpy_kernel": source and _block(source)}
+def _of_module(top: _Top) -> Script:
+    call = None
+    if "EXPECTED" in top.constants:
+        call = StoredCall(
+            function=top.get("FUNCTION", str),
+            inputs=list(top.constants["INPUTS"]),
+            expected=list(top.constants["EXPECTED"]),
+            lowering=top.get("LOWERING", list[str]),
+            rtol=top.get("RTOL", float),
+            spare=top.get("SPARE", int),
+        )
+    module = StoredModule(
+        constants=list(top.constants.get("CONSTANTS", [])),
+        dtypes=top.optional("DTYPES", dict[str, str]) or {},
+        call=call,
+        the_pass=top.code("PASS", "make_pass", "the_pass"),
+        pass_target=top.optional("PASS_TARGET", str),
+        framework=top.optional("FRAMEWORK", str),
+        node=top.code("NODE", "import_node", "imported"),
+        weights=list(top.constants.get("WEIGHTS", [])),
+    )
+    text = top.block("MODULE")
+    return Script(
+        pair=Pair(top.get("KIND", str), None, top.get("NAME", str), text, cases=()),
+        func_hash=top.optional("FUNC_HASH", str) or module_hash(text),
+        samples=({},),
+        target=Target(top.get("TARGET", str)),
+        schedule="none",
+        pass_context=top.optional("PASS_CONTEXT", dict[str, Any]) or {},
+        inputs=top.optional("VALUES", StoredInputs),
+        recorded_tvm=top.get("RECORDED_TVM", TvmVersions),
+        expected_failure=top.failure(),
+        module=module,
+    )
 
 
 def _case(case: dict[str, Any]) -> Case:
@@ -156,7 +211,3 @@ def _arg(data: bytes) -> Arg:
     if scalar and not isinstance(scalar[0], int | float | str | None):
         raise TypeError(f"a {type(scalar[0]).__name__} is no scalar")
     return Arg(arg.dtype, arg.shape, *scalar)
-
-
-def _block(text: str) -> str:
-    return text.removeprefix("\n")

@@ -1,69 +1,74 @@
-"""A Reproducer as the text of a script."""
+"""A script as text."""
 
 from __future__ import annotations
 
+import ast
+import functools
 import json
+import re
 from pathlib import Path
+from typing import Any
 
-from ..model.reproducer import Arg, Reproducer
+from ..model.reproducer import Arg, Reproducer, Script
 from ..system.errors import ReprogenError, describe
-from .analysis_literal import laid_out
-from .bundle import EXTRA_SECTIONS, IMPORT_OF_SHARED, SECTIONS, bundle, bundle_for
-from .constants import constants_of, literal, pickle_of
-from .layout import MARKER
-from .requirements import requirements
+from .bundle import IMPORT_OF_SHARED, harness_text, helpers_text
+from .carried import as_function, imports_for
+from .constants import constants_of, pickle_of
+from .job import WrittenJob
+from .layout import MARKER, OWN_TEXT
+from .requirements import requirements, tvm_packages
 from .seal import sealed
+from .statements import Statement, statements_in
 
 
 class Renderer:
     def __init__(self, template_dir: Path | None = None) -> None:
-        import jinja2  # not at the top: a worker may have a Python with TVM alone
-
         if template_dir and not template_dir.is_dir():
             raise ReprogenError(
                 f"{template_dir}: no such folder of templates. Check the path."
             )
         self.template_dir = template_dir
-        loaders: list[jinja2.BaseLoader] = [
-            jinja2.PackageLoader("reprogen.templates", "")
-        ]
-        if template_dir:
-            loaders.insert(0, jinja2.FileSystemLoader(template_dir))
-        self.jinja = jinja2.Environment(
-            loader=jinja2.ChoiceLoader(loaders),
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            keep_trailing_newline=True,
-        )
-        self.jinja.filters.update(
-            py=_py, block=text_block, pickled=_pickled, laid_out=laid_out
-        )
+        self.jinja = _environment(template_dir) if template_dir else _built_in()
 
-    def render(self, reproducer: Reproducer, shared_harness: bool = False) -> str:
+    def render(self, script: Script, shared_harness: bool = False) -> str:
+        try:
+            statements = statements_in(self.job(script))
+        except SyntaxError as error:
+            raise self._blame_template(error) from None
+        upper = _laid_out(statements)
+        nodes = [n for each in statements if each.node for n in ast.walk(each.node)]
+        used = {each.id for each in nodes if isinstance(each, ast.Name)}
         lower = self.render_plain(
             "harness.py.j2",
+            helpers="" if shared_harness else helpers_text(used),
             marker=MARKER,
-            bundle=bundle_for(reproducer),
-            harness=harness_text(reproducer, shared_harness),
+            runtime=IMPORT_OF_SHARED if shared_harness else harness_text(),
+            concludes=any(each.name == "conclude" for each in statements),
         )
-        return sealed(f"{self.upper_part(reproducer)}\n{lower}\n")
+        own = f"{OWN_TEXT}\n" if self.template_dir else ""
+        return sealed(f"{upper}{lower}\n{own}")
 
-    def upper_part(self, reproducer: Reproducer) -> str:
-        constants = constants_of(reproducer)
-        text = self.render_plain(
-            "script.py.j2",
-            constants=constants,
-            reproducer=reproducer,
-            pair=reproducer.pair,
-            requirements=requirements(reproducer.recorded_tvm),
+    def job(self, script: Script) -> str:
+        """Its constants and its job, not yet formatted. A kernel's needs its analysis."""
+        values = {
+            "script": script,
+            "pair": script.pair,
+            "constants": constants_of(script),
+        }
+        if isinstance(script, Reproducer):
+            return self.render_plain(
+                "script.py.j2",
+                job=WrittenJob(script),
+                requirements=requirements(script.recorded_tvm),
+                **values,
+            )
+        assert script.module
+        return self.render_plain(
+            "module.py.j2", requirements=tvm_packages(script.recorded_tvm), **values
         )
-        try:
-            return formatted(text)
-        except ValueError as error:
-            raise self._blame_template(error) from None
 
     def shared_harness(self) -> str:
-        harness = bundle(*SECTIONS, *EXTRA_SECTIONS).text
+        harness = harness_text(shared=True)
         return sealed(self.render_plain("shared_harness.py.j2", harness=harness))
 
     def render_plain(self, template: str, **values: object) -> str:
@@ -71,7 +76,7 @@ class Renderer:
         import jinja2
 
         try:
-            return self.jinja.get_template(template).render(**values)
+            return str(self.jinja.get_template(template).render(**values))
         except jinja2.TemplateError as error:
             raise self._blame_template(error) from None
 
@@ -83,18 +88,58 @@ class Renderer:
         )
 
 
-def formatted(source: str) -> str:
+@functools.cache
+def _built_in() -> Any:
+    """It keeps the templates that it has compiled."""
+    return _environment(None)
+
+
+def _environment(template_dir: Path | None) -> Any:
+    import jinja2  # not at the top: a worker may have a Python with TVM alone
+
+    loaders: list[jinja2.BaseLoader] = [jinja2.PackageLoader("reprogen.templates", "")]
+    if template_dir:
+        loaders.insert(0, jinja2.FileSystemLoader(template_dir))
+    jinja = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(loaders),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+        extensions=["jinja2.ext.do"],
+    )
+    jinja.filters.update(py=repr, block=text_block, pickled=_pickled)
+    jinja.filters.update(as_function=as_function, imports_for=imports_for)
+    jinja.tests.update(used_in=_is_used_in)
+    return jinja
+
+
+def laid_out(source: str) -> str:
+    """By black, with two blank lines at the end."""
+    return _laid_out(statements_in(source))
+
+
+def _laid_out(statements: list[Statement]) -> str:
+    """A function at a time, since black is slow and most are the same in many scripts."""
+    parts, was_function = [""], False
+    for each in statements:
+        is_function = isinstance(each.node, ast.FunctionDef | ast.ClassDef)
+        if is_function or was_function:
+            parts.append("")
+        parts[-1] += "".join(f"{line}\n" for line in [*each.above, *each.lines])
+        was_function = is_function
+    return "".join(_formatted_part(part) for part in parts if part.strip())
+
+
+@functools.lru_cache(maxsize=512)
+def _formatted_part(source: str) -> str:
+    """With the two blank lines that black would put after it."""
     import black
 
-    return black.format_str(source, mode=black.Mode())
+    return black.format_str(source, mode=black.Mode()) + "\n\n"
 
 
-def harness_text(reproducer: Reproducer, shared: bool) -> str:
-    return IMPORT_OF_SHARED if shared else bundle_for(reproducer).text
-
-
-def _py(value: object) -> str:
-    return repr(literal(value))
+def _is_used_in(name: str, code: str) -> bool:
+    return bool(re.search(rf"(?<![\w.'\"]){re.escape(name)}\b", code))
 
 
 def _pickled(arg: Arg) -> str:

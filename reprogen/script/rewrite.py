@@ -1,101 +1,206 @@
-"""Changes a stored script in place, so that text of its user's or its template's stays."""
+"""Writes a stored script anew, and keeps what is its user's or its template's."""
 
 from __future__ import annotations
 
 import ast
+import functools
+import io
 import re
-from collections.abc import Callable
+import tokenize
+from importlib import resources
 
-from ..model.reproducer import Reproducer
-from .constants import constants_of
-from .format1 import is_of_format_1
-from .layout import HARNESS_END, HARNESS_START, LICENCE_LINE, split_at_marker
-from .read import assignments_in
-from .render import Renderer, harness_text
-from .seal import is_unedited, sealed, unsealed, with_licence_of
+from ..kernel.refit import was_edited
+from ..model.reproducer import Script
+from . import old_formats
+from .constants import OPTIONAL
+from .layout import (
+    HELPERS_START,
+    LICENCE_LINE,
+    MARKER,
+    OWN_TEXT,
+    harness_in,
+    is_of_this_format,
+    split_at_marker,
+    without_helpers,
+)
+from .read import read
+from .render import Renderer, laid_out
+from .seal import is_same_script, is_unedited, sealed, unsealed, with_licence_of
+from .statements import Statement, statements_in
 
-_HARNESS = re.compile(rf"(?ms)^{HARNESS_START}.*^{HARNESS_END}")
+# What these do doesn't follow from the kernel, so an edit to one outlasts an edit to that.
+_KERNEL_FREE = re.compile(r"schedule.*|build|measure|control|supplied_reference")
+_METADATA = re.compile(r"(?ms)^# /// script$.*?^# ///$")
+_MAIN = re.compile(r"sys\.exit\(\w+\(.*\)\)")
 
 
-def rewritten(text: str, old: Reproducer, new: Reproducer, shared: bool) -> str:
-    """`text` holds `old`. All but its harness, and the constants that differ, stays.
+def rewritten(text: str, old: Script, new: Script, shared: bool) -> str:
+    """`text` holds `old`, and is to hold `new`. Both are ready to render.
 
-    A script of format 1 is written anew: keep a copy if `may_lose_own_text`.
+    Keep a copy if `may_lose_own_text`.
     """
-    if is_of_format_1(text):
-        return with_licence_of(text, Renderer().render(new, shared))
-    return _with_harness(
-        _with_licence_line(with_constants(text, old, new)), new, shared
+    fresh = with_licence_of(text, Renderer().render(new, shared))
+    if is_unedited(text) and is_of_this_format(text) and OWN_TEXT not in text:
+        return fresh
+    body = unsealed(text)
+    upper = _merged(body, _top(Renderer().render(old, shared)), _top(fresh))
+    merged = upper + _helpers(fresh) + _lower(body, unsealed(fresh))
+    if not is_unedited(text):  # and so it stays marked as edited
+        return merged.rstrip() + "\n"
+    if is_same_script(sealed(merged), fresh):
+        return fresh
+    return sealed(
+        merged if OWN_TEXT in merged else f"{merged.rstrip()}\n\n{OWN_TEXT}\n"
     )
-
-
-def with_constants(text: str, old: Reproducer, new: Reproducer) -> str:
-    """`text` holds `old`. The constants in which `new` differs are written anew."""
-    before, after = constants_of(old), constants_of(new)
-    changed = {name for name in before | after if before.get(name) != after.get(name)}
-    return _keeping_seal(text, lambda body: _reassigned(body, new, changed))
-
-
-def _with_licence_line(text: str) -> str:
-    """Where the built-in template has it. Scripts from before release 0.2.0 lack it."""
-    old, new = '\n# ///\n"""', f'\n# ///\n\n{LICENCE_LINE}\n"""'
-    return _keeping_seal(text, lambda body: body.replace(old, new, 1))
-
-
-def _with_harness(text: str, reproducer: Reproducer, shared: bool) -> str:
-    """With today's harness, or the import of a shared one, in place of what is there."""
-
-    def change(body: str) -> str:
-        upper, lower = split_at_marker(body)
-        if found := _HARNESS.search(lower):
-            harness = harness_text(reproducer, shared)
-            return upper + lower[: found.start()] + harness + lower[found.end() :]
-        fresh = unsealed(Renderer().render(reproducer, shared))
-        return upper + split_at_marker(fresh)[1]
-
-    return _keeping_seal(text, change)
 
 
 def may_lose_own_text(text: str) -> bool:
     """Whether `rewritten` could drop something that reprogen didn't write."""
-    return not _HARNESS.search(split_at_marker(text)[1]) or not is_unedited(text)
+    return not harness_in(text) or not is_unedited(text)
 
 
-def _keeping_seal(text: str, change: Callable[[str], str]) -> str:
-    """An edited script stays marked as edited."""
-    body = unsealed(text)
-    if (changed := change(body)) == body:
-        return text
-    return sealed(changed) if is_unedited(text) else changed.rstrip() + "\n"
+def changed_steps(text: str, script: Script) -> list[str]:
+    """The functions of the job in `text` that today's templates would write otherwise."""
+    if not is_of_this_format(text) or was_edited(read(text, "")):
+        return []
+    fresh = _by_name(statements_in(Renderer().job(script)))
+    return [
+        str(each.name)
+        for each in _top(text)
+        if isinstance(each.node, ast.FunctionDef) and each.name in fresh
+        if _code(each) != _code(fresh[each.name])
+    ]
 
 
-def _reassigned(text: str, new: Reproducer, names: set[str]) -> str:
-    upper, lower = split_at_marker(text)
-    fresh = Renderer().upper_part(new)
-    fresh_lines, fresh_nodes = fresh.split("\n"), assignments_in(fresh)
-    order = list(fresh_nodes)
-    for name in [*(n for n in order if n in names), *sorted(names - set(order))]:
-        lines, nodes = upper.split("\n"), assignments_in(upper)
-        if name in nodes and name in fresh_nodes:
-            start, end = _span(nodes[name])
-            added = fresh_lines[slice(*_span(fresh_nodes[name]))]
-        elif name in nodes:
-            start, end = _span(nodes[name])
-            added = []
-            if not lines[start - 1]:  # the blank line before it goes too
-                start -= 1
-        elif name in fresh_nodes:
-            # It goes after the constant before it, with what lies between them.
-            earlier = [n for n in order[: order.index(name)] if n in nodes][-1]
-            start = end = _span(nodes[earlier])[1]
-            previous = fresh_nodes[order[order.index(name) - 1]]
-            added = fresh_lines[_span(previous)[1] : _span(fresh_nodes[name])[1]]
+def _top(text: str) -> list[Statement]:
+    return statements_in(without_helpers(split_at_marker(text)[0]))
+
+
+def _by_name(statements: list[Statement]) -> dict[str | None, Statement]:
+    return {each.name: each for each in statements if each.name}
+
+
+def _code(statement: Statement | None) -> str:
+    """Without its layout, comments and docstring."""
+    if not statement or not statement.node:
+        return ""
+    [node] = ast.parse(statement.text).body[:1]
+    if isinstance(node, ast.FunctionDef) and ast.get_docstring(node):
+        del node.body[0]
+    return ast.dump(node)
+
+
+def _merged(text: str, before: list[Statement], after: list[Statement]) -> str:
+    """The statements of `after`, but for those of `text` that have no need to change.
+
+    `before` is what would be written for the script as it stands.
+    """
+    stored, old, new = _top(text), _by_name(before), _by_name(after)
+    own = _by_name(stored)
+    # A job that lacks a name can't be mended in part.
+    is_whole = is_of_this_format(text) and old.keys() <= own.keys()
+    is_stale = was_edited(read(text, ""))
+
+    def is_kept(name: str | None) -> bool:
+        if not is_whole or name not in own or _code(old.get(name)) != _code(new[name]):
+            return False
+        if isinstance(new[name].node, ast.FunctionDef):
+            return not is_stale or bool(_KERNEL_FREE.fullmatch(str(name)))
+        return _code(own[name]) == _code(new[name]) or (
+            name == "ROLES" and not is_stale
+        )
+
+    # What isn't reprogen's stays behind the statement that it followed.
+    following: dict[str | None, list[str]] = {}
+    place = None
+    for each in stored:
+        is_ours = each.name in {*old, *OPTIONAL, *old_formats.CONSTANTS, *_job_names()}
+        if each.name in new:
+            place = each.name
+        elif each.name and is_ours:
+            following.setdefault(place, []).extend(_own_comments(each))
+        elif not _is_heading(each, stored):
+            following.setdefault(place, []).extend([*each.above, *each.lines])
+
+    lines = [*_heading(text, stored, after), *following.get(None, [])]
+    for name, each in new.items():
+        if is_kept(name):
+            lines += [*own[name].above, *own[name].lines]
         else:
-            continue
-        upper = "\n".join(lines[:start] + added + lines[end:])
-    return upper + lower
+            lines += [*each.above, *(_own_comments(own[name]) if name in own else [])]
+            lines += each.lines
+        lines += following.get(name, [])
+    ours = [line for line in lines if line.strip() not in ("# fmt: off", "# fmt: on")]
+    return laid_out("\n".join(lines if is_whole else ours))
 
 
-def _span(node: ast.Assign) -> tuple[int, int]:
-    """Its lines, as a slice counts them."""
-    return node.lineno - 1, node.end_lineno or node.lineno
+def _is_heading(statement: Statement, stored: list[Statement]) -> bool:
+    """Whether it is the docstring, or the import from __future__."""
+    match statement.node:
+        case ast.Expr(ast.Constant(str())):
+            return statement is stored[0]
+        case ast.ImportFrom("__future__"):
+            return True
+    return False
+
+
+def _heading(text: str, stored: list[Statement], after: list[Statement]) -> list[str]:
+    """All that comes before the first constant."""
+    heading = [each for each in stored if _is_heading(each, stored)]
+    fresh = [each for each in after if _is_heading(each, after)]
+    lines = "\n".join(line for each in heading for line in [*each.above, *each.lines])
+    new = "\n".join(line for each in fresh for line in [*each.above, *each.lines])
+    if is_of_this_format(text):
+        return lines.split("\n")
+    if len(heading) < 2:  # the job needs that import
+        return [*lines.split("\n"), "from __future__ import annotations"]
+    docstring = ast.get_docstring(ast.parse(heading[0].text)) or ""
+    if all(line.strip() in old_formats.TEXT for line in docstring.split("\n")):
+        lines = lines.replace(heading[0].text, fresh[0].text)
+    metadata = _METADATA.search(new)
+    if metadata and is_unedited(text):  # else its user may have chosen another TVM
+        lines = _METADATA.sub(lambda _: metadata[0], lines)
+    if LICENCE_LINE not in lines:
+        lines = lines.replace("\n# ///\n", f"\n# ///\n\n{LICENCE_LINE}\n", 1)
+    return lines.split("\n")
+
+
+def _own_comments(statement: Statement) -> list[str]:
+    """Those above it, and those inside a constant, that no template has written."""
+    comments = [line for line in statement.above if line.strip()]
+    if isinstance(statement.node, ast.Assign):
+        for token in tokenize.generate_tokens(io.StringIO(statement.text).readline):
+            is_a_shape = token.line.lstrip().startswith(('b"', "b'"))
+            if token.type == tokenize.COMMENT and not is_a_shape:
+                comments.append(token.string)
+    ours = {line.strip() for line in (_templates() + old_formats.TEXT).split("\n")}
+    return [each for each in comments if each.strip() not in ours]
+
+
+@functools.cache
+def _templates() -> str:
+    files = resources.files("reprogen.templates").iterdir()
+    return "\n".join(f.read_text("utf-8") for f in files if f.name.endswith(".j2"))
+
+
+@functools.cache
+def _job_names() -> set[str]:
+    """All that some job defines."""
+    job = (resources.files("reprogen.templates") / "job.py.j2").read_text("utf-8")
+    return set(re.findall(r"(?m)^(?:def )?(\w+)(?:\(| = )", job)) | {"reference"}
+
+
+def _helpers(fresh: str) -> str:
+    upper = split_at_marker(fresh)[0]
+    _, found, helpers = upper.rpartition(f"\n{HELPERS_START}\n")
+    return f"{HELPERS_START}\n{helpers}\n" if found else ""
+
+
+def _lower(text: str, fresh: str) -> str:
+    """Today's harness, between the text that stood around the old one."""
+    lower, new = split_at_marker(text)[1], split_at_marker(fresh)[1]
+    if not harness_in(text) or MARKER not in lower:
+        return new.lstrip("\n")
+    above, _, below = lower.partition(harness_in(text))
+    [main] = _MAIN.findall(new.partition(harness_in(fresh))[2])
+    return above.lstrip("\n") + harness_in(fresh) + _MAIN.sub(main, below, 1)

@@ -14,8 +14,8 @@ import re
 import tokenize
 from collections.abc import Iterator
 
-from .format1 import fits_seal_of_format_1
 from .layout import MARKER
+from .old_formats import fits_seal_of_format_1
 
 _SEAL = "# While this digest fits the file, reprogen may replace or remove it: "
 _HEAD = re.compile(r"(?:(?!# /// script)(?:#.*)?\n)*")

@@ -151,7 +151,7 @@ def definition_source(text: str, name: str, label: str) -> str:
         if n not in chosen and (_defines(source) | _changes(source) - modules) & wanted
     }:
         chosen |= more
-        wanted.update(*(_uses(sources[n]) for n in more))
+        wanted.update(*(global_names_in(sources[n]) for n in more))
     if not chosen:
         raise ReprogenError(f"{label}: the file defines no {name}. Check the name.")
     return _joined([sources[n] for n in sorted(chosen)])
@@ -173,7 +173,7 @@ def _from_object(function: Callable[..., Any], role: str, seen: set[str]) -> str
     seen.add(function.__name__)
     around = function.__globals__ | inspect.getclosurevars(function).nonlocals  # type: ignore[operator]
     parts: list[str] = []
-    for name in sorted(_uses(source) - seen):
+    for name in sorted(global_names_in(source) - seen):
         value = around.get(name, builtins)
         home = getattr(value, "__module__", None) or ""
         seen.add(name)
@@ -234,8 +234,8 @@ def _changes(source: str) -> set[str]:
     return {re.split(r"\W", ast.unparse(place))[0] for place in places}
 
 
-def _uses(source: str) -> set[str]:
-    """The global names that `source` reads."""
+def global_names_in(source: str, without_its_own: bool = False) -> set[str]:
+    """Those that `source` reads."""
     tables, names = [symtable.symtable(source, "", "exec")], set()
     for table in tables:
         names |= {
@@ -244,4 +244,4 @@ def _uses(source: str) -> set[str]:
             if s.is_global() and s.is_referenced()
         }
         tables += table.get_children()
-    return names
+    return names - _defines(source) if without_its_own else names

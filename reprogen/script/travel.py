@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..system.files import read_text
-from .layout import GRAPH_MARKER, HARNESS_END, MARKER
+from .layout import HARNESS_END, MARKER
+from .old_formats import MODULE_MARKER
 from .seal import is_unedited
 
 _LANDMARK = re.compile(
-    rf"(?m)^([> \t\xa0]*)(?:{MARKER}|{GRAPH_MARKER}|{HARNESS_END})[ \t]*$"
+    rf"(?m)^([> \t\xa0]*)(?:{MARKER}|{MODULE_MARKER}|{HARNESS_END})[ \t]*$"
 )
 _FENCE = re.compile(r"(`{3,}|~{3,}) *[\w+-]*")
 _MOST_FENCES = 4  # that are tried on each side

@@ -79,7 +79,7 @@ def _jobs(place: Path, options: RunOptions) -> dict[str, Job]:
 
 
 def _identities(jobs: dict[str, Job]) -> dict[str, Identity]:
-    return identities({name: job.reproducer for name, job in jobs.items()})
+    return identities({name: job.script for name, job in jobs.items()})
 
 
 def _sides(jobs: list[Job], pools: list[Pool], executor: Executor) -> Sides:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ...model.changes import Diff, KernelChange, Unreadable
-from ...model.reproducer import Reproducer
+from ...model.reproducer import Script
 from ...script.read import read
 from ...system.errors import ReprogenError, describe
 from .fields import changes_between
@@ -15,7 +15,7 @@ from .sides import Side
 
 @dataclass
 class _Scripts:
-    reproducers: dict[str, Reproducer] = field(default_factory=dict)
+    by_name: dict[str, Script] = field(default_factory=dict)
     identities: dict[str, Identity] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
 
@@ -58,8 +58,8 @@ def _read(side: Side, same: set[str], check_equal: bool) -> _Scripts:
         label = side.label if side.single else f"{side.label}/{name}"
         try:
             if name not in same:
-                scripts.reproducers[name] = read(text, label)
-                scripts.identities[name] = identity_of(scripts.reproducers[name], name)
+                scripts.by_name[name] = read(text, label)
+                scripts.identities[name] = identity_of(scripts.by_name[name], name)
             elif check_equal:
                 read(text, label)
         except ReprogenError as error:
@@ -78,7 +78,7 @@ def _change(
     a, b = names
     if not a or not b:
         return KernelChange(a, b, {"removed" if a else "added": []})
-    old, new = before.reproducers[a], after.reproducers[b]
+    old, new = before.by_name[a], after.by_name[b]
     changes = changes_between(old, new)
     if old.pair.label != new.pair.label or (file_names_count and a != b):
         changes = {"renamed": [], **changes}

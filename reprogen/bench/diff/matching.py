@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
 from ...kernel.text.digest import func_hash, outline_hash
-from ...model.reproducer import Reproducer
+from ...model.reproducer import Script
 from ...model.result import Result
 from .naming import calls_by_signature
 
@@ -25,9 +25,9 @@ class Identity:
     signature: str
 
 
-def identity_of(subject: Reproducer | Result | None, name: str) -> Identity:
+def identity_of(subject: Script | Result | None, name: str) -> Identity:
     """What isn't known of a kernel is stood in for by its script's name."""
-    if isinstance(subject, Reproducer):
+    if isinstance(subject, Script):
         caller, kernel = subject.pair.relax_func, subject.pair.kernel
         content, signature = func_hash(kernel), str(sorted(calls_by_signature(subject)))
     elif isinstance(subject, Result):
@@ -44,7 +44,7 @@ def identity_of(subject: Reproducer | Result | None, name: str) -> Identity:
 
 
 def identities(
-    subjects: Mapping[str, Reproducer | Result | None],
+    subjects: Mapping[str, Script | Result | None],
 ) -> dict[str, Identity]:
     found = {}
     for name, subject in subjects.items():

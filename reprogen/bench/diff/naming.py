@@ -7,13 +7,13 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from ...model.reproducer import Reproducer
+from ...model.reproducer import Script
 
 
-def numbered(reproducer: Reproducer, value: Any) -> Any:
+def numbered(script: Script, value: Any) -> Any:
     """`value` with each variable as $0, $1 and so on, by first appearance in the cases."""
-    words = re.findall(r"\w+", " ".join(map(str, reproducer.pair.cases)))
-    used = dict.fromkeys(word for word in words if word in reproducer.pair.variables)
+    words = re.findall(r"\w+", " ".join(map(str, script.pair.cases)))
+    used = dict.fromkeys(word for word in words if word in script.pair.variables)
     numbers = {name: f"${index}" for index, name in enumerate(used)}
 
     def rename(item: Any) -> Any:
@@ -28,10 +28,10 @@ def numbered(reproducer: Reproducer, value: Any) -> Any:
     return rename(value)
 
 
-def calls_by_signature(reproducer: Reproducer) -> Counter[str]:
+def calls_by_signature(script: Script) -> Counter[str]:
     """Scalars come last, as TVM 0.25 has them."""
     calls: Counter[str] = Counter()
-    for case in reproducer.pair.cases:
+    for case in script.pair.cases:
         args = tuple(sorted(case.args, key=lambda arg: arg.shape is None))
-        calls[numbered(reproducer, str(replace(case, args=args)))] += case.calls
+        calls[numbered(script, str(replace(case, args=args)))] += case.calls
     return calls

@@ -42,7 +42,7 @@ class Journal:
                 self.results[key] = result_from_json(result)
 
     def _key(self, job: Job) -> str:
-        content = job.file.read_bytes() if job.file else job.reproducer
+        content = job.file.read_bytes() if job.file else job.setup.code or job.script
         return digest(job.name, content, job.options.as_flags(), self.machine)
 
     def find(self, job: Job) -> Result | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -13,8 +14,10 @@ from ...engine.setup import Setup
 from ...kernel.inputs.samplers import Sampling
 from ...kernel.inputs.sizes import fit
 from ...model.options import RunOptions
-from ...model.reproducer import Reproducer
-from ...script.locating import has_edited_harness
+from ...model.reproducer import Reproducer, Script
+from ...script.layout import split_at_marker
+from ...script.locating import has_edited_harness, has_todays_harness
+from ...script.opening import ready_to_render
 from ...script.read import read
 from ...script.seal import is_unedited
 from ...system.errors import ReprogenError
@@ -29,26 +32,41 @@ def make_jobs(
     """Each script gets the variables and schedules that it has; some script must have each.
 
     An edited script runs as the file that it is. With `our_harness` or `sampling` it
-    gives only its constants, as any other does.
+    gives only its job, as any other does.
     """
-    reproducers = {path: _read(path, text, sampling) for path, text in scripts.items()}
-    _require_known(options, [each for each in reproducers.values() if each])
     names_are_distinct = len({path.name for path in scripts}) == len(scripts)
     jobs = []
-    for path, reproducer in reproducers.items():
-        edited = not is_unedited(scripts[path]) or has_edited_harness(
-            path, scripts[path]
-        )
-        as_file = not reproducer or (edited and not (our_harness or sampling))
-        job = Job(
-            name=path.name if names_are_distinct else _long_name(path, scripts),
-            reproducer=reproducer,
-            options=_options_for(reproducer, options),
-            setup=Setup(script_path=path.resolve()),
-            file=path if as_file else None,
-        )
-        jobs.append(job)
+    for path, text in scripts.items():
+        name = path.name if names_are_distinct else _long_name(path, scripts)
+        job = Job(name, _read(path, text), options, Setup(path.resolve()), file=path)
+        is_ours = our_harness or sampling or _is_unedited(path, text)
+        if job.script and is_ours:
+            with contextlib.suppress(ReprogenError):  # as a file, it says what is wrong
+                job = _in_a_worker(job, job.script, path, text, sampling)
+        jobs.append(replace(job, options=_options_for(job.script, options)))
+    _require_known(options, [job.script for job in jobs if job.script])
     return jobs
+
+
+def _is_unedited(path: Path, text: str) -> bool:
+    return is_unedited(text) and not has_edited_harness(path, text)
+
+
+def _in_a_worker(
+    job: Job, script: Script, path: Path, text: str, sampling: Sampling | None
+) -> Job:
+    """With the job that the file has, if that was written for today's harness."""
+    code = None
+    if has_todays_harness(path, text):
+        code = split_at_marker(text)[0]
+    if not code or sampling:
+        script = ready_to_render(script, path)
+    if sampling and isinstance(script, Reproducer):
+        pair, limits = script.pair, script.analysis.limits
+        samples = fit(sampling.draw(pair.variables), (), pair.bounds, limits)
+        script = replace(script, samples=tuple(samples))
+        code = code and f"{code}\nSAMPLES = {samples!r}\n"
+    return replace(job, script=script, file=None, setup=replace(job.setup, code=code))
 
 
 def _long_name(path: Path, every: Iterable[Path]) -> str:
@@ -58,37 +76,30 @@ def _long_name(path: Path, every: Iterable[Path]) -> str:
     return os.path.relpath(path, os.path.commonpath([p.absolute() for p in every]))
 
 
-def _read(path: Path, text: str, sampling: Sampling | None) -> Reproducer | None:
+def _read(path: Path, text: str) -> Script | None:
     try:
-        reproducer = read(text, str(path))
+        return read(text, str(path))
     except ReprogenError:  # it runs as a file, and its result says what is wrong
         return None
-    if not sampling:
-        return reproducer
-    pair, limits = reproducer.pair, reproducer.analysis.limits
-    samples = fit(sampling.draw(pair.variables), (), pair.bounds, limits)
-    return replace(reproducer, samples=tuple(samples))
 
 
-def _require_known(options: RunOptions, reproducers: list[Reproducer]) -> None:
-    variables = sorted({name for each in reproducers for name in each.pair.variables})
+def _require_known(options: RunOptions, scripts: list[Script]) -> None:
+    variables = sorted({name for each in scripts for name in each.pair.variables})
     if unknown := [name for name in options.variables if name not in variables]:
         known = ", ".join(variables) or "none"
         raise ReprogenError(f"--var {unknown[0]}: the scripts' variables are: {known}.")
-    stored = sorted({name for each in reproducers for name in each.schedules})
+    stored = sorted({name for each in scripts for name in each.schedules})
     for name in options.schedules:
         require_schedule(name, stored, "--schedule")
 
 
-def _options_for(reproducer: Reproducer | None, options: RunOptions) -> RunOptions:
-    if reproducer is None:
+def _options_for(script: Script | None, options: RunOptions) -> RunOptions:
+    if script is None:
         return replace(options, variables={})
-    has = [*BUILT_IN_SCHEDULES, *reproducer.schedules]
+    has = [*BUILT_IN_SCHEDULES, *script.schedules]
     variables = options.variables.items()
     return replace(
         options,
-        variables={
-            n: sizes for n, sizes in variables if n in reproducer.pair.variables
-        },
+        variables={n: sizes for n, sizes in variables if n in script.pair.variables},
         schedules=tuple(n for n in options.schedules if n in has) or options.schedules,
     )

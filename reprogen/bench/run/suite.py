@@ -60,14 +60,14 @@ def run_suite(
 def _machine(pool: Pool, tracker: Tracker | None, first: Job) -> object:
     """All that a result depends on, besides its script and options."""
     card = None
-    if tracker and first.reproducer:
-        named = first.options.target or first.reproducer.target
+    if tracker and first.script:
+        named = first.options.target or first.script.target
         card = pool.call(remote_card, tracker, named, first.options.timeout, None)
     return pool.python, pool.call(worker.machine_digest), tracker, card
 
 
 def _unfinished(job: Job) -> Unfinished:
-    if not job.reproducer:
+    if not job.script:
         return Unfinished(job.name)
-    pair = job.reproducer.pair
+    pair = job.script.pair
     return Unfinished(job.name, pair.model_name, pair.relax_func)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +15,10 @@ from ...frontend.metaschedule.store import RecordStore
 from ...frontend.metaschedule.workloads import why_untunable
 from ...kernel.text.digest import func_hash
 from ...model.options import RunOptions
-from ...script.format1 import is_of_format_1
 from ...script.layout import shares_harness
-from ...script.locating import find_scripts, sibling
+from ...script.locating import find_scripts, require_upgraded_if_shared, sibling
+from ...script.old_formats import is_of_format_1
+from ...script.opening import open_kernel, with_analysis
 from ...script.read import read
 from ...script.render import Renderer
 from ...script.replacing import replace_script
@@ -45,7 +47,12 @@ class Effort:
 def load_tasks(places: Sequence[Path], options: RunOptions) -> list[Task]:
     tasks = []
     for path, text in find_scripts(places).scripts.items():
-        task = Task(path.resolve(), read(text, str(path)))
+        script = read(text, str(path))
+        if script.module:
+            warnings.warn(f"{path}: it holds no one kernel to tune", stacklevel=2)
+            continue
+        require_upgraded_if_shared(path, text)
+        task = Task(path.resolve(), with_analysis(script, path))
         edited = "it was edited, so `tune` leaves it alone"
         task.note = why_untunable(task.reproducer) if is_unedited(text) else edited
         if is_of_format_1(text):
@@ -100,7 +107,7 @@ def _store_winner(task: Task) -> None:
     if not task.tuned:
         return
     text = read_script_text(task.path)
-    if is_unedited(text) and read(text, task.path.name) == task.reproducer:
+    if is_unedited(text) and open_kernel(task.path) == task.reproducer:
         text = rewritten(text, task.reproducer, task.tuned, shares_harness(text))
         replace_script(task.path, text)
     else:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...engine import Pool
-from ...harness.anonymity import anonymous, without_values
+from ...harness.anonymity import anonymous
+from ...harness.helpers.private import without_values
 from ...model.captured import BuiltKernel
 from ...model.failure import Cause
 from ...model.finding import ComparedStep, Finding, Values, Verification

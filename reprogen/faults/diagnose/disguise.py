@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from ...engine.isolation import isolated
 from ...engine.worker import silence
-from ...harness.graph import apply_pass, difference, run_plainly
+from ...harness.helpers.relax import difference
 from ...model.failure import Cause
 from ...model.graph import Array, Graph, GraphReproducer, wrong_result
 from .framework import Alone
 from .operators import judge
+from .plainly import apply_pass, run_plainly
 from .report import Departure, Earlier
 from .rounding import allowing_for, noise_maker
 from .stand_ins import StandIns, attempts

@@ -11,7 +11,7 @@ from ...engine.isolation import isolated
 from ...engine.rules import cause_of, parse_kernel
 from ...frontend.extract.adapter import kernels_of, name_of
 from ...frontend.extract.printing import Printer
-from ...harness.graph import lower_plainly, start_as_nan, to_arrays, to_tvm
+from ...harness.helpers.relax import lower_plainly, start_as_nan, to_arrays, to_tvm
 from ...model.failure import Cause
 from ...model.graph import Array, Input
 from .history import FunctionRun, Version

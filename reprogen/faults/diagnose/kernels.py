@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...harness.comparing import WIDEST_RTOL
-from ...harness.graph import difference
-from ...harness.job import numpy_outputs
+from ...harness.helpers.relax import difference
+from ...harness.verdict import WIDEST_RTOL
 from ...kernel.analysing import analyse
 from ...kernel.ir.reader import read_kernel
+from ...kernel.numpy_form.precision import numpy_outputs
 from ...kernel.real_calls import pair_of_call
 from ...model.analysis import RANDOM, Analysis, Role
 from ...model.captured import KernelCall

@@ -13,13 +13,14 @@ from ...frontend.extract.adapter import is_variable, kind, tensor_of, type_of
 from ...frontend.extract.install import tvm_versions
 from ...frontend.extract.origins import variables_of
 from ...frontend.sources.imports import ONNX, Import
-from ...harness.graph import difference, run_plainly
+from ...harness.helpers.relax import difference
 from ...model.failure import Cause
 from ...model.finding import Kind
 from ...model.graph import Array, Call, GraphReproducer, Tolerance, wrong_result
 from . import onnx_model, torch_model
 from .evaluator import PLAIN_LOWERING, Evaluator
 from .framework import Alone, Operator, SourceModel, Values
+from .plainly import run_plainly
 from .report import Departure
 from .rounding import least_rtol, worst_error
 from .storing import graph_of

@@ -9,7 +9,7 @@ from typing import Any
 from ...engine.isolation import isolated
 from ...frontend.extract.adapter import graphs_of, kernels_of
 from ...frontend.extract.install import tvm_versions
-from ...harness.graph import apply_pass, difference
+from ...harness.helpers.relax import difference
 from ...kernel.ir.reader import read_kernel
 from ...model.failure import Cause
 from ...model.finding import Kind
@@ -17,6 +17,7 @@ from ...model.graph import Array, Call, GraphReproducer, Tolerance, wrong_result
 from ..bisecting import Answer, bisect
 from .evaluator import Evaluator, lowering_after
 from .history import Version
+from .plainly import apply_pass
 from .report import Departure, Earlier
 from .rounding import allowing_for, least_rtol
 from .stand_ins import holds_a_table

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from ...engine.isolation import isolated
 from ...engine.worker import silence
-from ...harness.graph import apply_pass, difference, run_plainly
+from ...harness.helpers.relax import difference
 from ...model.failure import Cause
 from ...model.graph import GraphReproducer, wrong_result
 from .evaluator import PLAIN_LOWERING
 from .framework import Alone
 from .operators import judge
+from .plainly import apply_pass, run_plainly
 from .storing import module_of
 
 

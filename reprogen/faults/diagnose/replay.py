@@ -12,7 +12,7 @@ from ...engine import Pool
 from ...engine.isolation import isolated_with_last_word
 from ...engine.pool import WorkerDiedError
 from ...engine.rules import cause_of, make_target
-from ...harness.graph import to_arrays, to_tvm
+from ...harness.helpers.relax import to_arrays, to_tvm
 from ...model.captured import BuiltKernel, KernelCall
 from ...model.failure import Cause
 from ...model.graph import Input

@@ -8,8 +8,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ...harness.comparing import relative_errors, typical_size
-from ...harness.graph import start_as_nan
+from ...harness.comparing import least_difference, relative_errors, typical_size
+from ...harness.helpers.relax import start_as_nan
 from ...kernel.ir.dtypes import bits_of, is_float, roundoff
 from ...model.graph import Array, Tolerance
 
@@ -33,9 +33,7 @@ def allowing_for(
 ) -> Tolerance:
     """From two results that differ by rounding alone, which can also flip an element."""
     pairs = zip(noisy, clean, strict=False)
-    errors = [
-        relative_errors(a, b, typical_size(b)) for a, b in pairs if a.shape == b.shape
-    ]
+    errors = [_errors(a, b) for a, b in pairs if a.shape == b.shape]
     finite = [each[np.isfinite(each)] for each in errors]
     noise = max((np.quantile(each, 0.99) for each in finite if each.size), default=0)
     rtol = float(f"{max(least, _MARGIN * noise):.2g}")
@@ -46,7 +44,13 @@ def allowing_for(
 def worst_error(got: Array, want: Array) -> float:
     if got.shape != want.shape:
         return np.inf
-    return float(relative_errors(got, want, typical_size(want)).max(initial=0))
+    return float(_errors(got, want).max(initial=0))
+
+
+def _errors(got: Array, want: Array) -> Array:
+    return relative_errors(
+        got, want, typical_size(want), 0, least_difference(got.dtype)
+    )
 
 
 def noise_maker(dtypes: Iterable[str]) -> Callable[..., int]:

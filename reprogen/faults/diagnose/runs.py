@@ -12,7 +12,7 @@ import numpy as np
 from ...engine.isolation import isolated
 from ...frontend.extract.adapter import operator, walk
 from ...frontend.extract.install import tvm_versions
-from ...harness.graph import difference
+from ...harness.helpers.relax import difference
 from ...model.failure import Cause
 from ...model.finding import KERNELS, OPERATORS, OUTPUTS, PASSES, Kind
 from ...model.graph import Array, Call, GraphReproducer, Tolerance, wrong_result

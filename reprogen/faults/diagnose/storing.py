@@ -25,7 +25,7 @@ from ...frontend.extract.adapter import (
     walk,
     with_constants,
 )
-from ...harness.graph import parse_module
+from ...harness.helpers.relax import parse_module
 from ...model.graph import Array, Graph, Input, ones
 from .tensors import bytes_of, is_tensor, is_tuple
 
@@ -90,8 +90,7 @@ def json_graph(module: Any, read: Reader = as_it_is) -> Graph:
 
 
 def module_of(graph: Graph) -> Any:
-    arrays = {str(n): np.ascontiguousarray(a) for n, a in enumerate(graph.constants)}
-    return parse_module({"MODULE": graph.text, "CONSTANTS": list(arrays)}, arrays)
+    return parse_module(graph.text, list(map(np.ascontiguousarray, graph.constants)))
 
 
 def shapes_in(function: Any, inputs: Sequence[Input] = ()) -> list[Array]:

@@ -3,32 +3,36 @@
 from __future__ import annotations
 
 import ast
+import functools
 import json
 import math
+import os
 import re
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ...engine import Pool
+from ...engine.additions import build_and_log
 from ...engine.launches import BuildLog
 from ...engine.pool import WorkerDiedError
-from ...engine.worker import compile_and_log, harness_options
-from ...harness.machine import find_device, load_tvm
-from ...harness.trial import BEFORE_JOB, Sample, Trial, UntestableError, UsageError
+from ...engine.worker import harness_options
+from ...harness.helpers.sizes import each_sample
+from ...harness.samples import Sample
+from ...harness.trial import Trial, UntestableError, UsageError
 from ...kernel.arguments import passed_for
 from ...kernel.ir.reader import read_kernel
 from ...kernel.text.syntax import entry_of, read_function
-from ...model.analysis import EXACT, RANDOM, SPECIAL, CaseAnalysis
+from ...model.analysis import EXACT, RANDOM, SPECIAL
 from ...model.draws import Fixed, Table
 from ...model.formulas import evaluate
 from ...model.options import RunOptions
 from ...model.reproducer import Reproducer
 from ...report.formatting import format_sizes
-from ...script.constants import constants_of
+from ...script.joining import load_job
 from ...script.render import Renderer
 from ...system.errors import ReprogenError, describe, headline
-from .cuda_rounds import CudaRound, make_round
+from .cuda_rounds import CudaRound, Reference, make_round
 from .formats import Exported
 from .launcher import UnsupportedError, c_expression, launcher_body
 
@@ -94,13 +98,13 @@ def export_cuda(path: Path, reproducer: Reproducer, pool: Pool) -> Exported:
 def _prepare(path: Path, reproducer: Reproducer) -> CudaFile:
     """In a worker: build the kernel, and compute what it should give."""
     try:
-        options = harness_options(RunOptions(build_only=True))
-        trial = Trial(constants_of(reproducer), options, reproducer.schedule)
-        load_tvm(tempfile.mkdtemp(), trial.environment, {})
-        for function in BEFORE_JOB.values():
-            function(trial)
-        log = _compile(path, trial)
-        return _describe(reproducer, trial, log)
+        os.environ["CUDA_VISIBLE_DEVICES"] = (
+            ""  # it is for the named card, not this one
+        )
+        job = load_job(Renderer().job(reproducer))
+        trial = Trial(harness_options(RunOptions(build_only=True)))
+        log = _compile(path, job, trial)
+        return _describe(Reference(reproducer, job, trial), log)
     except (UsageError, UntestableError) as error:
         raise ReprogenError(f"{path}: {headline(str(error))}") from None
     except UnsupportedError as error:
@@ -109,14 +113,15 @@ def _prepare(path: Path, reproducer: Reproducer) -> CudaFile:
         ) from None
 
 
-def _compile(path: Path, trial: Trial) -> BuildLog:
+def _compile(path: Path, job: Any, trial: Trial) -> BuildLog:
     log = BuildLog()
-    target, _ = find_device(trial, local=False)
+    job.build = functools.partial(build_and_log, job.build, log=log)
     try:
-        compile_and_log(trial, target, log)
-    except (
-        Exception
-    ) as error:  # source that doesn't compile is just what NVIDIA would want
+        job.job(trial)
+    except (UsageError, UntestableError):
+        raise
+    except Exception as error:
+        # Source that doesn't compile is just what NVIDIA would want.
         if "cuda_source" not in trial.build:
             raise ReprogenError(
                 f"{path}: no CUDA source, as stage {trial.result['stage']} fails: "
@@ -125,7 +130,8 @@ def _compile(path: Path, trial: Trial) -> BuildLog:
     return log
 
 
-def _describe(reproducer: Reproducer, trial: Trial, log: BuildLog) -> CudaFile:
+def _describe(reference: Reference, log: BuildLog) -> CudaFile:
+    reproducer, trial, job = reference.reproducer, reference.trial, reference.job
     host = read_kernel(log.host)
     scalars = {
         param.name: "double" if "float" in param.dtype else "long long"
@@ -136,10 +142,10 @@ def _describe(reproducer: Reproducer, trial: Trial, log: BuildLog) -> CudaFile:
     parameters = [f"void* v_{p.name}" for p in host.parameters if p.shape is not None]
     parameters += [f"{c_type} v_{name}" for name, c_type in scalars.items()]
     calls = []
-    for sample in (each for each in trial.samples if each.timed):
-        rounds, unchecked = _rounds(
-            trial, sample, reproducer.analysis.cases[sample.case]
-        )
+    samples = each_sample(job.sample_at, len(job.INPUT_ARGS), job.SAMPLES, [])
+    for sample in samples:
+        is_first = sample is next(each for each in samples if each.case == sample.case)
+        rounds, unchecked = _rounds(reference, sample, is_first)
         label = format_sizes(sample.sizes) or f"call {sample.case + 1}"
         passed = passed_for(host, reproducer.pair.cases[sample.case])
         # A size that no shape binds is an offset.
@@ -157,17 +163,17 @@ def _describe(reproducer: Reproducer, trial: Trial, log: BuildLog) -> CudaFile:
 
 
 def _rounds(
-    trial: Trial, sample: Sample, facts: CaseAnalysis
+    reference: Reference, sample: Sample, is_first: bool
 ) -> tuple[list[CudaRound], str | None]:
     """The rounds of a sample, and why they check nothing if they don't."""
-    unchecked = None if trial.reference else trial.no_reference
-    is_first = sample is next(
-        each for each in trial.samples if each.case == sample.case
-    )
-    if not unchecked and not is_first and 2 * sample.facts["check"] > _CPU_SECONDS:
+    facts = reference.reproducer.analysis.cases[sample.case]
+    unchecked = reference.trial.no_reference
+    if not unchecked and not is_first and 2 * sample.check_seconds > _CPU_SECONDS:
         unchecked = "too large for the CPU reference"
     if unchecked:
-        return [make_round(trial, sample, facts.round(RANDOM), check=False)], unchecked
+        return [
+            make_round(reference, sample, facts.round(RANDOM), check=False)
+        ], unchecked
     further = [
         each.name
         for each in facts.rounds
@@ -178,7 +184,7 @@ def _rounds(
     # The last round is the one that is timed.
     kinds = [EXACT, *further, RANDOM]
     rounds = [
-        make_round(trial, sample, facts.round(kind), check=True) for kind in kinds
+        make_round(reference, sample, facts.round(kind), check=True) for kind in kinds
     ]
     if any(each.checks for each in rounds):
         return rounds, None

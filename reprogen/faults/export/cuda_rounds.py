@@ -13,12 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from ...harness import job, rounding
-from ...harness.comparing import WIDEST_RTOL, typical_size
-from ...harness.inputs import blank
-from ...harness.trial import USUAL, Argument, Sample, Trial, evaluate
+from ...harness import inputs as harness
+from ...harness.comparing import typical_size
+from ...harness.helpers import rounding
+from ...harness.helpers.own_reference import outputs_of
+from ...harness.inputs import Inputs, blank
+from ...harness.samples import Argument, Sample
+from ...harness.trial import Record, Trial
+from ...harness.verdict import WIDEST_RTOL
 from ...model.analysis import Role, Round
 from ...model.draws import Choice, Draw, Integers, Permutation, Uniform
+from ...model.formulas import evaluate
+from ...model.reproducer import Reproducer
 from .closeness import atol_of, rtol_after_rounding
 from .launcher import c_type
 
@@ -67,27 +73,50 @@ class CudaRound:
     checks: list[OutputCheck]
 
 
-def make_round(trial: Trial, sample: Sample, planned: Round, check: bool) -> CudaRound:
-    kind, draws = planned.name, planned.draws
-    first_seed = list(sample.facts["rounds"]).index(kind) * 64
+@dataclass(frozen=True)
+class Reference:
+    """The one that a script's own job has."""
+
+    reproducer: Reproducer
+    job: Any
+    trial: Trial
+
+    def outputs(self, inputs: Inputs) -> Record:
+        if self.reproducer.reference:
+            return outputs_of(self.job.supplied_reference, self.trial, inputs)
+        every = self.job.expected(self.trial, inputs)
+        return {name: every[name] for name in inputs.sample.outputs}
+
+
+def make_round(
+    reference: Reference, sample: Sample, planned: Round, check: bool
+) -> CudaRound:
+    names = [
+        each.name for each in reference.reproducer.analysis.cases[sample.case].rounds
+    ]
+    draws, first_seed = planned.draws, names.index(planned.name) * 64
     fills = {
         arg.name: _fill(sample, arg, draws.get(arg.name), first_seed + index)
-        for index, arg in enumerate(sample.args)
+        for index, arg in enumerate(sample.arguments)
         if arg.shape is not None
     }
     if not check:
         return CudaRound(list(fills.values()), [])
-    values = [
-        _draw(arg, fills[arg.name], kind) if arg.name in fills else arg.value
-        for arg in sample.args
-    ]
-    rtols = {name: evaluate(rtol, sample.sizes) for name, rtol in planned.rtols.items()}
-    inputs = replace(sample, values=values, round=kind, rtols=rtols)
+    # The job's own, from which a second look draws more.
+    own = list(reference.job.rounds(reference.trial, sample))
+    kind = next(each for each in own if each.name == planned.name)
+    values = {
+        arg.name: _draw(arg, fills[arg.name], kind) if arg.name in fills else arg.value
+        for arg in sample.arguments
+    }
+    inputs = Inputs(sample, kind, values)
     with np.errstate(all="ignore"):
-        expected = trial.hooks.get("own", job.reference)(trial, inputs)
+        expected = reference.outputs(inputs)
         checks = [
-            _check(trial, inputs, arg, list(fills).index(arg.name), expected[arg.name])
-            for arg in sample.args
+            _check(
+                reference, inputs, arg, list(fills).index(arg.name), expected[arg.name]
+            )
+            for arg in sample.arguments
             if arg.name in expected
         ]
     return CudaRound(list(fills.values()), [each for each in checks if each])
@@ -127,7 +156,7 @@ def _fill(sample: Sample, arg: Argument, draw: Draw | None, seed: int) -> Fillin
     return replace(fill, table=tuple(np.resize(table, fill.count).tolist()))
 
 
-def _draw(arg: Argument, fill: Filling, kind: str) -> Any:
+def _draw(arg: Argument, fill: Filling, kind: harness.Round) -> Any:
     """The same numbers as `Tensor::fill` in the template."""
     if fill.is_output:
         return np.full(arg.shape, blank(arg.dtype, kind), arg.dtype)
@@ -154,12 +183,18 @@ def _scramble(bits: Any) -> Any:
 
 
 def _check(
-    trial: Trial, inputs: Sample, arg: Argument, tensor: int, want: Any
+    reference: Reference, inputs: Inputs, arg: Argument, tensor: int, want: Any
 ) -> OutputCheck | None:
     """None where the reference can't tell a right output from a wrong one."""
-    scale, rtol = typical_size(want, inputs.round not in USUAL), inputs.rtols[arg.name]
-    if trial.analysis.get("sensitive") and inputs.facts["work"] < _SECOND_OPINION_WORK:
-        scale, rtol, _ = rounding.allow_for_rounding(trial, inputs, arg.name, want)
+    scale = typical_size(want, inputs.round.is_further)
+    rtol, analysis = inputs.round.rtol_of(arg.name), reference.reproducer.analysis
+    facts = analysis.cases[inputs.sample.case]
+    is_quick = evaluate(facts.work, inputs.sample.sizes) < _SECOND_OPINION_WORK
+    if analysis.sensitive and is_quick:
+        own_outputs = getattr(reference.job, "expected", None)
+        scale, rtol, _ = rounding.allow_for_rounding(
+            reference.trial, inputs, arg.name, want, own_outputs
+        )
     want, rtol = want.astype(arg.dtype), rtol_after_rounding(rtol, arg.dtype)
     finite = np.isfinite(want.astype("float64"))
     written = (want != blank(arg.dtype, inputs.round)) | (arg.dtype == "bool")
@@ -168,10 +203,6 @@ def _check(
     elements = [(int(i), repr(float(want.flat[i]))) for i in spread if usable[i]]
     if rtol > WIDEST_RTOL or not elements:
         return None
-    spare = (
-        max(1, int(len(elements) * rounding.MOST_FLIPPED))
-        if "steps" in inputs.facts
-        else 0
-    )
+    spare = max(1, int(len(elements) * rounding.MOST_FLIPPED)) if facts.steps else 0
     atol = rtol * scale + atol_of(arg.dtype)
     return OutputCheck(tensor, rtol, atol, bool(finite.all()), spare, elements)

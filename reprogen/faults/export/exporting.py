@@ -10,8 +10,8 @@ from ...engine.probe import Probe
 from ...engine.rules import with_choices
 from ...engine.running import require_target
 from ...model.options import RunOptions
-from ...script.graph_script import read_graph_script
-from ...script.layout import is_graph_script
+from ...script.graph_script import graph_of
+from ...script.opening import warn_of_own_steps, with_analysis
 from ...script.read import read
 from ...script.travel import read_script_text
 from ...system.errors import headline
@@ -27,9 +27,13 @@ def export(
 ) -> Exported:
     """Of `options`, the target, the variables and one schedule go into the export."""
     text = read_script_text(path)
-    if is_graph_script(text):
-        return export_graph(path, read_graph_script(text, path), form, python)
-    original = read(text, str(path))
+    script = read(text, str(path))
+    if script.module:
+        warn_of_own_steps(text, script, path)
+        return export_graph(path, graph_of(script, path), form, python)
+    original = with_analysis(script, path)
+    if form is not Format.STANDALONE:
+        warn_of_own_steps(text, original, path)
     reproducer = with_choices(original, options, path)
     if form is Format.STANDALONE and not (
         options.target or emulator.is_on()

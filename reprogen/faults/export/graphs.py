@@ -10,11 +10,11 @@ from pathlib import Path
 from ...engine import Pool
 from ...engine.graphs import failure_of_graph
 from ...engine.isolation import cause_in, exception_in, run_program
-from ...harness.anonymity import without_values
+from ...harness.helpers.private import without_values
 from ...kernel.text.syntax import identifier
-from ...model.graph import WRONG_RESULT, Array, Call, GraphReproducer, Input
+from ...model.graph import WRONG_RESULT, Call, GraphReproducer, Input
 from ...model.options import RunOptions
-from ...script.graph_script import graph_constants
+from ...script.graph_script import stored_module
 from ...script.ownership import values_named_by
 from ...script.render import Renderer
 from ...system.errors import ReprogenError, headline, printable
@@ -49,7 +49,7 @@ def export_graph(
     program = render(private)
     with Pool(python=python) as pool:
         timeout = RunOptions().timeout
-        failure = failure_of_graph(path, pool, timeout)
+        failure = failure_of_graph(case, pool, timeout)
         result = run_program(
             render(private and path.resolve().with_name(private)), pool, timeout
         )
@@ -84,14 +84,12 @@ def _written_out(case: GraphReproducer, path: Path) -> dict[str, object]:
 
 
 def _from_the_private_file(case: GraphReproducer) -> dict[str, object]:
-    arrays: dict[str, Array] = {}
-    named = graph_constants(case, arrays)
+    module, arrays = stored_module(case)
     dtypes = {name: array.dtype.name for name, array in arrays.items()}
-    weights = named.get("WEIGHTS" if case.node else "CONSTANTS", [])
     return {
-        "weights": loaded(weights, dtypes),
-        "inputs": loaded(named.get("INPUTS"), dtypes),
-        "expected": loaded(named.get("EXPECTED"), dtypes),
+        "weights": loaded(module.weights if case.node else module.constants, dtypes),
+        "inputs": loaded(module.call and module.call.inputs, dtypes),
+        "expected": loaded(module.call and module.call.expected, dtypes),
     }
 
 

@@ -9,12 +9,11 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...engine.isolation import cause_in, exception_in, run_program
+from ...engine.isolation import ChildEnd, cause_in, exception_in, run_program
 from ...engine.probe import Probe
 from ...engine.rules import DLIGHT_RULES
-from ...harness.isolating import ChildEnd
-from ...harness.trial import Argument, Sample, plan_samples
-from ...kernel.text.syntax import entry_of, identifier
+from ...harness.samples import Argument, Sample
+from ...kernel.text.syntax import as_printed, entry_of, identifier
 from ...model.analysis import EXACT, RANDOM, SPECIAL, Role
 from ...model.draws import Draw, Fixed, Permutation, Table
 from ...model.failure import failure_of
@@ -23,7 +22,8 @@ from ...model.graph import Array
 from ...model.reproducer import Reproducer
 from ...model.result import Result, Stage, Status
 from ...model.target import NATIVE, Target
-from ...script.constants import constants_of
+from ...script.job import wide_reference
+from ...script.joining import load_job
 from ...script.render import Renderer
 from ...script.supplied import supplied_arrays
 from ...system.errors import ReprogenError, headline
@@ -148,10 +148,14 @@ def _as_test(program: PlainProgram, result: Result) -> str:
 def _program(
     path: Path, reproducer: Reproducer, result: Result, kind: str
 ) -> PlainProgram:
-    sample = next(plan_samples(constants_of(reproducer), {}))
+    job = load_job(Renderer().job(reproducer))
+    sample, facts = (
+        job.sample_at(0, reproducer.samples[0]),
+        reproducer.analysis.cases[0],
+    )
     stage = result.stage
     if result.status is not Status.FAILED:
-        stage = Stage.BUILD if "no_inputs" in sample.facts else Stage.CHECK
+        stage = Stage.BUILD if facts.no_inputs else Stage.CHECK
     runs = stage in (Stage.RUN, Stage.CHECK)
     arrays = {}
     if reproducer.inputs and runs:
@@ -163,17 +167,18 @@ def _program(
     )
     has_reference = bool(reproducer.reference or not reproducer.analysis.no_reference)
     checks = stage is Stage.CHECK and has_reference
-    numpy_kernel = reproducer.analysis.numpy_kernel
+    numpy_kernel = None
+    if reproducer.analysis.numpy_kernel:
+        numpy_kernel = as_printed(wide_reference(reproducer)) + "\n"
     stored = reproducer.schedules.get(reproducer.schedule)
-    roles = [Role(arg.role) for arg in sample.args]
-    facts = reproducer.analysis.cases[0]
+    roles = [Role(arg.role) for arg in sample.arguments]
     draws, rtols = (
         facts.round(kind).draws,
         facts.round(RANDOM if arrays else kind).rtols,
     )
     # It takes no second look, and TVM's own build rounds as much as the one under test.
     margin = 2 if reproducer.analysis.sensitive else 1
-    written = [arg for arg in sample.args if arg.name in rtols]
+    written = [arg for arg in sample.arguments if arg.name in rtols]
     return PlainProgram(
         reproducer=reproducer,
         entry=entry_of(tree).name,
@@ -191,7 +196,7 @@ def _program(
                 if arg.name in arrays
                 else _argument(sample, arg, draws.get(arg.name))
             )
-            for arg in sample.args
+            for arg in sample.arguments
         ],
         numpy_kernel=numpy_kernel if checks and not reproducer.reference else None,
         inputs=[index for index, role in enumerate(roles) if role is not Role.OUT],

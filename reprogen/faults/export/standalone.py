@@ -23,6 +23,6 @@ def export_standalone(
         notes.append(
             f"it needs {new.inputs_file} beside it{', which is private' * new.is_private}"
         )
-    if shares_harness(text):
-        return Exported(rewrite.rewritten(text, old, new, shared=False), notes)
-    return Exported(rewrite.with_constants(text, old, new), notes)
+    if old == new and not shares_harness(text):
+        return Exported(text, notes)
+    return Exported(rewrite.rewritten(text, old, new, shared=False), notes)

@@ -38,7 +38,7 @@ def reduce_graph(
         )
     with Pool(python=python) as pool:
         say("confirming the failure")
-        if (seen := failure_of_graph(path, pool, timeout)) != start.failure:
+        if (seen := failure_of_graph(start, pool, timeout)) != start.failure:
             raise ReprogenError(
                 f"{path}: it gives {seen or 'no failure'} here, so there is nothing to "
                 "reduce. Use the TVM that it names."

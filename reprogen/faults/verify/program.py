@@ -17,7 +17,7 @@ from ...frontend.extract.install import require_tvm
 from ...frontend.extract.targets import ForeignTargetError, target_name
 from ...frontend.sources.frontends import OpenSizesError
 from ...frontend.sources.loading import Model, load
-from ...harness.graph import TRIVIAL_MODULE, parse_module, to_tvm
+from ...harness.helpers.relax import TRIVIAL_MODULE, parse_module, to_tvm
 from ...kernel.ir.reader import read_kernel
 from ...model.graph import Array
 from ...model.target import DEFAULT_TARGET
@@ -92,7 +92,7 @@ def trivial_failure(program: Program) -> str | None:
 
     target, device = _target_and_device(program)
     try:
-        built = tvm.compile(parse_module({"MODULE": TRIVIAL_MODULE}, {}), target)
+        built = tvm.compile(parse_module(TRIVIAL_MODULE, []), target)
         if device is not None:
             ones = to_tvm(np.ones(2, "float32"), device)
             tvm.relax.VirtualMachine(built, device)["main"](ones).numpy()

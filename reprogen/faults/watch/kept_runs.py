@@ -6,7 +6,7 @@ import itertools
 from dataclasses import replace
 from typing import Any
 
-from ...harness.graph import to_arrays
+from ...harness.helpers.relax import to_arrays
 from ..diagnose.history import BuiltModule, FunctionRun
 from ..diagnose.tensors import bytes_of, is_tensor, is_tuple, tensors_in
 from .tally import Allowance

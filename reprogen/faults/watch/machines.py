@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...engine.rules import cause_of
 from ...frontend.extract.adapter import graphs_of, kind, walk
-from ...harness.graph import start_as_nan
+from ...harness.helpers.relax import start_as_nan
 from ...model.captured import CallKey
 from ..diagnose.history import BuiltModule
 from ..diagnose.tensors import signature_of

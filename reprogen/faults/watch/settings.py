@@ -7,7 +7,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ...engine.rules import DLIGHT_RULES, dlight_rule
+from ...engine.rules import DLIGHT_RULES
+from ...harness.building import dlight_rule
 from ...script.supplied import definition_source
 from ...system.errors import ReprogenError
 

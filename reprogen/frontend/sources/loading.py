@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...script.layout import GRAPH_MARKER
 from ...script.read import is_script
 from ...system.errors import ReprogenError, describe
 from ...system.files import MAX_TEXT_BYTES, decode, read_text
@@ -75,10 +74,10 @@ def _imported(file: str, read: Callable[[], Any]) -> Model:
 
 def _load_text(model: str, text: str, path: Path | None, name: str | None) -> Model:
     label = str(path or "standard input")
-    if is_script(text) or GRAPH_MARKER in text:
+    if is_script(text):
         raise ReprogenError(
             f"{label}: this is a reprogen script, and no model. Run it with python; "
-            "`list` and `generate` take a kernel's script as their only input, by its path."
+            "`list` and `generate` take a script as their only input, by its path."
         )
     text = unwrap(text)
     if not text.strip():

@@ -27,6 +27,11 @@ def func_hash(kernel: str) -> str:
     return hashlib.sha256(normalised(kernel).encode()).hexdigest()[:16]
 
 
+def module_hash(text: str) -> str:
+    """Of a Relax module's TVMScript or JSON, whatever its layout."""
+    return hashlib.sha256("".join(text.split()).encode()).hexdigest()[:16]
+
+
 def outline_hash(kernel: str) -> str:
     """The same for two kernels that differ only in names and numbers, such as sizes."""
     outline = re.sub(r"(?<= )\d[\d.e+-]*(?= )", "0", normalised(kernel))

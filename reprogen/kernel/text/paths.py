@@ -1,15 +1,22 @@
-"""Cheap sizes that take the same path through the kernel as those that cost too much"""
+"""Cheap sizes that take the same path through a kernel as those that cost too much.
+
+It reads TVM's own print, since it is asked about scheduled kernels too.
+"""
 
 from __future__ import annotations
 
 import ast
-import contextlib
 import functools
 import operator
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from .trial import BEFORE_JOB, Record, Sample, Trial, UsageError, plan_samples
+from ...model.formulas import Sizes
+from .syntax import functions_in
 
+Record = dict[str, Any]
+Passed = list[Any]
+"""For each argument a tensor's shape, as a list, or a scalar's value."""
 LARGEST_SUBSTITUTE = 1025  # of one variable: a search beyond that would itself be slow
 
 
@@ -24,49 +31,51 @@ class IndexArithmetic:
     Select = if_then_else = staticmethod(lambda test, yes, no: yes if test else no)
 
 
-def substitute_for(trial: Trial, costly: Sample, cheap: list[Sample]) -> Sample:
-    """One of `cheap` that takes its path, else a new one that is as small as can be."""
-    functions = (
-        n
-        for n in ast.walk(ast.parse(trial.scheduled))
-        if isinstance(n, ast.FunctionDef)
-    )
-    if not (main := next((each for each in functions if each.name == "main"), None)):
-        return costly
-    path = path_through(main, costly)
-    for sample in cheap:
-        if sample.case == costly.case and path_through(main, sample) == path:
-            return sample
-    best = costly
-    for name, size in costly.sizes.items():
-        for smaller in range(1, min(size, LARGEST_SUBSTITUTE)):
-            other = sample_at(trial, costly.case, best.sizes | {name: smaller})
-            if other and path_through(main, other) == path:
-                best = other
-                break
-    return best
+_ARITHMETIC = {name for name in vars(IndexArithmetic) if not name.startswith("_")}
 
 
-def sample_at(trial: Trial, case: int, sizes: dict[str, int]) -> Sample | None:
-    with contextlib.suppress(UsageError):  # these sizes are outside the kernel's limits
+class Paths:
+    """Of one case. `passed_at` gives None for sizes outside the kernel's limits."""
 
-        for sample in plan_samples(trial.script, {n: [v] for n, v in sizes.items()}):
-            if sample.case == case:
-                sample.timed = False
-                return sample
-    return None
+    def __init__(
+        self, tvmscript: str, entry: str, passed_at: Callable[[Sizes], Passed | None]
+    ) -> None:
+        named = (f for f in functions_in(ast.parse(tvmscript)) if f.name == entry)
+        self.function, self.passed_at = next(named, None), passed_at
+        self.known: dict[str, list[Any] | None] = {}
+
+    def at(self, sizes: Sizes) -> list[Any] | None:
+        if str(sizes) not in self.known:
+            passed, path = self.passed_at(sizes), None
+            if self.function and passed is not None:
+                path = path_through(self.function, passed)
+            self.known[str(sizes)] = path
+        return self.known[str(sizes)]
+
+    def first_alike(self, sizes: Sizes, others: Iterable[Sizes]) -> Sizes | None:
+        if self.at(sizes) is None:
+            return None
+        return next((each for each in others if self.at(each) == self.at(sizes)), None)
+
+    def least_alike(self, sizes: Sizes) -> Sizes:
+        best = sizes
+        for name, size in sizes.items():
+            smaller = range(1, min(size, LARGEST_SUBSTITUTE))
+            best = self.first_alike(sizes, [best | {name: n} for n in smaller]) or best
+        return best
 
 
-def path_through(main: ast.FunctionDef, sample: Sample) -> list[Any]:
+def path_through(main: ast.FunctionDef, passed: Passed) -> list[Any]:
     """Which loops repeat, which indices wrap, and how each test of a size or an index comes out.
 
     It follows the last iteration of every loop: there a tile is whole or has a remainder.
     """
     known: Record = {}
-    for param, arg in zip(main.args.args, sample.args, strict=True):
-        if arg.shape is None:
-            known[param.arg] = arg.value
-        for dim, size in zip(shape_of(param, main), arg.shape or (), strict=False):
+    for param, given in zip(main.args.args, passed, strict=False):
+        if not isinstance(given, list):
+            known[param.arg] = given
+            continue
+        for dim, size in zip(shape_of(param, main), given, strict=False):
             known[ast.unparse(dim).strip("'")] = size  # TVM 0.26 prints "n" for n
     return [step for statement in main.body for step in follow(statement, known)]
 
@@ -153,13 +162,10 @@ def value_of(node: ast.expr, known: Record) -> Any:
         return None
 
 
-@functools.cache
+@functools.lru_cache(maxsize=8192)
 def compiled(node: ast.expr) -> Any:
+    """A stranger's script may hold it. It can reach IndexArithmetic, and nothing else."""
+    for part in ast.walk(node):
+        if isinstance(part, ast.Attribute) and part.attr not in _ARITHMETIC:
+            raise ValueError(f"{part.attr} is no index arithmetic")
     return compile(ast.Expression(node), "<scheduled kernel>", "eval")
-
-
-def use_substitutes(trial: Trial) -> None:
-    trial.hooks["substitute"] = substitute_for
-
-
-BEFORE_JOB.update(DYM_VAR_DICT=use_substitutes)

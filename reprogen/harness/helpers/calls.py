@@ -1,15 +1,15 @@
-"""How often the program that was captured made each call: the weights"""
+"""The weights: how often the program that was captured made each call"""
 
 from __future__ import annotations
 
-from .trial import AFTER_RUN, Record
+from ..samples import Sizes
+from ..trial import Record
 
 
-def weigh_by_real_calls(script: Record, result: Record) -> None:
-    if "CALLS" not in script:
-        return
+def weigh_by_real_calls(
+    result: Record, calls: list[Record], known: list[Sizes]
+) -> None:
     rows = result["measurements"]
-    known = [*script["SAMPLES"], *script["ANALYSIS"].get("extra_samples", [])]
     for row in rows:
         if not any(row["variables"].items() <= sizes.items() for sizes in known):
             return  # a size from --var, of which the program's run says nothing
@@ -17,9 +17,6 @@ def weigh_by_real_calls(script: Record, result: Record) -> None:
     for row in rows:
         row["weight"] = sum(
             each["calls"]
-            for each in script["CALLS"]
+            for each in calls
             if (each["case"], each["sizes"]) == (row["case"], row["variables"])
         )
-
-
-AFTER_RUN.append(weigh_by_real_calls)

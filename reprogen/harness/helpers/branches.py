@@ -1,23 +1,18 @@
-"""Which choices and clamps of NUMPY_KERNEL the inputs never reached"""
+"""A warning for each choice or clamp of the reference that has only gone one way"""
 
 from __future__ import annotations
 
 import inspect
 from typing import Any
 
-import numpy as np
-
-from .comparing import MASK
-from .trial import BEFORE_JOB, Trial
+from ..comparing import MASK
+from ..lazy import np
+from ..trial import Trial
 
 
 class WatchedNumpy:
-    """NumPy, with a warning in the result while a choice has gone one way only."""
-
-    def __init__(self, trial: Trial) -> None:
-        self.trial = trial
+    def __init__(self) -> None:
         self.outcomes: dict[tuple[int, int, str], set[bool]] = {}
-        self.warning = ""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(np, name)
@@ -37,27 +32,21 @@ class WatchedNumpy:
         return np.minimum(a, b)
 
     def note(self, function: str, test: Any) -> None:
-        caller: Any = inspect.currentframe()
-        caller = caller.f_back.f_back
-        place = caller.f_lineno - 1, caller.f_lasti, function
-        seen = self.outcomes.setdefault(place, set())
+        frame: Any = inspect.currentframe()
+        caller = frame.f_back.f_back
+        line = caller.f_lineno - caller.f_code.co_firstlineno + 1
+        seen = self.outcomes.setdefault((line, caller.f_lasti, function), set())
         seen.update([bool(np.any(test)), bool(np.all(test))])
+
+    def warn(self, trial: Trial) -> None:
         one_way = [place for place, seen in self.outcomes.items() if len(seen) == 1]
-        places = dict.fromkeys(f"{name} in line {line}" for line, _, name in one_way)
-        warnings = self.trial.result["warnings"]
-        warnings[:] = [text for text in warnings if text != self.warning]
-        self.warning = f"a branch was never taken: {', '.join(places)} of NUMPY_KERNEL"
-        warnings += [self.warning] if places else []
+        if places := dict.fromkeys(
+            f"{name} in line {line}" for line, _, name in one_way
+        ):
+            warning = f"a branch was never taken: {', '.join(places)} of the reference"
+            trial.result["warnings"].append(warning)
 
 
 def is_bound(value: Any) -> bool:
     """A number of the kernel's text, other than one that stands for infinity."""
     return np.ndim(value) == 0 and abs(float(value)) < MASK
-
-
-def watch_branches(trial: Trial) -> None:
-    if trial.analysis.get("branches"):
-        trial.hooks["np"] = WatchedNumpy(trial)
-
-
-BEFORE_JOB.update(branches=watch_branches)
