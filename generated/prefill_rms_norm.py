@@ -174,7 +174,7 @@ def check(trial, lib, device, sample):
             got = {name: tensors[name].numpy() for name in sample.outputs}
             if not trial.no_reference:
                 want = expected(trial, inputs)
-                for name in got:
+                for name in sample.outputs:
                     verdict.add(device.compare(inputs, name, got[name], want[name]))
     verdict.record()
 
@@ -1334,7 +1334,8 @@ def judge(job: Job, control: Job | None, options: Any) -> Record:
     if result["status"] == "failed":
         result |= outside_the_kernel(result)
     if result["status"] == "failed" and control:
-        if why := what_a_control_shows(control, options, result):
+        why = what_a_control_shows(control, options, result)
+        if why:
             result.update(ending="untestable", status="skipped", error=why)
             result["measurements"] = []
     if result["status"] == "failed" and result["stage"] == "parse":
@@ -1772,4 +1773,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(run_command_line(job, control))
 
-# While this digest fits the file, reprogen may replace or remove it: cbb3607bd7e6739a
+# While this digest fits the file, reprogen may replace or remove it: 8868d19ff7184a29

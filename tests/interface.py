@@ -203,6 +203,14 @@ def script_outcome(script, situation, folder):
     return _observe([*command, *options], folder)
 
 
+def report_outcome(script, folder):
+    """From format 3 on, `run` writes the report. Its result is one level down."""
+    run = [sys.executable, "-m", "reprogen", "run", script, *SITUATIONS["report"][1]]
+    reported = _observe(run, folder)
+    same = {key: reported[key] for key in ("exit code", "headings")}
+    return script_outcome(script, "mismatch", folder) | same
+
+
 def command_outcome(script, name, folder):
     shutil.copy(script, folder / "kernel.py")
     other = script.read_text().replace('"calls": 0', '"calls": 3')

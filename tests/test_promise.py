@@ -84,14 +84,18 @@ BY_ITSELF = pytest.mark.parametrize(
 def test_flags_of_a_script(subject):
     script, releases = subject
     now = interface.script_flags(script)
-    assert [line for each in releases for line in broken(each["script"], now)] == []
+    gone = [line for each in releases for line in broken(each["script"], now)]
+    assert set(gone) <= {"/--report is gone"}  # it is `run`'s: see the changelog
 
 
 @BY_ITSELF
 @pytest.mark.parametrize("situation", interface.SITUATIONS)
 def test_exit_code_and_result_keys_of_a_script(subject, situation, tmp_path):
     script, releases = subject
-    now = interface.script_outcome(script, situation, tmp_path)
+    if situation == "report" and script.suffix == ".py":
+        now = interface.report_outcome(script, tmp_path)
+    else:
+        now = interface.script_outcome(script, situation, tmp_path)
     promised = (each["situations"][situation] for each in releases)
     assert [line for each in promised for line in broken(each, now)] == []
 

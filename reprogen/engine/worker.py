@@ -79,10 +79,11 @@ def _driver() -> tuple[int, str]:
 
 
 def harness_options(options: RunOptions) -> Any:
-    target = {"target": options.target and str(options.target)}
-    return types.SimpleNamespace(
-        **vars(options) | target, in_process=False, dump_ir=None
-    )
+    """As a script's command line would give them."""
+    flags = types.SimpleNamespace(**vars(options), in_process=False, dump_ir=None)
+    flags.target = options.target and str(options.target)
+    flags.variables = list(options.variables.items())
+    return flags
 
 
 def execute(code: str, options: RunOptions, setup: Setup) -> Record:

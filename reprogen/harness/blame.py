@@ -31,7 +31,8 @@ def judge(job: Job, control: Job | None, options: Any) -> Record:
     if result["status"] == "failed":
         result |= outside_the_kernel(result)
     if result["status"] == "failed" and control:
-        if why := what_a_control_shows(control, options, result):
+        why = what_a_control_shows(control, options, result)
+        if why:
             result.update(ending="untestable", status="skipped", error=why)
             result["measurements"] = []
     if result["status"] == "failed" and result["stage"] == "parse":

@@ -28,11 +28,16 @@ def imports_for(source: str) -> list[str]:
 
 def as_function(source: str, entry: str, name: str, is_called: bool = True) -> str:
     """It calls the entry with its arguments. If not `is_called`, it returns the entry."""
-    tree, imports = ast.parse(source), [f"{_INDENT}{s}\n" for s in imports_for(source)]
-    if is_called and _is_lone_function(tree, entry, source):
-        lines = source.replace(f"def {entry}(", f"def {name}(", 1).splitlines(True)
-        body = tree.body[0].body[0].lineno - 1  # type: ignore[attr-defined]
-        return "".join([*lines[:body], *imports, *lines[body:]])
+    source = _without_added(source, ast.parse(source).body).lstrip("\n")
+    tree, needed = ast.parse(source), imports_for(source)
+    if is_called and (function := _lone_function(tree, entry, source)):
+        lines = source.replace(f"def {entry}(", f"def {name}(", 1).split("\n")
+        first = function.body[0]
+        margin = lines[first.lineno - 1][: first.col_offset]
+        if not needed or margin.isspace():
+            lines[first.lineno - 1 : first.lineno - 1] = [margin + s for s in needed]
+            return "\n".join(lines)
+    imports = [f"{_INDENT}{line}\n" for line in needed]
     shared = [
         n for each in ast.walk(tree) if isinstance(each, ast.Global) for n in each.names
     ]
@@ -49,18 +54,14 @@ def source_of(function: str, entry: str) -> str:
     """What `as_function` was given, as black has laid it out."""
     [node] = ast.parse(function).body
     assert isinstance(node, ast.FunctionDef)
-    lines = function.split("\n")
-    added = [each for each in node.body if _is_added(each)]
-    for statement in reversed(added):
-        following = statement.end_lineno or statement.lineno
-        del lines[statement.lineno - 1 : following + (not lines[following])]
+    text = _without_added(function, node.body)
     if ast.unparse(node.body[-1]) not in (
         f"return {entry}",
         f"return {entry}(*passed)",
     ):
-        return "\n".join(lines).replace(f"def {node.name}(", f"def {entry}(", 1)
+        return text.replace(f"def {node.name}(", f"def {entry}(", 1)
     margin = " " * node.body[0].col_offset
-    dedented = _shifted("\n".join(lines), lambda line: line.removeprefix(margin))
+    dedented = _shifted(text, lambda line: line.removeprefix(margin))
     return "\n".join(dedented.strip().split("\n")[1:-1]).strip("\n") + "\n"
 
 
@@ -78,6 +79,16 @@ def meaning_of(source: str | None) -> str:
     return ast.unparse(tree)
 
 
+def _without_added(source: str, body: list[ast.stmt]) -> str:
+    """Without those of these statements that `as_function` writes where they are needed."""
+    lines = source.split("\n")
+    for statement in reversed([each for each in body if _is_added(each)]):
+        end = statement.end_lineno or statement.lineno
+        is_before_a_gap = lines[end : end + 1] == [""] and end + 1 < len(lines)
+        del lines[statement.lineno - 1 : end + is_before_a_gap]
+    return "\n".join(lines)
+
+
 def _is_added(statement: ast.stmt) -> bool:
     ours = [*_IMPORTS.values(), _INTRINSICS.partition("  #")[0]]
     if isinstance(statement, ast.ImportFrom):
@@ -85,19 +96,20 @@ def _is_added(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Global)
 
 
-def _is_lone_function(tree: ast.Module, entry: str, source: str) -> bool:
-    """Nothing of it may be worked out before NumPy and TVM are imported."""
+def _lone_function(tree: ast.Module, entry: str, source: str) -> ast.FunctionDef | None:
+    """None if any of it would be worked out before NumPy and TVM are imported."""
     match tree.body:
-        case [ast.FunctionDef(name, arguments, body, []) as function] if name == entry:
+        case [ast.FunctionDef(name, arguments, _, []) as function] if name == entry:
             has_defaults = arguments.defaults or any(arguments.kw_defaults)
-            is_plain = source.startswith(f"def {entry}(") and body[0].col_offset == 4
-            nodes = list(ast.walk(function))
             needs_a_module = any(
                 isinstance(each, ast.Global) or getattr(each, "id", "") == entry
-                for each in nodes
+                for each in ast.walk(function)
             )
-            return is_plain and not has_defaults and not needs_a_module
-    return False
+            if source.startswith(f"def {entry}(") and not (
+                has_defaults or needs_a_module
+            ):
+                return function
+    return None
 
 
 def _shifted(source: str, change: Callable[[str], str]) -> str:

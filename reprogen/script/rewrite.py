@@ -43,7 +43,7 @@ def rewritten(text: str, old: Script, new: Script, shared: bool) -> str:
     if is_unedited(text) and is_of_this_format(text) and OWN_TEXT not in text:
         return fresh
     body = unsealed(text)
-    upper = _merged(body, _top(Renderer().render(old, shared)), _top(fresh))
+    upper = _merged(text, _top(Renderer().render(old, shared)), _top(fresh))
     merged = upper + _helpers(fresh) + _lower(body, unsealed(fresh))
     if not is_unedited(text):  # and so it stays marked as edited
         return merged.rstrip() + "\n"

@@ -27,7 +27,7 @@ def test_tuning_a_dynamic_kernel_resumes_and_travels(script, cli, cpu, tmp_path)
     assert code == 0
     assert "n=131" in out
     assert len(ms.database.JSONDatabase(work_dir="db")) == 5
-    rows = cpu(path, "--schedule", "tuned,tuned-2").rows
+    rows = [cpu(path, "--schedule", name).rows[0] for name in ("tuned", "tuned-2")]
     assert [(row["variables"], row["check"]) for row in rows] == [
         ({"n": 131}, "matched")
     ] * 2

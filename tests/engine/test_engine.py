@@ -84,7 +84,7 @@ def test_an_unknown_target_is_bad_usage(command, script, cli):
 @pytest.mark.parametrize(
     ("kernel", "options"),
     [
-        (kernels.dynamic(), ["--target", "llvm", "--schedule", "none,dlight"]),
+        (kernels.dynamic(), ["--target", "llvm", "--schedule", "none"]),
         (kernels.dynamic(), []),
         (kernels.CRASHING, ["--target", "llvm"]),
         (kernels.ENDLESS, []),

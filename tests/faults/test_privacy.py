@@ -26,7 +26,8 @@ from reprogen.faults.diagnose.stand_ins import (
     attempts,
 )
 from reprogen.faults.diagnose.storing import json_graph, module_of
-from reprogen.harness.anonymity import anonymous, without_values
+from reprogen.harness.anonymity import anonymous
+from reprogen.harness.helpers.private import without_values
 from reprogen.model.failure import cause_of_exception
 from reprogen.script.read import read_file
 
@@ -446,13 +447,13 @@ def test_a_failure_is_the_same_in_another_users_folder(monkeypatch):
     assert "ada" not in repr(causes[0])
 
 
-def test_a_report_shows_no_word_of_a_folder(script, cpu, tmp_path, monkeypatch):
+def test_a_result_shows_no_word_of_a_folder(script, cpu, tmp_path, monkeypatch):
     path, folder = script(kernels.elementwise("x[v]")), tmp_path / "acme corp"
     folder.mkdir()
     result = cpu(path).result
     result["measurements"][0]["median"] = 1e-15
     (folder / "base.json").write_text(json.dumps(result))
-    flags = ["--target", "llvm", "--max-time", "0", "--report"]
+    flags = ["--target", "llvm", "--max-time", "0", "--json", "-"]
     flags += ["--baseline", "acme corp/base.json", "--dump", "acme corp"]
     done = subprocess.run(
         [sys.executable, path, *flags], cwd=tmp_path, capture_output=True

@@ -54,7 +54,7 @@ def test_compile_error(script, cli, no_gpu):
     assert small.pair.kernel.count("\n") <= 8
     assert not small.pair.variables
     assert "T.exp" not in small.pair.kernel
-    report = no_gpu(Path("small.py").resolve(), "--report").text
+    report = cli("run", "small.py", "--report")[1]
     assert "hnearbyint" in report
     assert "### Steps to reproduce" in report
     assert "compiler: nvrtc" in report

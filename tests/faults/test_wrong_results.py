@@ -14,7 +14,7 @@ from tvm import relax, te, topi
 import reprogen
 from reprogen.faults.reduce.graph_edits import binding_count
 from reprogen.faults.reduce.graphs import stored_arrays
-from reprogen.script.graph_script import graph_files, read_graph_script
+from reprogen.script.graph_script import graph_files, graph_of
 from reprogen.script.read import read_file
 
 from .. import models
@@ -123,12 +123,12 @@ class TestAUsersPass:
         assert run_plain(path).code == 0
 
     def test_reading_undoes_rendering(self, path):
-        case = read_graph_script(path.read_text(), path)
+        case = graph_of(read_file(path), path)
         assert graph_files(case, path.name) == {path.name: path.read_text()}
 
     def test_it_reduces_to_one_binding_of_one_element(self, path, cli):
         cli("reduce", path, "-o", small := path.with_name("small.py"))
-        case = read_graph_script(small.read_text(), small)
+        case = graph_of(read_file(small), small)
         assert binding_count(case.graph) == 1
         assert sum(each.size for each in stored_arrays(case)) == 1
 
@@ -154,7 +154,7 @@ def test_an_edit_between_passes_is_named_with_no_real_float_kept(checked, tmp_pa
     assert "confirmed: " in err
     assert "NOT" not in err
     [path] = tmp_path.glob("pass_*.py")
-    case = read_graph_script(path.read_text(), path)
+    case = graph_of(read_file(path), path)
     assert not any(
         SECRET in each for each in (*case.call.inputs, *case.graph.constants)
     )

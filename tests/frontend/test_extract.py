@@ -10,6 +10,7 @@ from tvm import relax, te
 
 import reprogen
 from reprogen.frontend.extract import printing
+from reprogen.script.opening import open_kernel
 from reprogen.script.read import read_file
 
 from .. import kernels
@@ -131,7 +132,7 @@ def test_in_place_kernels_get_fresh_inputs(script, cpu):
         members=[kernels.elementwise("y[v] + x[v]")],
     )
     path = script(text)
-    assert read_file(path).analysis.cases[0].fill[1].role == "inout"
+    assert open_kernel(path).analysis.cases[0].fill[1].role == "inout"
     assert cpu(path, "--rounds", 3).checks == {"matched"}
 
 

@@ -1,21 +1,19 @@
 """`reprogen upgrade`, and what is stored with a release."""
 
-import hashlib
 import shutil
 from dataclasses import replace
 
 import pytest
 
 import reprogen
-from reprogen.kernel import analysing
-from reprogen.script.constants import literal
-from reprogen.script.layout import FORMAT
+from reprogen.script.layout import FORMAT, HARNESS_END, HARNESS_START, MARKER, OWN_TEXT
+from reprogen.script.opening import open_kernel
 from reprogen.script.read import read_file
 from reprogen.script.render import Renderer
 from reprogen.script.seal import is_unedited, sealed, unsealed
 
 from .. import kernels
-from ..support import ROOT, add_to_harness, edit
+from ..support import ROOT, add_to_harness, edit, run_cold, run_plain
 
 FROZEN = sorted((ROOT / "tests/formats").iterdir())
 
@@ -28,9 +26,11 @@ def test_a_released_script_opens_whole_and_upgrades(release, name, cli, cpu, tmp
     assert cli("run", path, "--target", "llvm", "--max-time", 0)[0] == 0
     assert cli("upgrade", path)[0] == 0
     after = read_file(path)
-    assert after == replace(before, analysis=after.analysis)
-    assert after.analysis.version == analysing.VERSION != before.analysis.version
-    assert path.read_text() == Renderer().render(after)
+    assert after == replace(
+        before, schedules=after.schedules, reference=after.reference
+    )
+    assert cli("diff", release / name, path)[0] == 0
+    assert path.read_text() == Renderer().render(open_kernel(path))
     assert f"\nFORMAT = {FORMAT}\n" in path.read_text()
     assert cpu(path).checks == {"matched"}
 
@@ -45,7 +45,7 @@ def test_a_released_result_opens(release, cli):
 def test_edits_are_kept(script, cli, cpu):
     path = script(kernels.dynamic())
     edit(path, "x[v] * T.float32(2.0)", "T.log(x[v])")
-    edit(path, '{"n": 131}, {"n": 512}, {"n": 2048}]', '{"n": 77}]  # my sizes')
+    edit(path, '1}, {"n": 131}, {"n": 512}, {"n": 2048}]', '1}, {"n": 77}]  # my sizes')
     edited = add_to_harness(path, "MY_PATCH = True").read_text()
     code, out, _ = cli("upgrade", path.parent)
     assert code == 0
@@ -59,22 +59,62 @@ def test_edits_are_kept(script, cli, cpu):
     assert cli("generate", "model.py", "-o", path.parent)[0] == 2
 
 
-def test_an_older_analysis_is_made_again(script, cli):
+def test_an_older_job_is_written_again(script, cli):
     path = script(kernels.elementwise("T.log(x[v])"))
-    fresh, current = path.read_text(), read_file(path)
-    [case] = current.analysis.cases
-    older = replace(current.analysis, version=0, cases=(replace(case, work=9),))
-    path.write_text(Renderer().render(replace(current, analysis=older)))
+    fresh = path.read_text()
+    path.write_text(sealed(unsealed(fresh).replace("Ordinary values", "Older words")))
     assert "1 upgraded" in cli("upgrade", path)[1]
     assert path.read_text() == fresh
 
 
-def test_the_analysis_changes_only_with_its_version():
-    """If this fails, raise analysing.VERSION, so that `upgrade` analyses again."""
-    scripts = sorted((ROOT / "generated").glob("*.py"))
-    analyses = [replace(read_file(p).analysis, checksum=None) for p in scripts]
-    digest = hashlib.sha256(repr(list(map(literal, analyses))).encode()).hexdigest()
-    assert (analysing.VERSION, digest[:16]) == (6, "b1484756e6fd4107")
+OWN_STEP = "    print('my own step')\n    from tvm.s_tir import dlight as dl\n"
+
+
+@pytest.mark.parametrize("kernel_too", [False, True])
+def test_an_edited_step_stays(kernel_too, script, cli, cpu):
+    path = script(kernels.dynamic())
+    edit(path, "    from tvm.s_tir import dlight as dl\n", OWN_STEP)
+    if kernel_too:
+        edit(path, "x[v] * T.float32(2.0)", "T.log(x[v])")
+    assert cli("upgrade", path)[0] == 0
+    outcome = cpu(path)
+    assert "my own step" in outcome.text
+    assert {row["reference"] for row in outcome.rows} == {"numpy"}
+    assert outcome.checks == {"matched"}
+
+
+def test_an_edited_round_stays_while_the_kernel_is_the_same(script, cli):
+    path = edit(script(kernels.dynamic()), "uniform(-1, 1)}", "uniform(-3, 3)}")
+    cli("upgrade", path)
+    assert "uniform(-3, 3)" in path.read_text()
+
+
+@pytest.mark.parametrize("release", FROZEN, ids=lambda path: path.name)
+def test_edits_to_a_released_script_are_kept(release, cli, cpu, save):
+    path = save(
+        "#!/usr/bin/env python\n" + (release / "script.txt").read_text(), "k.py"
+    )
+    edit(path, "\nSCHEDULE = ", "\n# Why this one\nMINE = 7\nSCHEDULE = ")
+    edit(path, '"nvidia/geforce-rtx-3070"\n', '"llvm"  # my laptop\n')
+    edit(path, "Made by reprogen.\n", "Made by reprogen.\n\nSee ticket 12.\n")
+    edit(path, '"apache-tvm==0.27.0.post1"', '"apache-tvm==0.26.0"')
+    assert cli("upgrade", path)[0] == 0
+    top = path.read_text().partition("\nKERNEL = ")[0]
+    kept = ["# Why this one\nMINE = 7", "# my laptop", "See ticket 12.", "tvm==0.26.0"]
+    assert [each for each in kept if each not in top] == []
+    assert top.startswith("#!/usr/bin/env python\n")
+    assert "ANALYSIS" not in path.read_text()
+    assert cpu(path).checks == {"matched"}
+
+
+@pytest.mark.parametrize("name", ["kernel", "operator", "pass", "pass_as_json"])
+def test_a_released_finding_upgrades(name, cli, save):
+    frozen = ROOT / f"tests/formats/2/findings/{name}.txt"
+    path = save(frozen.read_text(), "finding.py")
+    assert cli("upgrade", path)[0] == 0
+    assert cli("diff", frozen, path)[0] == 0
+    assert OWN_TEXT not in path.read_text()
+    assert "same failure" in run_plain(path).text
 
 
 @pytest.fixture
@@ -109,8 +149,7 @@ def has_own_text(path):
 def test_upgrade_keeps_a_templates_text(generate, cli, own_templates):
     path = generate(kernels.dynamic(), own_templates)
     fresh = path.read_text()
-    older = unsealed(fresh).replace(f'"version": {analysing.VERSION}', '"version": 0')
-    path.write_text(sealed(older.replace("WIDEST_RTOL", "AN_OLDER_NAME")))
+    path.write_text(sealed(unsealed(fresh).replace("WIDEST_RTOL", "AN_OLDER_NAME")))
     assert "1 upgraded" in cli("upgrade", path)[1]
     assert path.read_text() == fresh
     assert has_own_text(path)
@@ -140,19 +179,49 @@ def test_amending_a_script_of_format_1_keeps_it_even_with_force(cli, save, tmp_p
     assert path.with_suffix(".py.orig").read_text() == text
 
 
-def test_a_script_that_shares_an_older_harness_is_not_amended(script, cli, save):
-    path = script(kernels.dynamic(), shared_harness=True)
-    before = edit(path, f'"version": {analysing.VERSION}', '"version": 5').read_text()
+@pytest.fixture
+def older_folder(save):
+    """Two scripts of format 2 that share their harness."""
+    upper, marker, lower = (
+        (FROZEN[1] / "script.txt").read_text().partition(f"{MARKER}\n")
+    )
+    harness, end, main = unsealed(lower).partition(HARNESS_END)
+    save(
+        sealed(f"from __future__ import annotations\n{harness}{end}\n"),
+        "old/_harness.py",
+    )
+    stub = f"{HARNESS_START}E402\nimport sys\nfrom _harness import main\n"
+    for name in "ab":
+        path = save(sealed(upper + marker + stub + end + main), f"old/{name}.py")
+    return path.parent
+
+
+def test_a_script_that_shares_an_older_harness_is_not_amended(older_folder, cli, save):
+    before = (older_folder / "a.py").read_text()
     save("def twice(x):\n    return 2 * x\n", "own.py")
-    assert cli("generate", path, "--reference", "own.py:twice")[0] == 2
-    assert path.read_text() == before
+    assert cli("generate", older_folder / "a.py", "--reference", "own.py:twice")[0] == 2
+    assert (older_folder / "a.py").read_text() == before
 
 
-@pytest.mark.parametrize("release", FROZEN[1:], ids=lambda path: path.name)
-def test_copies_of_released_templates_still_give_a_script(release, generate, cpu):
-    path = generate(kernels.dynamic(), release / "templates")
-    assert cpu(path).checks == {"matched"}
-    assert read_file(path).analysis.version == analysing.VERSION
+def test_all_that_share_a_harness_are_upgraded_together(older_folder, cli):
+    assert cli("upgrade", older_folder / "a.py")[0] == 0
+    assert run_cold(older_folder / "b.py", "--target", "llvm").checks == {"matched"}
+
+
+def test_generate_leaves_them_the_harness_that_they_need(older_folder, cli, save):
+    model = save(kernels.dynamic(), "another.py")
+    assert cli("generate", model, "-o", older_folder, "--shared-harness")[0] == 2
+    assert run_cold(older_folder / "b.py", "--target", "llvm").code == 0
+
+
+@pytest.mark.parametrize("name", ["script.py.j2", "harness.py.j2"])
+def test_a_copy_of_a_template_of_format_2_is_refused(name, cli, save):
+    template = save((FROZEN[1] / "templates" / name).read_text(), f"own/{name}")
+    code, _, err = cli(
+        "generate", save(kernels.dynamic()), "--template-dir", template.parent
+    )
+    assert code == 2
+    assert "template" in err
 
 
 def test_a_broken_kernel_stops_no_other_script(save, cli, tmp_path):

@@ -1,16 +1,19 @@
 """One table of edge cases gets one verdict, wherever outputs are compared."""
 
-import types
-
 import ml_dtypes  # noqa: F401  it tells NumPy of bfloat16
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reprogen.engine.worker import harness_options
 from reprogen.faults.diagnose.rounding import worst_error
 from reprogen.faults.export.closeness import closeness
-from reprogen.harness import graph, job
+from reprogen.harness.device import Device
+from reprogen.harness.helpers.relax import difference
+from reprogen.harness.inputs import Inputs, Round
+from reprogen.harness.trial import Trial
+from reprogen.model.options import RunOptions
 from reprogen.script.render import Renderer
 
 INF, NAN = np.inf, np.nan
@@ -51,14 +54,13 @@ CASES = {
 
 
 def by_a_kernels_script(got, want, rtol):
-    options = types.SimpleNamespace(rtol=None, atol=None)
-    trial = types.SimpleNamespace(options=options, strict=False, hooks={}, on_cpu=False)
-    inputs = types.SimpleNamespace(rtols={"y": rtol}, round="random")
-    return job.compare(trial, inputs, "y", got, want)[0] != job.MISMATCHED
+    device = Device(Trial(harness_options(RunOptions())), None, None)
+    output = device.compare(Inputs(None, Round("random", rtol, {}), {}), "y", got, want)
+    return not (output.errors > output.rtol).any()
 
 
 def by_a_module_script(got, want, rtol):
-    return not graph.difference([got], [want], rtol)
+    return not difference([got], [want], rtol)
 
 
 def by_a_diagnosis(got, want, rtol):

@@ -1,5 +1,6 @@
 """The script's CUDA path, through the stand-in driver."""
 
+import json
 import runpy
 import sys
 
@@ -9,7 +10,7 @@ import reprogen
 from reprogen.frontend.sources.llama import Config, decoder_layer
 
 from .. import kernels
-from ..support import ROOT, run_cold
+from ..support import QUICK, ROOT, run_cold
 
 
 @pytest.fixture(scope="module")
@@ -188,39 +189,37 @@ def test_cold_timing_flushes_before_each_run(simple, gpu, tmp_path):
 
 
 @pytest.mark.slow
-def test_three_schedules_example(tmp_path, gpu, monkeypatch):
+def test_three_schedules_example(tmp_path, cli, with_standin, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["example", str(tmp_path)])
     runpy.run_path(str(ROOT / "docs/examples/three_schedules.py"), run_name="__main__")
     path = tmp_path / "relu_matmul_add.py"
-    outcome = gpu(
-        path,
-        "--schedule",
-        "naive,tiled,trace",
-        "--rounds",
-        5,
-        "--rtol",
-        1e-4,
-        "--atol",
-        1e-4,
-    )
-    assert [(row["schedule"], row["check"]) for row in outcome.rows] == [
+    flags = "--rounds", 5, "--rtol", 1e-4, "--atol", 1e-4, "--json", "-"
+    _, out, table = cli("run", path, "--schedule", "naive,tiled,trace", *flags)
+    [result] = json.loads(out)["results"]
+    assert [(row["schedule"], row["check"]) for row in result["measurements"]] == [
         (name, "matched") for name in ("naive", "tiled", "trace")
     ]
-    assert [
-        "__shared__" in build["cuda_source"] for build in outcome.result["builds"]
-    ] == [False, True, True]
-    assert "speed-up" in outcome.text
+    shares_memory = ["__shared__" in build["cuda_source"] for build in result["builds"]]
+    assert shares_memory == [False, True, True]
+    assert "1.00x" in table
     assert "sch.cache_read(" in path.read_text()
 
 
-def test_each_variant_has_its_own_verdict(simple, gpu):
-    outcome = gpu(
-        simple, "--schedule", "default-gpu,fallback,gemv,none", "--var", "n=5"
-    )
-    assert [(b["status"], b["stage"]) for b in outcome.result["builds"]] == [
+def test_each_variant_has_its_own_verdict(simple, cli, with_standin):
+    flags = "--schedule", "default-gpu,fallback,gemv,none", "--var", "n=5", *QUICK
+    code, out, _ = cli("run", simple, *flags, "--json", "-")
+    [result] = json.loads(out)["results"]
+    assert [(b["status"], b["stage"]) for b in result["builds"]] == [
         ("passed", None),
         ("passed", None),
         ("skipped", "schedule"),
         ("failed", "build"),
     ]
-    assert outcome.verdict == (1, "failed", "build")
+    assert (code, result["status"], result["stage"]) == (1, "failed", "build")
+
+
+@pytest.mark.parametrize(
+    "flags", [["--schedule", "gemv,none"], ["--schedule", "gemv", "--schedule", "none"]]
+)
+def test_a_script_takes_one_schedule(flags, simple, gpu):
+    assert gpu(simple, *flags).code == 2

@@ -1,5 +1,6 @@
 """A captured or reduced script says whether it fails as it did where it was made."""
 
+import json
 import re
 import subprocess
 import sys
@@ -114,9 +115,9 @@ my_pass(tvm.script.from_source({kernels.chain(a="x[v]")!r}))
     path = tmp_path / "captured/pass_Mine.py"
 
     def verdict():
-        command = [sys.executable, path]
+        command = [sys.executable, path, "--json", "-"]
         done = subprocess.run(command, capture_output=True, text=True)
-        return done.returncode, done.stdout.splitlines()[-1].partition(";")[0]
+        return done.returncode, json.loads(done.stdout)["expected"]["outcome"]
 
     assert f"apache-tvm=={tvm.__version__}" in pins_in(path)
     assert verdict() == (1, "same failure")

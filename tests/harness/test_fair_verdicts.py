@@ -19,7 +19,8 @@ import reprogen
 from reprogen.faults.watch import kept_runs
 from reprogen.frontend.extract.cases import make_pair
 from reprogen.kernel.analysis.indices import check_indices
-from reprogen.script.graph_script import graph_files, read_graph_script
+from reprogen.script.graph_script import graph_files, graph_of
+from reprogen.script.read import read_file
 from reprogen.system.errors import ReprogenError
 
 from .. import kernels, models
@@ -162,7 +163,7 @@ def test_a_mistyped_kernel_is_bad_input(typo, script, cpu):
 
 def test_a_module_script_that_crashes_exits_1(tmp_path):
     frozen = ROOT / "tests/formats/2/findings/pass.txt"
-    case = read_graph_script(frozen.read_text(), frozen)
+    case = graph_of(read_file(frozen), frozen)
     crash = replace(case, the_pass="import os\nthe_pass = lambda module: os.abort()\n")
     crash = replace(crash, failure=replace(case.failure, phrases=("SIGABRT",)))
     (tmp_path / "crash.py").write_text(graph_files(crash, "crash.py")["crash.py"])

@@ -6,7 +6,8 @@ import time
 
 import pytest
 
-from reprogen.harness.isolating import isolated
+from reprogen.engine.isolation import run_in_child
+from reprogen.harness.isolating import in_child
 
 
 def fail():
@@ -22,19 +23,23 @@ ENDINGS = {
 
 
 def test_a_result_comes_back():
-    assert isolated(lambda report: report(1) or 2).value == 2
+    assert run_in_child(lambda report: report(1) or 2, 60).value == 2
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_the_last_report_outlives_the_child(ending):
-    end = isolated(lambda report: report("so far") or ENDINGS[ending](), timeout=0.5)
+    end = run_in_child(
+        lambda report: report("so far") or ENDINGS[ending](), timeout=0.5
+    )
     assert (end.ending, end.value) == (ending, "so far")
 
 
 def test_an_exception_has_its_frames():
-    assert isolated(lambda _: fail()).frames[-1] == "test_isolating.py:fail"
+    assert run_in_child(lambda _: fail(), 60).frames[-1] == "test_isolating.py:fail"
 
 
 def test_a_step_that_may_wait_is_no_hang():
-    end = isolated(lambda _: time.sleep(0.4), timeout=0.1, on_delay=lambda _: True)
-    assert end.ending == "finished"
+    def wait(send):
+        return time.sleep(0.4) or {"ending": "finished"}
+
+    assert in_child(wait, {"stage": None}, timeout=0.1)["ending"] == "finished"

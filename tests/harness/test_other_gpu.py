@@ -6,18 +6,18 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
-from reprogen.harness.machine import add_statistics
-from reprogen.harness.trial import Argument, Sample
-from reprogen.model.ranking import rank
+from reprogen.engine.peaks import with_peaks
+from reprogen.model.ranking import Suite, rank
+from reprogen.model.reproducer import Arg, Case
+from reprogen.report.suite_text import suite_lines
 from reprogen.system.pip_cuda import pip_cuda
 
 from .. import kernels, standin
 from ..bench.test_suite import MADE_UP
-from ..support import QUICK, ROOT, add_to_harness
+from ..support import QUICK, ROOT, add_to_harness, reproducer_of
 
 ONE_SIZE = ["--var", "n=5", "--check-only"]
 
@@ -150,17 +150,33 @@ def test_each_card_has_its_own_ranking():
     ]
 
 
-def peaks(device, size, dtype="float16", sums_in="float16", cold=False):
-    facts = {"bytes": size, "flops": 1, "sums_in_half": sums_in == "float16"}
-    trial = SimpleNamespace(
-        environment={"device": device},
-        options=SimpleNamespace(cold=cold),
+def on_a_card(device, size, dtype="float16", sums_in="float16", cold=False):
+    script, result = reproducer_of(kernels.elementwise("x[v]")), MADE_UP[0]
+    facts = replace(script.analysis.cases[0], sums_in_half=sums_in == "float16")
+    script = replace(
+        script,
+        pair=replace(script.pair, cases=(Case((Arg(dtype, (4,)),), 1),)),
+        analysis=replace(script.analysis, cases=(facts,)),
     )
-    args = [Argument("x", dtype, [4], None, "in")]
-    sample = Sample(0, {}, facts, args, "", True)
-    add_statistics(trial, sample, row := {"times": [1e-6]})
-    assert row["gb_per_s"] == pytest.approx(size / 1e3)
-    return row["peak_gb_per_s"], row["peak_gflop_per_s"]
+    row = result.measurements[0]
+    timing = replace(row.timing, bytes=size, cold=cold, gb_per_s=504)
+    timing = replace(timing, peak_gb_per_s=None, peak_gflop_per_s=None)
+    result = replace(
+        result,
+        environment=replace(result.environment, device=device),
+        measurements=(replace(row, case=0, timing=timing),),
+    )
+    return with_peaks(result, lambda: script)
+
+
+def peaks(*arguments, **options):
+    timing = on_a_card(*arguments, **options).measurements[0].timing
+    return timing.peak_gb_per_s, timing.peak_gflop_per_s
+
+
+def test_run_shows_the_share_of_the_peak():
+    result = on_a_card("NVIDIA GeForce RTX 4090", 100 << 20)
+    assert "50% GB/s" in "\n".join(suite_lines(Suite((result,))))
 
 
 def test_the_peak_follows_the_cache_and_the_accumulator():

@@ -229,8 +229,8 @@ def test_a_block_keeps_a_name_that_is_not_ascii(script, cpu):
         )
     )
     path = script(func, schedules={"own": takes_the_block, "trace": sch.trace})
-    outcome = cpu(path, "--schedule", "own,trace")
-    assert [row["check"] for row in outcome.rows] == ["matched"] * 2, outcome.text
+    for name in ("own", "trace"):
+        assert cpu(path, "--schedule", name).checks == {"matched"}
 
 
 def test_a_float64_maximum_parses(script, cpu):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from reprogen.script.opening import open_kernel
 from reprogen.script.read import read_file
 
 from .. import kernels
@@ -40,7 +41,7 @@ def test_without_a_numpy_form_the_last_line_says_how_little_was_checked(
     script, cpu, cli
 ):
     path = script(elementwise(EXTERN))
-    assert read_file(path).analysis.no_numpy == "T.call_pure_extern"
+    assert open_kernel(path).analysis.no_numpy == "T.call_pure_extern"
     outcome = cpu(path)
     assert (outcome.checks, references(outcome)) == ({"matched"}, {"tvm"})
     assert "compared with nothing but itself" in last_line(outcome)

@@ -175,9 +175,11 @@ def test_a_target_for_another_cpu_is_built_but_not_run(script, no_gpu):
 
 
 LOADS_TVM = """
+from types import SimpleNamespace
 from reprogen.harness.machine import load_tvm
+from reprogen.harness.trial import Trial
 
-load_tvm(".", {}, {})
+load_tvm(Trial(SimpleNamespace(rtol=None, atol=None, schedules=[])))
 import reads_its_stack
 """
 READS_ITS_STACK = """

@@ -10,7 +10,7 @@ import tvm
 from .. import kernels
 from ..support import QUICK, add_to_harness, edit
 
-IN_BUILD = '    trial.step("build", "compiling")\n'
+IN_BUILD = "    mod = parse(kernel)\n"
 
 
 def with_line_in_build(path, line):
@@ -124,8 +124,8 @@ def test_an_edited_body_still_runs_and_says_that_it_was_edited(script, cpu):
 
 def test_no_memory_for_the_guards_is_not_the_kernels_fault(script, cpu):
     full = (
-        "usual_guarded = guarded\n"
-        "def guarded(arg, *arguments):\n"
+        "usual_guarded = Guarded\n"
+        "def Guarded(arg, *arguments):\n"
         "    if arg.name == 'x':\n"
         "        mmap.mmap(-1, 1 << 60, access=mmap.ACCESS_COPY)\n"
         "    return usual_guarded(arg, *arguments)\n"
@@ -136,16 +136,16 @@ def test_no_memory_for_the_guards_is_not_the_kernels_fault(script, cpu):
 
 def crash_while_comparing(condition):
     return (
-        "usual_compare = compare\n"
-        "def compare(trial, *arguments):\n"
+        "usual_size = typical_size\n"
+        "def typical_size(values, **options):\n"
         f"    if {condition}:\n"
         "        os.abort()\n"
-        "    return usual_compare(trial, *arguments)\n"
+        "    return usual_size(values, **options)\n"
     )
 
 
 def test_a_crash_some_time_after_this_kernel_ran_is_the_kernels(script, cpu):
-    crash = crash_while_comparing("trial.analysis['entry'] != 'trivial'")
+    crash = crash_while_comparing("values.ndim")
     outcome = cpu(add_to_harness(script(kernels.dynamic()), crash))
     assert outcome.verdict == (1, "failed", "run")
 

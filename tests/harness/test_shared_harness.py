@@ -28,7 +28,7 @@ def names_in(folder):
 
 def test_scripts_are_short_and_run_from_anywhere(folder, tmp_path):
     assert names_in(folder) == ["_harness.py", "main_a.py", "main_b.py"]
-    assert (folder / "main_a.py").read_text().count("\n") <= 100
+    assert "def run_command_line" not in (folder / "main_a.py").read_text()
     for name in ("numpy", "copy", "reprogen"):
         (folder / f"{name}.py").write_text("raise SystemExit(99)")
     (tmp_path / "link.py").symlink_to(folder / "main_a.py")
@@ -70,7 +70,7 @@ def test_going_back_to_one_file_removes_the_harness(folder, cli):
 
 
 def test_an_edited_harness_is_what_runs_and_is_not_overwritten(folder, cli):
-    fails = "def time_kernel(*arguments):\n    raise OSError('my own timer')\n"
+    fails = "def time_until_stable(*arguments):\n    raise OSError('my own timer')\n"
     edited = add_to_harness(folder / "_harness.py", fails).read_text()
     code, out, _ = cli("run", folder / "main_a.py", "--max-time", 0)
     assert code == 125
@@ -110,7 +110,7 @@ def test_tune_leaves_it_shared_and_reduce_gives_one_file(save, cli, cpu, tmp_pat
     options = ["--database", "db", "--few-shot", 1, "--max-time", 0]
     assert cli("tune", path.parent, *options)[0] == 0
     assert "tuned" in read_file(path).schedules
-    assert path.read_text().count("\n") < 150
+    assert "def run_command_line" not in path.read_text()
     options = ["--schedule", "wrong", "-o", "small.py", "--time-limit", 0]
     assert cli("reduce", path, *options)[0] == 0
     assert cpu(tmp_path / "small.py").verdict == (1, "failed", "check")

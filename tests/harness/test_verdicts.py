@@ -249,7 +249,7 @@ def test_seed_decides_the_inputs(miscompiled):
 def test_a_correctly_rounded_result_has_no_error(values, scale):
     want = np.array(values, "float32")
     with np.errstate(all="ignore"):
-        assert not relative_errors(want.astype("float16"), want, scale).any()
+        assert not relative_errors(want.astype("float16"), want, scale, 0, 0).any()
 
 
 def test_false_values_that_were_never_written(miscompiled):

@@ -12,6 +12,7 @@ from reprogen.frontend.extract.printing import Printer
 from reprogen.kernel import analysing
 from reprogen.kernel.inputs import fills
 from reprogen.model.options import RunOptions
+from reprogen.script.opening import open_kernel
 from reprogen.script.read import read_file
 
 from .. import standin
@@ -89,7 +90,7 @@ def test_another_kind_of_rotation_is_not_judged(generated):
 
 def test_threads_that_meet_in_an_argument_get_no_numpy_form(generated):
     path = generated(kv_cache._merge_state_inplace(2, 64, "float16", TARGET, "merge"))
-    assert read_file(path).analysis.no_numpy == "threads that meet in an argument"
+    assert open_kernel(path).analysis.no_numpy == "threads that meet in an argument"
 
 
 @pytest.fixture(scope="module")

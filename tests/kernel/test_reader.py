@@ -1,6 +1,7 @@
 """The one reader: it never fails, and nothing that follows from it goes by a name."""
 
 import ast
+import dataclasses
 import json
 import re
 from dataclasses import replace
@@ -16,7 +17,6 @@ from reprogen.kernel.analysis.soundness import doubts_about
 from reprogen.kernel.ir.reader import read_kernel
 from reprogen.kernel.text.syntax import entry_of, functions_in
 from reprogen.model.formulas import evaluate
-from reprogen.script.analysis_literal import analysis_literal
 from reprogen.script.read import read_file
 
 from .. import kernels
@@ -88,8 +88,8 @@ def renamed(text, words):
 
 def by_position(pair, samples):
     """Its analysis, with each parameter's number in place of its name."""
-    literal = analysis_literal(analyse(pair, lambda _: samples)[1])
-    text = json.dumps(literal | {"checksum": None, "entry": None})
+    analysis = dataclasses.asdict(analyse(pair, lambda _: samples)[1])
+    text = json.dumps(analysis | {"numpy_kernel": None, "entry": None})
     numbers = {name: n for n, name in enumerate(read_kernel(pair.kernel).names)}
     return re.sub(
         r'(?<!"promote": )"(\w+)"', lambda m: f'"{numbers.get(m[1], m[1])}"', text

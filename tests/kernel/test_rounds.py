@@ -5,7 +5,7 @@ import re
 import pytest
 from tvm import te, topi
 
-from reprogen.script.read import read_file
+from reprogen.script.opening import open_kernel
 
 from .. import kernels
 from ..kernels import elementwise
@@ -250,7 +250,7 @@ def test_fast_math_raises_no_alarm(expression, script, gpu):
 
 def test_a_coordinate_that_is_tested_on_one_side_keeps_its_range(script, cpu):
     path = script(sampled(f"T.if_then_else(0 <= {AT}, t[{AT}], 0.0)"))
-    drawn = [each.draws for each in read_file(path).analysis.cases[0].rounds[2:]]
+    drawn = [each.draws for each in open_kernel(path).analysis.cases[0].rounds[2:]]
     assert drawn
     assert not any("x" in each for each in drawn)
     assert cpu(path, "--check-only").checks == {"matched"}
@@ -286,7 +286,7 @@ def test_the_timed_samples_stay_as_they_are(script, cpu):
     ]
     assert not cpu(path, "--var", "n=8").result["extra_samples"]
     pinned = script(kernels.dynamic(), variables={"n": [64, 128]})
-    assert not read_file(pinned).analysis.extra_samples
+    assert not open_kernel(pinned).analysis.extra_samples
 
 
 def with_scalar(expression):

@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import json
 import pickle
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -15,26 +16,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reprogen.kernel.text.digest import func_hash
-from reprogen.model.analysis import Analysis, CaseAnalysis, Fill, Role, Round, Thinning
-from reprogen.model.draws import Fixed, Table
 from reprogen.model.failure import Cause, Failure
 from reprogen.model.reproducer import (
     Arg,
     Case,
     Pair,
-    Reproducer,
+    Script,
     StoredInputs,
     TvmVersions,
 )
 from reprogen.model.result import Stage
 from reprogen.model.target import Target
-from reprogen.script.bundle import EXTRA_SECTIONS, SECTIONS, bundle
+from reprogen.script.bundle import harness_text
+from reprogen.script.carried import meaning_of
 from reprogen.script.layout import FORMAT
 from reprogen.script.read import read
-from reprogen.script.render import Renderer
+from reprogen.script.render import Renderer, text_block
+from reprogen.script.statements import name_of
 
 from .. import kernels
-from ..support import ROOT, edit
+from ..support import ROOT, edit, reproducer_of
 
 TEXT = st.text(
     st.sampled_from("a \n\r\t\\\"'{%}#\x00\x0cé\u202e") | st.characters(codec="utf-8"),
@@ -47,57 +48,83 @@ ARGS = st.builds(
 CASES = st.builds(
     Case, st.lists(ARGS, max_size=3).map(tuple), st.integers(0, 99), st.just((0,))
 )
-PAIRS = st.builds(
-    Pair,
-    TEXT,
-    st.none() | TEXT,
-    TEXT,
-    TEXT,
-    st.lists(CASES, min_size=1, max_size=2).map(tuple),
-    st.just({"n": "int64"}),
-    st.just(("n <= 8",)),
-    st.just(()),
-)
 RENDERER = Renderer()
-FILLS = Fill("x", Role.IN, (-1, "n - 1")), Fill("y", Role.OUT)
-ROUNDS = Round("exact", {"y": 0.5}), Round(
-    "random", {"y": "n"}, {"x": Table("RNG.f('\"')"), "flag": Fixed(0)}
-)
-CASE = CaseAnalysis(
-    ("n",),
-    FILLS,
-    ROUNDS,
-    1,
-    2,
-    3,
-    "n",
-    0.1,
-    "why",
-    Thinning("x", 0, 1),
-    ("exact",),
-    True,
-)
-FULL = Reproducer(
-    pair=Pair("m", "f", "k", "kernel", ()),
-    func_hash="0" * 16,
-    samples=({"n": 1},),
-    analysis=Analysis("k", ("n >= 1",), None, (CASE,), 3, 4, "why"),
+FULL = dataclasses.replace(
+    reproducer_of(kernels.dynamic()),
     tuned_at={"s": {"n": 4}},
     pass_context={"opt_level": 3},
     inputs=StoredInputs(npz=("AAAA", "BB==")),
     recorded_tvm=TvmVersions("0.26.0", "0.1.14.post1"),
     expected_failure=Failure(Stage.BUILD, Cause(("a", "b"), "a 1 b")),
 )
+# Each defines ENTRY, as a user's file might.
+CODE = st.sampled_from(
+    [
+        "def ENTRY(x):\n    return x\n",
+        "def ENTRY(x): return x\n",
+        "def ENTRY(x, y=np.pi):\n\treturn s_tir, T\n",
+        "def ENTRY(x):\n    # Its own remark.\n    x.tensorize(ENTRY)\n",
+        "from tvm import s_tir\n\ndef ENTRY(x):\n    return s_tir\n",
+        "job = 1\n\ndef f(x):\n    global job\n    job += 1\n\nENTRY = f\n",
+        'A = \'\'\'a\n  b\n\nc\'\'\'\n\ndef ENTRY(x):\n    """One.\n\n  Two."""\n    return f"""{x}\n{A}"""\n',
+    ]
+)
+
+
+def stated(script):
+    """With its code as what that means: black has laid it out anew."""
+    fields = {
+        each.name: getattr(script, each.name) for each in dataclasses.fields(Script)
+    }
+    schedules = {name: meaning_of(code) for name, code in script.schedules.items()}
+    return Script(
+        **fields | {"schedules": schedules, "reference": meaning_of(script.reference)}
+    )
 
 
 @given(
-    PAIRS, TEXT, st.dictionaries(TEXT, TEXT, max_size=2), st.none() | TEXT.filter(bool)
+    TEXT,
+    st.none() | TEXT,
+    TEXT,
+    CASES,
+    TEXT,
+    st.dictionaries(TEXT, CODE, max_size=2),
+    st.none() | CODE,
 )
-def test_reading_undoes_rendering(pair, target, schedules, reference):
-    reproducer = dataclasses.replace(
-        FULL, pair=pair, target=Target(target), schedules=schedules, reference=reference
+def test_reading_undoes_rendering(
+    model, caller, remark, case, target, schedules, reference
+):
+    kernel = f"{FULL.pair.kernel}    T.comment({remark!r})\n"
+    pair = Pair(model, caller, remark, kernel, (case,), {"n": "int64"}, ("n <= 8",))
+    script = dataclasses.replace(
+        FULL,
+        pair=pair,
+        target=Target(target),
+        schedules={
+            name: code.replace("ENTRY", "schedule") for name, code in schedules.items()
+        },
+        reference=reference and reference.replace("ENTRY", "reference"),
     )
-    assert read(RENDERER.render(reproducer), "s.py") == reproducer
+    text = RENDERER.render(script)
+    again = read(text, "s.py")
+    assert stated(again) == stated(script)
+    own = {"schedules": again.schedules, "reference": again.reference}
+    assert RENDERER.render(dataclasses.replace(script, **own)) == text
+
+
+@given(TEXT)
+def test_any_text_stays_text_in_a_block(text):
+    assert ast.literal_eval(text_block(text)) == f"\n{text}"
+
+
+@pytest.mark.parametrize(
+    "bound", ["open('made', 'w')", "n.real > 0", "n > 0\nimport os"]
+)
+def test_a_bound_is_arithmetic_or_is_refused(bound, script, cli):
+    path = edit(script(kernels.dynamic()), "BOUNDS = []", f"BOUNDS = [{bound!r}]")
+    before = path.read_text()
+    assert cli("upgrade", path)[0] == 2
+    assert path.read_text() == before
 
 
 def test_scripts_pass_black_and_ruff(script):
@@ -126,8 +153,8 @@ def test_scripts_pass_black_and_ruff(script):
             ],
             check=True,
         )
-    assert "def supply_inputs" in full.read_text()
-    assert "def supply_inputs" not in plain.read_text()
+    assert "def load_arrays" in full.read_text()
+    assert "def load_arrays" not in plain.read_text()
 
 
 def twice(x):
@@ -135,18 +162,12 @@ def twice(x):
 
 
 def test_harness_names_are_unique_and_its_imports_allowed():
-    tree = ast.parse(
-        "\n".join(module.code for module in bundle(*SECTIONS, *EXTRA_SECTIONS).modules)
+    tree = ast.parse(harness_text(shared=True))
+    templates = "".join(
+        (ROOT / f"templates/{n}.py.j2").read_text() for n in ("job", "module")
     )
-    targets = [
-        n
-        for node in tree.body
-        if isinstance(node, ast.Assign)
-        for n in ast.walk(node.targets[0])
-    ]
-    names = [n.id for n in targets if isinstance(n, ast.Name)] + [
-        n.name for n in tree.body if hasattr(n, "name")
-    ]
+    names = [name_of(node) for node in tree.body if name_of(node)]
+    names += set(re.findall(r"(?m)^def (\w+)", templates))
     assert [name for name, count in Counter(names).items() if count > 1] == []
     whole = list(ast.walk(ast.parse((ROOT / "generated/decode_matmul.py").read_text())))
     imported = [a.name for n in whole if isinstance(n, ast.Import) for a in n.names]

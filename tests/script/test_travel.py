@@ -145,7 +145,7 @@ def test_tune_and_run_take_it(script, cli):
     )
     assert sent.read_text().startswith(LICENCE)
     assert is_unedited(sent.read_text())
-    assert "def apply_stored_schedule" in sent.read_text()
+    assert "def apply_steps" in sent.read_text()
     assert sent.with_name("sent.py.txt.orig").read_text() == message
     code, out, _ = cli("run", path.parent, *QUICK)
     assert code == 0
@@ -226,7 +226,7 @@ def test_the_verbs_that_only_read_execute_no_formula(script, cli, tmp_path):
 def test_a_damaged_script_is_no_failed_kernel(script, cli):
     path = script(kernels.elementwise("x[v]"), target="llvm")
     cut = path.with_name("cut.py")
-    cut.write_text(path.read_text().partition("ANALYSIS = {")[0] + "ANALYSIS = {")
+    cut.write_text(path.read_text().partition("ROLES = [")[0] + "ROLES = [")
     code, out, err = cli("run", path.parent, *QUICK)
     assert code == 2
     assert "1 passed, 0 failed, 1 skipped" in out
@@ -259,11 +259,11 @@ def says_too_much(sch):
     raise RuntimeError("first words\n" + "a line of CUDA\n" * 20_000 + "last words")
 
 
-def test_a_report_fits_a_comment(script, cpu, tmp_path):
+def test_a_report_fits_a_comment(script, cli, tmp_path):
     path = script(kernels.dynamic(), schedules={"s": says_too_much}, schedule="s")
     edit(path, 'KERNEL = r"""\n@T', 'KERNEL = r"""\n' + "# a remark\n" * 9000 + "@T")
-    text = cpu(path, "--report", "--dump-ir", tmp_path / "secret project").text
-    assert "secret" not in text
+    text = cli("run", path, "--target", "llvm", "--report")[1]
+    assert str(tmp_path) not in text
     assert len(text) < GITHUB_LIMIT
     assert text.count("```") == 6
     assert "first words" in text

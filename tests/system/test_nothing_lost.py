@@ -20,6 +20,7 @@ from reprogen.emulator import toolchain
 from reprogen.model.ranking import Suite, Unfinished
 from reprogen.report.suite_tables import as_junit
 from reprogen.report.suite_text import suite_lines
+from reprogen.script.opening import open_kernel
 from reprogen.script.read import read_file
 from reprogen.system.files import cache_folder
 
@@ -147,7 +148,7 @@ def test_huge_values_of_a_verb(cli, simple):
 def test_a_sum_of_900_terms(simple, cli):
     edit(simple, "y[v] = x[v] * T.float32(2.0)", "y[v] = " + " + ".join(["x[v]"] * 900))
     assert cli("upgrade", simple)[0] == 0
-    assert read_file(simple).analysis.numpy_kernel is None
+    assert open_kernel(simple).analysis.numpy_kernel is None
 
 
 def test_a_lack_of_memory_is_called_that(cli, save, monkeypatch):

@@ -30,7 +30,7 @@ def outputs_of(reference: Any, trial: Trial, inputs: Inputs) -> Record:
     outputs = dict(zip(inputs.sample.outputs, map(np.asarray, arrays), strict=True))
     outputs = widened(outputs, "float64")
     # A further round is valid for the kernel, but the function may not be meant for it.
-    if inputs.round.is_further and inputs.round.name != "special":
-        if not all(np.isfinite(array).all() for array in outputs.values()):
-            return {}
+    is_finite = all(np.isfinite(array).all() for array in outputs.values())
+    if inputs.round.is_further and inputs.round.name != "special" and not is_finite:
+        return {}
     return outputs
