@@ -177,7 +177,7 @@ def sample_at(case, sizes):
 
 def job(trial):
     """The harness calls this in a child process, so that a crash is a result too."""
-    trial.introduce(MODEL_NAME, RELAX_FUNC_NAME, PRIM_FUNC_NAME, FUNC_HASH)
+    trial.introduce(MODEL_NAME, RELAX_FUNC_NAME, PRIM_FUNC_NAME, FUNC_HASH, TARGET)
     trial.notice_edit(KERNEL, KERNEL_CHECKSUM)
     take_options(trial, SCHEDULE, DYM_VAR_DICT)
     samples = [sample_at(case, {}) for case in range(len(INPUT_ARGS))]
@@ -278,9 +278,12 @@ class Trial:
         if self.send:
             self.send(self.result)
 
-    def introduce(self, model: str, caller: str | None, name: str, digest: str) -> None:
+    def introduce(
+        self, model: str, caller: Any, name: str, digest: str, target: str
+    ) -> None:
         self.result.update(model=model, relax_func=caller, prim_func=name)
         self.result["func_hash"] = digest
+        self.environment["named_target"] = target
 
     def notice_edit(self, kernel: str, checksum: int) -> None:
         if zlib.crc32("".join(kernel.split()).encode()) != checksum:
@@ -487,7 +490,7 @@ class Device:
         for guard in guards:
             guard.require_intact()
 
-    def compare(self, inputs: Inputs, name: str, got: Any, want: Any) -> Comparison:
+    def compare(self, inputs: Inputs, name: str, got: Any, want: Any) -> ComparedOutput:
         self.trial.step("check", "comparing the outputs")
         rtol, atol, scale = self.trial.options.rtol, self.trial.options.atol, 0.0
         if rtol is None:
@@ -498,7 +501,7 @@ class Device:
         # The user's own tolerance has no slack for the last rounding.
         slack = 0 if self.trial.has_own_tolerance else rtol
         errors = relative_errors(got, want, scale, slack, atol)
-        return Comparison(inputs, name, got, want, errors, rtol)
+        return ComparedOutput(inputs, name, got, want, errors, rtol)
 
     def time(self, evaluator: Any, inputs: Inputs) -> None:
         sample = inputs.sample
@@ -523,7 +526,7 @@ def find_device(trial: Trial, named: str) -> Device:
     kind = str(target.kind.name)
     if kind not in ("cuda", "llvm"):
         raise UntestableError(f"Scripts run on cuda and llvm targets, not on {kind}.")
-    about.update(named_target=named, target=name, target_kind=kind)
+    about.update(target=name, target_kind=kind)
     about["arch"] = target.attrs.get("arch")
     if kind == "llvm":
         about["device"], trial.on_cpu = f"CPU ({make_target('native').mcpu})", True
@@ -648,7 +651,7 @@ UNDEFINED = " (TIR leaves NaN, infinity and x / 0 undefined: it may be no bug)"
 
 
 @dataclasses.dataclass
-class Comparison:
+class ComparedOutput:
     """One output in one round. An element is wrong if its error is over rtol."""
 
     inputs: Inputs
@@ -669,7 +672,7 @@ class Verdict:
         self.weakness = ""  # why some round showed little or nothing
         self.doubt = ""  # why no round counts
 
-    def add(self, output: Comparison) -> None:
+    def add(self, output: ComparedOutput) -> None:
         name, got, rtol = output.name, output.got, output.rtol
         round, is_float = output.inputs.round, "float" in got.dtype.name
         blanks = np.isnan(got) if is_float else got == blank(got.dtype.name, round)
@@ -1268,6 +1271,7 @@ def run_trivial_kernel(trial: Trial, lib: Any, device: Device) -> None:
     with recording(trial, sample):
         with device.guarded(inputs) as tensors:
             lib["main"](tensors["one"])
+            device.handle.sync()
             got = tensors["one"].numpy()
             Verdict(trial, sample).add(device.compare(inputs, "one", got, np.ones(())))
         sample.row["ran"] = True
@@ -1638,4 +1642,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(run_command_line(job, control))
 
-# While this digest fits the file, reprogen may replace or remove it: c1faf2323dae528b
+# While this digest fits the file, reprogen may replace or remove it: aaed59d150739848

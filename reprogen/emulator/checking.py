@@ -18,10 +18,11 @@ import numpy as np
 from ..harness.device import Device
 from ..harness.inputs import Inputs
 from ..harness.lazy import tvm
+from ..harness.machine import require_gpu
 from ..harness.samples import Sample
 from ..harness.trial import Record, Trial
 from ..harness.unscheduled import to_device
-from ..harness.verdict import Comparison
+from ..harness.verdict import ComparedOutput
 from ..model.hazard import Hazard
 from ..script.joining import ToolDevice
 from ..system.tensor_address import address_of
@@ -70,44 +71,56 @@ def _card(name: str) -> tuple[bool, int]:
     return target.kind.name == "cuda", number if is_supported else USUAL_ARCHITECTURE
 
 
+class _Handle:
+    """Stands for TVM's device, so that the emulator learns when the launches are over."""
+
+    def __init__(self, sync: Callable[[], None]) -> None:
+        self.sync = sync
+
+
 class EmulatedDevice(ToolDevice):
     def __init__(self, driver: Driver, script: Any, found: Device) -> None:
         super().__init__(script, found)
-        self.driver = driver
-        self.tensors: Record = {}
+        self.driver, self.gpu = driver, found.handle
         self.rounds: dict[Sample, list[Coverage]] = {}
+        self.is_final: Record = {}
+        """For each element of an output, if blocks were left out of this round."""
+
+    def require(self) -> None:
+        self.trial.step(None, "looking for a device")
+        require_gpu(self.trial.environment, self.gpu)
 
     @contextlib.contextmanager
     def guarded(self, inputs: Inputs) -> Iterator[Record]:
         """An allocation of just its size needs no bands around it."""
-        sample, name = inputs.sample, inputs.round.name
-        self.trial.step("run", f"running the kernel{sample.where} on {name} inputs")
+        sample, where = inputs.sample, f"{inputs.sample.where} on {inputs.round.name}"
+        self.trial.step("run", f"running the kernel{where} inputs")
         self.driver.forget_values()  # TVM reuses the memory of its intermediate buffers
-        self.tensors = to_device(inputs.values, self.handle)
+        tensors = to_device(inputs.values, self.gpu)
         stored = [each for each in sample.arguments if each.shape is not None]
         for each in stored:
             if each.role == "out" and math.prod(each.shape):
-                self.driver.forget_values(address_of(self.tensors[each.name]))
-        with self.driver.within(self._budget(sample)), self._reports():
-            try:
-                yield self.tensors
-            finally:
-                self._note_coverage(sample)
-        self.trial.step(
-            "run", f"looking for stray writes{sample.where} on {name} inputs"
-        )
+                self.driver.forget_values(address_of(tensors[each.name]))
+        with self._reports(), contextlib.ExitStack() as launches:
+
+            def sync() -> None:
+                self._note_coverage(sample, tensors)
+                launches.close()
+
+            self.handle = _Handle(sync)
+            launches.enter_context(self.driver.within(self._budget(sample)))
+            yield tensors
+        self.trial.step("run", f"looking for stray writes{where} inputs")
         for each in stored:
-            address = address_of(self.tensors[each.name])
+            address = address_of(tensors[each.name])
             if "out" not in each.role and self.driver.was_stored_to(address):
                 raise RuntimeError(f"the kernel wrote to its input `{each.name}`")
 
-    def compare(self, inputs: Inputs, name: str, got: Any, want: Any) -> Comparison:
+    def compare(self, inputs: Inputs, name: str, got: Any, want: Any) -> ComparedOutput:
         """Of an output that was written in part, only that part counts."""
-        coverage = self.driver.coverage()
-        if coverage.blocks_run == coverage.blocks:
+        if name not in self.is_final:
             return super().compare(inputs, name, got, want)
-        marks = self.driver.final_bytes(address_of(self.tensors[name]), got.nbytes)
-        is_final = marks[:: got.itemsize].reshape(got.shape)
+        is_final = self.is_final[name]
         part = super().compare(inputs, name, got[is_final], want[is_final])
         if not (part.errors > part.rtol).any():
             return part
@@ -141,9 +154,16 @@ class EmulatedDevice(ToolDevice):
             known = result["warnings"]
             known += [text for text in heard.warnings.values() if text not in known]
 
-    def _note_coverage(self, sample: Sample) -> None:
+    def _note_coverage(self, sample: Sample, tensors: Record) -> None:
         rounds = self.rounds.setdefault(sample, [])
-        rounds.append(self.driver.coverage())
+        rounds.append(coverage := self.driver.coverage())
+        self.is_final = {}
+        for name in sample.outputs if coverage.blocks_run < coverage.blocks else ():
+            shape, size = tensors[name].shape, tensors[name].dtype.itemsize
+            marks = self.driver.final_bytes(
+                address_of(tensors[name]), math.prod(shape) * size
+            )
+            self.is_final[name] = marks[::size].reshape(shape)
         best = max(rounds, key=lambda each: each.blocks_run)
         sample.row.update(blocks=best.blocks, blocks_run=best.blocks_run)
         sample.remarks[:] = self._what_was_left_out(rounds)

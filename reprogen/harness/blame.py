@@ -100,6 +100,7 @@ def run_trivial_kernel(trial: Trial, lib: Any, device: Device) -> None:
     with recording(trial, sample):
         with device.guarded(inputs) as tensors:
             lib["main"](tensors["one"])
+            device.handle.sync()
             got = tensors["one"].numpy()
             Verdict(trial, sample).add(device.compare(inputs, "one", got, np.ones(())))
         sample.row["ran"] = True

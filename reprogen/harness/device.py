@@ -15,7 +15,7 @@ from .machine import choose_target, look_at_cuda, make_target, require_gpu
 from .timing import add_statistics, time_until_stable
 from .trial import Record, Trial, UntestableError
 from .unscheduled import to_device
-from .verdict import UNDEFINED, Comparison
+from .verdict import UNDEFINED, ComparedOutput
 
 
 class Device:
@@ -50,7 +50,7 @@ class Device:
         for guard in guards:
             guard.require_intact()
 
-    def compare(self, inputs: Inputs, name: str, got: Any, want: Any) -> Comparison:
+    def compare(self, inputs: Inputs, name: str, got: Any, want: Any) -> ComparedOutput:
         self.trial.step("check", "comparing the outputs")
         rtol, atol, scale = self.trial.options.rtol, self.trial.options.atol, 0.0
         if rtol is None:
@@ -61,7 +61,7 @@ class Device:
         # The user's own tolerance has no slack for the last rounding.
         slack = 0 if self.trial.has_own_tolerance else rtol
         errors = relative_errors(got, want, scale, slack, atol)
-        return Comparison(inputs, name, got, want, errors, rtol)
+        return ComparedOutput(inputs, name, got, want, errors, rtol)
 
     def time(self, evaluator: Any, inputs: Inputs) -> None:
         sample = inputs.sample
@@ -86,7 +86,7 @@ def find_device(trial: Trial, named: str) -> Device:
     kind = str(target.kind.name)
     if kind not in ("cuda", "llvm"):
         raise UntestableError(f"Scripts run on cuda and llvm targets, not on {kind}.")
-    about.update(named_target=named, target=name, target_kind=kind)
+    about.update(target=name, target_kind=kind)
     about["arch"] = target.attrs.get("arch")
     if kind == "llvm":
         about["device"], trial.on_cpu = f"CPU ({make_target('native').mcpu})", True

@@ -46,9 +46,12 @@ class Trial:
         if self.send:
             self.send(self.result)
 
-    def introduce(self, model: str, caller: str | None, name: str, digest: str) -> None:
+    def introduce(
+        self, model: str, caller: Any, name: str, digest: str, target: str
+    ) -> None:
         self.result.update(model=model, relax_func=caller, prim_func=name)
         self.result["func_hash"] = digest
+        self.environment["named_target"] = target
 
     def notice_edit(self, kernel: str, checksum: int) -> None:
         if zlib.crc32("".join(kernel.split()).encode()) != checksum:

@@ -17,7 +17,7 @@ UNDEFINED = " (TIR leaves NaN, infinity and x / 0 undefined: it may be no bug)"
 
 
 @dataclasses.dataclass
-class Comparison:
+class ComparedOutput:
     """One output in one round. An element is wrong if its error is over rtol."""
 
     inputs: Inputs
@@ -38,7 +38,7 @@ class Verdict:
         self.weakness = ""  # why some round showed little or nothing
         self.doubt = ""  # why no round counts
 
-    def add(self, output: Comparison) -> None:
+    def add(self, output: ComparedOutput) -> None:
         name, got, rtol = output.name, output.got, output.rtol
         round, is_float = output.inputs.round, "float" in got.dtype.name
         blanks = np.isnan(got) if is_float else got == blank(got.dtype.name, round)

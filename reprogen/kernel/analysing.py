@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from ..model.analysis import Analysis, CaseAnalysis, Fill
 from ..model.formulas import Formula, Sizes, broken_limits, evaluate
@@ -23,7 +25,7 @@ from .inputs.scalars import flag_rounds, is_valid_at
 from .inputs.sizes import extra_sizes, large_sizes, multiples_of_tiles
 from .inputs.substitutes import with_substitutes
 from .inputs.supplied import NOTHING_SUPPLIED, Supplied
-from .ir.dtypes import INDEX
+from .ir.dtypes import INDEX, is_float
 from .ir.formulas import limits_within, variables_in
 from .ir.reader import read_kernel
 from .ir.tree import Kernel
@@ -100,6 +102,27 @@ def analyse(
             if may_vary and _may_be_zero(name, calls, samples, all_limits)
         ),
     )
+
+
+def analyse_a_real_call(
+    pair: Pair, samples: Sequence[Sizes], stored: Supplied
+) -> Analysis:
+    """Of one that a program has made. `stored` has those of its inputs that were kept."""
+    analysis = analyse(pair, lambda _: samples, {**_only_compared(pair), **stored})[1]
+    return replace(analysis, supplied=tuple(stored))
+
+
+def _only_compared(pair: Pair) -> Supplied:
+    """Stand-ins for the floats, if they steer indices by their order alone, as in a sort.
+
+    A program has run the kernel on floats in some order, so any others will do.
+    """
+    kernel = read_kernel(pair.kernel)
+    for part in (each for each in kernel.parts if each.op in ("cast", "reinterpret")):
+        if part.args[0].is_float and not part.is_float:
+            return {}
+    floats = (each.name for each in kernel.parameters if is_float(each.dtype))
+    return {name: np.zeros(1, "uint64") for name in floats}
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,10 @@ from __future__ import annotations
 import bisect
 from dataclasses import replace
 
-import numpy as np
-
 from ..model.captured import Signature
 from ..model.formulas import Dim, Sizes, evaluate
 from ..model.reproducer import Arg, Case, Pair
-from .inputs.supplied import Supplied
-from .ir.dtypes import is_float
 from .ir.formulas import limits_within, read_formula, variables_in
-from .ir.reader import read_kernel
 
 # No tensor in memory has so many elements.
 _LARGEST_SIZE = 2**40
@@ -53,19 +48,6 @@ def pair_of_call(pair: Pair, signature: Signature) -> tuple[Pair, Sizes]:
         bounds=limits_within(pair.bounds, variables),
     )
     return single, sizes or {}
-
-
-def only_compared(pair: Pair) -> Supplied:
-    """Stand-ins for the floats, if they steer indices by their order alone, as in a sort.
-
-    A program has run the kernel on floats in some order, so any others will do.
-    """
-    kernel = read_kernel(pair.kernel)
-    for part in (each for each in kernel.parts if each.op in ("cast", "reinterpret")):
-        if part.args[0].is_float and not part.is_float:
-            return {}
-    floats = (each.name for each in kernel.parameters if is_float(each.dtype))
-    return {name: np.zeros(1, "uint64") for name in floats}
 
 
 def _equations(case: Case, signature: Signature) -> list[tuple[Dim, int]] | None:

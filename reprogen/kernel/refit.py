@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from ..model.analysis import Analysis
 from ..model.formulas import Dim, Sizes, evaluate
 from ..model.reproducer import Arg, Case, Pair, Reproducer, Script
-from .analysing import analyse
+from .analysing import analyse, analyse_a_real_call
 from .arguments import Passed, complete_arguments
 from .inputs.sizes import fit, propose
 from .inputs.supplied import NOTHING_SUPPLIED, Supplied
@@ -35,6 +35,11 @@ def analysed(script: Script, supplied: Supplied = NOTHING_SUPPLIED) -> Reproduce
     if was_edited(script) and not arguments_fit(script):
         return built_as_written(refitted(script, script.pair.kernel, supplied))
     analysis = analyse(script.pair, lambda _: script.samples, supplied)[1]
+    needs_more = analysis.writes_collide or any(c.no_inputs for c in analysis.cases)
+    if (
+        needs_more and script.recorded_tvm and len(script.samples) == 1
+    ):  # it was captured
+        analysis = analyse_a_real_call(script.pair, script.samples, supplied)
     return built_as_written(_with_analysis(script, analysis))
 
 

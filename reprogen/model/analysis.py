@@ -37,7 +37,7 @@ EXACT, RANDOM, SPECIAL = "exact", "random", "special"
 
 
 @dataclass(frozen=True)
-class Round:
+class PlannedRound:
     """One set of inputs. An input that it doesn't draw is drawn as in the random round."""
 
     name: str
@@ -67,7 +67,7 @@ class Substitute(NamedTuple):
 class CaseAnalysis:
     variables: tuple[str, ...]
     fill: tuple[Fill, ...]
-    rounds: tuple[Round, ...]
+    rounds: tuple[PlannedRound, ...]
     work: Formula
     """In multiply-adds."""
     flops: Formula
@@ -89,7 +89,7 @@ class CaseAnalysis:
     """How often each further round is drawn."""
     substitutes: tuple[Substitute, ...] = field(default=(), hash=False)
 
-    def round(self, name: str) -> Round:
+    def round(self, name: str) -> PlannedRound:
         """With a draw for every input, whether or not it is the random round's."""
         rounds = {each.name: each for each in self.rounds}
         return replace(rounds[name], draws=rounds[RANDOM].draws | rounds[name].draws)

@@ -35,7 +35,7 @@ class Diff:
         return bool(self.kernels) or any(each.changed for each in self.unreadable)
 
 
-class Verdict(TextEnum):
+class SpeedVerdict(TextEnum):
     SLOWER = "slower"
     FASTER = "faster"
     TOO_NOISY = "too noisy to tell"
@@ -52,7 +52,7 @@ class Verdict(TextEnum):
 class Ratio:
     """New time over old."""
 
-    verdict: Verdict
+    verdict: SpeedVerdict
     ratio: float
     interval: tuple[float, float]
 
@@ -70,14 +70,14 @@ class SampleComparison:
 class KernelComparison:
     old: str | None
     new: str | None
-    verdict: Verdict
+    verdict: SpeedVerdict
     samples: tuple[SampleComparison, ...] = ()
     worst: SampleComparison | None = None
     error: str | None = None
 
 
 @dataclass(frozen=True)
-class Device:
+class DeviceName:
     name: str
     is_cpu: bool
 
@@ -85,22 +85,22 @@ class Device:
 @dataclass(frozen=True)
 class Comparison:
     threshold: float
-    old_devices: tuple[Device, ...]
-    new_devices: tuple[Device, ...]
+    old_devices: tuple[DeviceName, ...]
+    new_devices: tuple[DeviceName, ...]
     warnings: tuple[str, ...]
     kernels: tuple[KernelComparison, ...]
     model: Ratio | None
 
     @property
-    def counts(self) -> Counter[Verdict]:
+    def counts(self) -> Counter[SpeedVerdict]:
         return Counter(kernel.verdict for kernel in self.kernels)
 
     @property
     def regressed(self) -> bool:
         verdicts = {*self.counts, self.model.verdict if self.model else None}
-        return bool(verdicts & {Verdict.SLOWER, Verdict.NOW_FAILS})
+        return bool(verdicts & {SpeedVerdict.SLOWER, SpeedVerdict.NOW_FAILS})
 
     @property
     def compared_anything(self) -> bool:
-        idle = {Verdict.NOT_COMPARED, Verdict.ADDED, Verdict.REMOVED}
+        idle = {SpeedVerdict.NOT_COMPARED, SpeedVerdict.ADDED, SpeedVerdict.REMOVED}
         return not self.counts.keys() <= idle

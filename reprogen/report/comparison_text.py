@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..model.changes import Comparison, Ratio, SampleComparison, Verdict
+from ..model.changes import Comparison, Ratio, SampleComparison, SpeedVerdict
 from ..system.errors import headline
 from .diff_text import title_of
 from .formatting import (
@@ -22,7 +22,7 @@ COLUMNS = ["kernel", "at", "old", "new", "new / old", "interval", "verdict"]
 @dataclass(frozen=True)
 class Row:
     name: str
-    verdict: Verdict
+    verdict: SpeedVerdict
     at: str = ""
     sample: SampleComparison | None = None
     change: Ratio | None = None
@@ -86,7 +86,7 @@ def comparison_markdown(comparison: Comparison) -> str:
 
     table = [line(COLUMNS), "|---" * len(COLUMNS) + "|"]
     rows = comparison_rows(comparison)
-    rows.sort(key=lambda row: row.verdict is Verdict.SAME)  # the end may be cut
+    rows.sort(key=lambda row: row.verdict is SpeedVerdict.SAME)  # the end may be cut
     table += [line(row.cells) for row in rows]
     notes = map(markdown_text, comparison_notes(comparison))
     parts = [f"### {comparison_counts(comparison)}", *notes, "\n".join(table)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from ..model.changes import Device
+from ..model.changes import DeviceName
 
 # A comment on GitHub holds 65,536 characters.
 _COMMENT_BYTES = 60_000
@@ -28,7 +28,7 @@ def format_sizes(sizes: Mapping[str, int]) -> str:
     return " ".join(f"{name}={size}" for name, size in sizes.items())
 
 
-def format_device(device: Device) -> str:
+def format_device(device: DeviceName) -> str:
     return f"{device.name}: not GPU times" if device.is_cpu else device.name
 
 

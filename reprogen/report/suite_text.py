@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ..model.changes import Device
+from ..model.changes import DeviceName
 from ..model.ranking import Ranking, Suite, rank, rows_at
 from ..model.result import Check, Reference, Result, Status
 from ..system.errors import headline
@@ -30,7 +30,7 @@ def devices_of(results: Iterable[Result]) -> list[str]:
         if name := about.device:
             if about.remote and not about.on_cpu:  # a CPU is named by its address
                 name += f" at {about.remote}"
-            names.add(format_device(Device(name, about.on_cpu)))
+            names.add(format_device(DeviceName(name, about.on_cpu)))
     return sorted(names)
 
 

@@ -11,7 +11,7 @@ from ..kernel.numpy_form.precision import in_wide_types, wide_types, without_def
 from ..kernel.numpy_form.spelling import exact_type
 from ..kernel.text.digest import checksum
 from ..kernel.text.syntax import entry_of, expression, identifier
-from ..model.analysis import EXACT, RANDOM, CaseAnalysis, Role, Round, Thinning
+from ..model.analysis import EXACT, RANDOM, CaseAnalysis, PlannedRound, Role, Thinning
 from ..model.draws import Choice, Draw, Fixed, Integers, Uniform
 from ..model.reproducer import Case, Reproducer
 from .carried import as_function
@@ -66,7 +66,7 @@ class WrittenCase:
             return "np.inf"
         return _python(formula, self.variables)
 
-    def _round(self, planned: Round) -> WrittenRound:
+    def _round(self, planned: PlannedRound) -> WrittenRound:
         rtols = planned.rtols
         if self.supplied and planned.name == EXACT:  # whose values are then not exact
             rtols = self.facts.round(RANDOM).rtols
@@ -81,7 +81,7 @@ class WrittenCase:
             planned.name, rtol if distinct - {min(distinct)} else min(distinct), own
         )
 
-    def _draws(self, planned: Round) -> dict[str, str]:
+    def _draws(self, planned: PlannedRound) -> dict[str, str]:
         drawn = planned.draws.items()
         return {
             name: self._draw(each) for name, each in drawn if name not in self.supplied

@@ -26,7 +26,7 @@ from reprogen.model.target import Target
 from reprogen.script.render import Renderer
 
 from .. import kernels
-from ..support import add_to_harness, edit, git, reproducer_of
+from ..support import ROOT, add_to_harness, edit, git, reproducer_of
 
 LAYERS = {"k1": "T.exp(x[v])", "k2": "T.sin(x[v])", "k3": "x[v] + T.float32(1)"}
 
@@ -225,7 +225,7 @@ OTHER_VALUES = {
 FIELDS = [each.name for part in (Reproducer, Pair) for each in fields(part)]
 
 
-@pytest.mark.parametrize("name", sorted(set(FIELDS) - {"pair", *NO_CHANGE}))
+@pytest.mark.parametrize("name", sorted(set(FIELDS) - {"pair", "module", *NO_CHANGE}))
 def test_a_change_in_any_field_shows(name, cli, save):
     old, change = reproducer_of(kernels.dynamic()), {name: OTHER_VALUES[name]}
     if hasattr(old, name):
@@ -239,6 +239,17 @@ def test_a_change_in_any_field_shows(name, cli, save):
     assert len(kernel["changes"]) == 1
     if name != "inputs":
         assert cli("textconv", paths[0])[1] != cli("textconv", paths[1])[1]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "change"),
+    [("RTOL = ", "RTOL = 1e-9  # ", "module"), ("R.min(", "R.max(", "body")],
+)
+def test_so_does_one_in_an_operators_script(old, new, change, cli, save):
+    frozen = ROOT / "tests/formats/2/findings/operator.txt"
+    cli("upgrade", path := save(frozen.read_text(), "operator_Min.py"))
+    out = cli("diff", frozen, edit(path, old, new), "--json", "-")[1]
+    assert list(json.loads(out)["kernels"][0]["changes"]) == [change]
 
 
 def test_a_kernel_that_is_resized_and_renumbered_is_still_that_kernel(changes):

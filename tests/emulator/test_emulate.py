@@ -11,6 +11,7 @@ import reprogen
 from reprogen.engine import run
 from reprogen.model.options import RunOptions
 from reprogen.model.result_json import result_from_json, result_to_json
+from reprogen.script.opening import open_kernel
 from reprogen.script.read import read_file
 
 from .. import kernels
@@ -32,7 +33,9 @@ pytestmark = pytest.mark.usefixtures("emulator")
 
 @pytest.fixture
 def check(emulator):
-    return lambda path, **options: run(read_file(path), RunOptions(**options), emulator)
+    return lambda path, **options: run(
+        open_kernel(path), RunOptions(**options), emulator
+    )
 
 
 @pytest.fixture(scope="module")

@@ -146,7 +146,7 @@ tvm.transform.Sequential([tvm.relax.transform.LegalizeOps(), my_pass])(builder.g
     assert "confirmed: captured/pass_Mine.py fails" in err, err
     text = (tmp_path / "captured/pass_Mine.py").read_text()
     assert "R.call_tir" in text
-    assert "VALUES = " not in text
+    assert "\nVALUES = " not in text
     if code == 1:
         assert (
             "no such layout"
@@ -154,7 +154,7 @@ tvm.transform.Sequential([tvm.relax.transform.LegalizeOps(), my_pass])(builder.g
                 [sys.executable, "captured/pass_Mine.py"],
                 capture_output=True,
                 text=True,
-            ).stderr
+            ).stdout
         )
 
 

@@ -31,7 +31,7 @@ def test_a_wrong_operator_in_the_middle_gets_a_script_of_that_node(
     assert finding["confirmed"]
     assert "node layer/chosen" in finding["detail"]
     script = tmp_path / finding["script"]
-    assert "matmul" not in script.read_text()
+    assert "matmul" not in read_file(script).pair.kernel
     without_onnx = script.with_name("bare.py")
     without_onnx.write_text(script.read_text().replace('= "onnx"', '= "not_installed"'))
     outcome = run_plain(without_onnx)

@@ -50,7 +50,7 @@ def generated(tmp_path):
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_tvms_kernel_matches_plain_attention(name, generated, emulator):
-    reproducer = read_file(generated(KERNELS[name]()))
+    reproducer = open_kernel(generated(KERNELS[name]()))
     result = run(reproducer, RunOptions(cpu_budget=100), emulator)
     assert result.status == "passed", result.error
     assert [row.check for row in result.measurements] == ["matched"] * 2

@@ -328,8 +328,8 @@ def test_a_variable_may_be_zero_where_the_kernel_allows(script, cpu, cli):
     offset = script(with_scalar('x[v] + T.Cast("float32", m)'))
     assert cpu(offset, "--var", "m=0").checks == {"matched"}
     assert cli("run", offset, "--target", "llvm", "--var", "m=0")[0] == 0
-    wrong = "def reference(x, m, y): y[:] = x + 1"
-    edit(offset, '"""\n\n# Worked out', f'{wrong}\n"""\n\n# Worked out')
+    wrong = "def reference(x, m, y, **_): y[:] = x + 1"
+    edit(offset, "\ndef rounds(", f"\n{wrong}\ndef rounds(")
     assert cpu(offset, "--var", "m=0").verdict == (1, "failed", "check")
     for kernel in (with_scalar("x[v + m - T.int64(1)]"), with_scalar("x[v // m]")):
         assert not reproducer_of(kernel).analysis.may_be_zero
@@ -369,7 +369,7 @@ def test_a_branch_that_was_never_taken_is_named(script, cpu):
     rare = "T.Select(T.sin(x[v]) * x[v] == T.float32(0.123), T.float32(5), x[v])"
     outcome = cpu(script(elementwise(rare)))
     assert outcome.code == 0
-    assert "a branch was never taken: np.where in line 2" in outcome.text
+    assert "a branch was never taken: np.where in line 3" in outcome.text
     assert not cpu(script(FAULTS["lost clamp"][0]())).result["warnings"]
 
 

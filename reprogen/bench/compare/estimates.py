@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from ...model.changes import Ratio, Verdict
+from ...model.changes import Ratio, SpeedVerdict
 
 ALPHA = 0.05  # the chance that any of a comparison's intervals misses
 LEAST_DRIFT = 0.02  # between two separate runs, which neither run's own times show
@@ -30,10 +30,12 @@ class Estimate:
         reach, band = min(quantile * self.error, 20), math.log1p(threshold)
         low, high = self.value - reach, self.value + reach
         if abs(self.value) > band and (low > 0 or high < 0):
-            verdict = Verdict.SLOWER if low > 0 else Verdict.FASTER
+            verdict = SpeedVerdict.SLOWER if low > 0 else SpeedVerdict.FASTER
         else:
             verdict = (
-                Verdict.SAME if -band <= low and high <= band else Verdict.TOO_NOISY
+                SpeedVerdict.SAME
+                if -band <= low and high <= band
+                else SpeedVerdict.TOO_NOISY
             )
         return Ratio(verdict, math.exp(self.value), (math.exp(low), math.exp(high)))
 

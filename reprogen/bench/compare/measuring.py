@@ -16,7 +16,7 @@ from ...engine import Pool
 from ...engine.dispatch import Job, pool_for, run_job
 from ...engine.running import require_target
 from ...engine.timers import TurnTimer
-from ...model.changes import Comparison, Verdict
+from ...model.changes import Comparison, SpeedVerdict
 from ...model.options import RunOptions
 from ...model.result import Result
 from ...script.locating import find_scripts
@@ -66,8 +66,10 @@ def judge_twice(measures: Sequence[Measure], threshold: float) -> Comparison:
     """
     kernels = [measure() for measure in measures]
     first = judge(kernels, threshold)
-    suspects = [n for n, k in enumerate(first.kernels) if k.verdict is Verdict.SLOWER]
-    if not suspects and first.model and first.model.verdict is Verdict.SLOWER:
+    suspects = [
+        n for n, k in enumerate(first.kernels) if k.verdict is SpeedVerdict.SLOWER
+    ]
+    if not suspects and first.model and first.model.verdict is SpeedVerdict.SLOWER:
         suspects = [n for n, kernel in enumerate(first.kernels) if kernel.samples]
     again = [measures[n]() if n in suspects else k for n, k in enumerate(kernels)]
     return judge(again, threshold)

@@ -8,20 +8,25 @@ from dataclasses import dataclass, replace
 
 from ...model.changes import (
     Comparison,
-    Device,
+    DeviceName,
     KernelComparison,
     SampleComparison,
-    Verdict,
+    SpeedVerdict,
 )
 from ...model.ranking import rank
 from ...model.result import Measurement, Result, Status
 from .estimates import Estimate, drift_between_runs, estimate
 
-_WORST_FIRST = [Verdict.SLOWER, Verdict.FASTER, Verdict.TOO_NOISY, Verdict.SAME]
+_WORST_FIRST = [
+    SpeedVerdict.SLOWER,
+    SpeedVerdict.FASTER,
+    SpeedVerdict.TOO_NOISY,
+    SpeedVerdict.SAME,
+]
 _WITHOUT_TIMES = {
-    (Status.PASSED, Status.FAILED): Verdict.NOW_FAILS,
-    (Status.FAILED, Status.PASSED): Verdict.FIXED,
-    (Status.FAILED, Status.FAILED): Verdict.STILL_FAILS,
+    (Status.PASSED, Status.FAILED): SpeedVerdict.NOW_FAILS,
+    (Status.FAILED, Status.PASSED): SpeedVerdict.FIXED,
+    (Status.FAILED, Status.FAILED): SpeedVerdict.STILL_FAILS,
 }
 
 
@@ -127,10 +132,10 @@ def _widened(sample: _Sample, drift: float) -> _Sample:
     return replace(sample, estimate=replace(sample.estimate, error=error))
 
 
-def _devices(results: Iterable[Result | None]) -> tuple[Device, ...]:
+def _devices(results: Iterable[Result | None]) -> tuple[DeviceName, ...]:
     environments = [result.environment for result in results if result]
     devices = {
-        Device(about.device, about.on_cpu) for about in environments if about.device
+        DeviceName(about.device, about.on_cpu) for about in environments if about.device
     }
     return tuple(sorted(devices, key=lambda device: device.name))
 
@@ -140,9 +145,13 @@ def _kernel(
 ) -> KernelComparison:
     names, old, new = (kernel.old_name, kernel.new_name), kernel.old, kernel.new
     if not old or not new:
-        return KernelComparison(*names, Verdict.REMOVED if names[0] else Verdict.ADDED)
+        return KernelComparison(
+            *names, SpeedVerdict.REMOVED if names[0] else SpeedVerdict.ADDED
+        )
     if not samples:
-        verdict = _WITHOUT_TIMES.get((old.status, new.status), Verdict.NOT_COMPARED)
+        verdict = _WITHOUT_TIMES.get(
+            (old.status, new.status), SpeedVerdict.NOT_COMPARED
+        )
         error = new.error or old.error or "the two sides have no timed sample in common"
         return KernelComparison(*names, verdict, error=error)
     judged = tuple(

@@ -7,10 +7,10 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ...kernel.analysing import analyse
+from ...kernel.analysing import analyse, analyse_a_real_call
 from ...kernel.attention.signatures import cache_call
 from ...kernel.ir.reader import read_kernel
-from ...kernel.real_calls import locate, only_compared, pair_of_call
+from ...kernel.real_calls import locate, pair_of_call
 from ...model.captured import KernelCall, Signature
 from ...model.finding import Values
 from ...model.formulas import Sizes
@@ -74,7 +74,7 @@ def at_call(
     arrays = inputs_by_name(pair.kernel, call)
     fills = analyse(pair, lambda _: [sizes], arrays)[1].cases[0].fill
     arrays = {f.name: arrays[f.name] for f in fills if f.ends and f.name in arrays}
-    analysis = analyse(pair, lambda _: [sizes], {**only_compared(pair), **arrays})[1]
+    analysis = analyse_a_real_call(pair, [sizes], arrays)
     inputs, files = pack_arrays(arrays, name, is_private) if arrays else (None, {})
     fitted = replace(
         plain, pair=pair, samples=(sizes,), analysis=analysis, inputs=inputs

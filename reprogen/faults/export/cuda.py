@@ -32,7 +32,7 @@ from ...report.formatting import format_sizes
 from ...script.joining import load_job
 from ...script.render import Renderer
 from ...system.errors import ReprogenError, describe, headline
-from .cuda_rounds import CudaRound, Reference, make_round
+from .cuda_rounds import CudaRound, JobReference, make_round
 from .formats import Exported
 from .launcher import UnsupportedError, c_expression, launcher_body
 
@@ -104,7 +104,7 @@ def _prepare(path: Path, reproducer: Reproducer) -> CudaFile:
         job = load_job(Renderer().job(reproducer))
         trial = Trial(harness_options(RunOptions(build_only=True)))
         log = _compile(path, job, trial)
-        return _describe(Reference(reproducer, job, trial), log)
+        return _describe(JobReference(reproducer, job, trial), log)
     except (UsageError, UntestableError) as error:
         raise ReprogenError(f"{path}: {headline(str(error))}") from None
     except UnsupportedError as error:
@@ -130,7 +130,7 @@ def _compile(path: Path, job: Any, trial: Trial) -> BuildLog:
     return log
 
 
-def _describe(reference: Reference, log: BuildLog) -> CudaFile:
+def _describe(reference: JobReference, log: BuildLog) -> CudaFile:
     reproducer, trial, job = reference.reproducer, reference.trial, reference.job
     host = read_kernel(log.host)
     scalars = {
@@ -163,7 +163,7 @@ def _describe(reference: Reference, log: BuildLog) -> CudaFile:
 
 
 def _rounds(
-    reference: Reference, sample: Sample, is_first: bool
+    reference: JobReference, sample: Sample, is_first: bool
 ) -> tuple[list[CudaRound], str | None]:
     """The rounds of a sample, and why they check nothing if they don't."""
     facts = reference.reproducer.analysis.cases[sample.case]

@@ -13,15 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from ...harness import inputs as harness
 from ...harness.comparing import typical_size
 from ...harness.helpers import rounding
 from ...harness.helpers.own_reference import outputs_of
-from ...harness.inputs import Inputs, blank
+from ...harness.inputs import Inputs, Round, blank
 from ...harness.samples import Argument, Sample
 from ...harness.trial import Record, Trial
 from ...harness.verdict import WIDEST_RTOL
-from ...model.analysis import Role, Round
+from ...model.analysis import PlannedRound, Role
 from ...model.draws import Choice, Draw, Integers, Permutation, Uniform
 from ...model.formulas import evaluate
 from ...model.reproducer import Reproducer
@@ -74,7 +73,7 @@ class CudaRound:
 
 
 @dataclass(frozen=True)
-class Reference:
+class JobReference:
     """The one that a script's own job has."""
 
     reproducer: Reproducer
@@ -89,7 +88,7 @@ class Reference:
 
 
 def make_round(
-    reference: Reference, sample: Sample, planned: Round, check: bool
+    reference: JobReference, sample: Sample, planned: PlannedRound, check: bool
 ) -> CudaRound:
     names = [
         each.name for each in reference.reproducer.analysis.cases[sample.case].rounds
@@ -156,7 +155,7 @@ def _fill(sample: Sample, arg: Argument, draw: Draw | None, seed: int) -> Fillin
     return replace(fill, table=tuple(np.resize(table, fill.count).tolist()))
 
 
-def _draw(arg: Argument, fill: Filling, kind: harness.Round) -> Any:
+def _draw(arg: Argument, fill: Filling, kind: Round) -> Any:
     """The same numbers as `Tensor::fill` in the template."""
     if fill.is_output:
         return np.full(arg.shape, blank(arg.dtype, kind), arg.dtype)
@@ -183,7 +182,7 @@ def _scramble(bits: Any) -> Any:
 
 
 def _check(
-    reference: Reference, inputs: Inputs, arg: Argument, tensor: int, want: Any
+    reference: JobReference, inputs: Inputs, arg: Argument, tensor: int, want: Any
 ) -> OutputCheck | None:
     """None where the reference can't tell a right output from a wrong one."""
     scale = typical_size(want, inputs.round.is_further)

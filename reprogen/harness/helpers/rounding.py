@@ -9,7 +9,7 @@ from ..comparing import least_difference, relative_errors, typical_size
 from ..inputs import Inputs, draw
 from ..lazy import np
 from ..trial import Trial
-from ..verdict import Comparison, Verdict
+from ..verdict import ComparedOutput, Verdict
 
 # Of the worst error of the kernel as written. Another order of its operations is no
 # worse in kind, but has its own worst element.
@@ -18,7 +18,9 @@ NOISE_MARGIN = 8
 MOST_FLIPPED = 0.02
 
 
-def second_look(trial: Trial, output: Comparison, own_outputs: Any) -> Comparison:
+def second_look(
+    trial: Trial, output: ComparedOutput, own_outputs: Any
+) -> ComparedOutput:
     """With an rtol that allows for the error of the kernel in its own types."""
     inputs, got, usual = output.inputs, output.got, output.rtol
     if trial.has_own_tolerance or not (output.errors > usual).any():
@@ -59,7 +61,9 @@ def allow_for_rounding(
     return scale, NOISE_MARGIN * noise if noise > usual / 2 else usual, written
 
 
-def allow_for_flips(verdict: Verdict, output: Comparison, earlier: Any) -> Comparison:
+def allow_for_flips(
+    verdict: Verdict, output: ComparedOutput, earlier: Any
+) -> ComparedOutput:
     """Rounding before a comparison or a floor flips a few elements, and other ones in
     each round. A fault stays put. `earlier` has the last flips of each output."""
     name, wrong = output.name, output.errors > output.rtol

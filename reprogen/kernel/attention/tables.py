@@ -9,7 +9,7 @@ import ast
 from collections.abc import Container
 from dataclasses import replace
 
-from ...model.analysis import EXACT, RANDOM, CaseAnalysis, Round
+from ...model.analysis import EXACT, RANDOM, CaseAnalysis, PlannedRound
 from ...model.draws import Draw, Fixed, Table, Uniform
 from ...model.formulas import Dim, Formula
 from ..ir.dtypes import bits_of
@@ -106,13 +106,18 @@ def with_tables(
 
     rtol = _RTOLS.get(call.args["q"].dtype, _RTOL_OF_WIDER_TYPES)
     rtols: dict[str, Formula] = dict.fromkeys(random.rtols, rtol)
-    rounds = [Round(EXACT, rtols, exact.draws), Round(RANDOM, rtols, random.draws)]
+    rounds = [
+        PlannedRound(EXACT, rtols, exact.draws),
+        PlannedRound(RANDOM, rtols, random.draws),
+    ]
     if made:
-        rounds.append(Round("peaked", rtols, {call.own_names["q"]: Uniform(-8, 8)}))
+        rounds.append(
+            PlannedRound("peaked", rtols, {call.own_names["q"]: Uniform(-8, 8)})
+        )
     for flag in ("causal", "rotary_mode"):
         if made and flag in call.args and "tree_order" not in call.args:
             name, value = call.own_names[flag], int(not call.args[flag].value)
-            rounds.append(Round(f"{name}={value}", rtols, {name: Fixed(value)}))
+            rounds.append(PlannedRound(f"{name}={value}", rtols, {name: Fixed(value)}))
 
     keys = (
         call.dim("k")

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from ...model.analysis import SPECIAL, Role, Round
+from ...model.analysis import SPECIAL, PlannedRound, Role
 from ...model.draws import Choice, Draw
 from ...model.formulas import Dim, Sizes
 from ..analysis.cost import count_of
@@ -51,7 +51,7 @@ class FurtherRounds:
             if self.fills.roles[name] is Role.IN
         ]
 
-    def __iter__(self) -> Iterator[Round]:
+    def __iter__(self) -> Iterator[PlannedRound]:
         space = self.space
         # A quotient would stay as it is if its divisor grew too.
         held = [
@@ -81,7 +81,7 @@ class FurtherRounds:
             yield from outlier_rounds(space, self.tolerance, self.free)
         yield from self.special()
 
-    def beyond_clamps(self) -> Iterator[Round]:
+    def beyond_clamps(self) -> Iterator[PlannedRound]:
         """Indices outside their usual range, where the kernel itself brings them back."""
         above: dict[str, Range] = {}
         below: dict[str, Range] = {}
@@ -98,7 +98,7 @@ class FurtherRounds:
         yield from self.of_ranges("high index", above)
         yield from self.of_ranges("negative index", below)
 
-    def index_edges(self, thresholds: list[Threshold]) -> Iterator[Round]:
+    def index_edges(self, thresholds: list[Threshold]) -> Iterator[PlannedRound]:
         """A table's first and last row, and each index that the kernel looks for."""
         drawn: dict[str, Draw] = {}
         for name in self.index_inputs:
@@ -117,9 +117,9 @@ class FurtherRounds:
                 tuple(dict.fromkeys([*self.fills.ranges[name], *safe]))
             )
         if drawn:
-            yield Round("edge index", self.tolerance.of_round(self.usual), drawn)
+            yield PlannedRound("edge index", self.tolerance.of_round(self.usual), drawn)
 
-    def of_one_sign(self) -> Iterator[Round]:
+    def of_one_sign(self) -> Iterator[PlannedRound]:
         """A wrong start of a maximum shows only if every value is below it."""
         space, extremes = self.space, self.found.extremes
         if self.flow.feeds_back:  # as an argmax does
@@ -148,16 +148,16 @@ class FurtherRounds:
         if centred:
             yield from self.offset(self.space.largest(centred))
 
-    def offset(self, name: str) -> Iterator[Round]:
+    def offset(self, name: str) -> Iterator[PlannedRound]:
         """Far from zero, where a variance from the mean of the squares is lost."""
         ends = _OFFSET - 1, _OFFSET + 1
         run = self.space.run({name: ends})
         lost = max(each.error * _OFFSET for each in run.held.values() if each.summed)
         if name not in self.space.strained(run) and lost <= _MOST_LOST_TO_OFFSET:
             rtols = self.tolerance.of_round(self.usual, lost)
-            yield Round("offset", rtols, self.space.drawn_from({name: ends}))
+            yield PlannedRound("offset", rtols, self.space.drawn_from({name: ends}))
 
-    def small(self) -> Iterator[Round]:
+    def small(self) -> Iterator[PlannedRound]:
         signed = self.space.signed_floats(self.free)
         for place, (_, other) in list(self.found.epsilons.items())[:1]:
             names = [
@@ -188,7 +188,7 @@ class FurtherRounds:
 
     def edges(
         self, wide: Mapping[str, Ends], thresholds: list[Threshold]
-    ) -> Iterator[Round]:
+    ) -> Iterator[PlannedRound]:
         """Exact values may lie beyond the wide ranges, which leave room for rounding."""
         whole = dict(wide)
         for name in self.space.floats(list(wide)):
@@ -209,10 +209,10 @@ class FurtherRounds:
                     n: Choice(tuple(v)) for n, v in values.items()
                 }
                 if drawn:
-                    yield Round("edge", self.tolerance.of_round(run), drawn)
+                    yield PlannedRound("edge", self.tolerance.of_round(run), drawn)
                 return
 
-    def masked(self, thresholds: list[Threshold]) -> Iterator[Round]:
+    def masked(self, thresholds: list[Threshold]) -> Iterator[PlannedRound]:
         """Whole rows of a value that the kernel looks for, such as a mask's."""
         if (length := self.longest_row()) == 1:
             return
@@ -227,14 +227,16 @@ class FurtherRounds:
                 draw = draws.weighted(
                     {value: length, low if value == high else high: 1}
                 )
-                yield Round("masked", self.tolerance.of_round(self.usual), {name: draw})
+                yield PlannedRound(
+                    "masked", self.tolerance.of_round(self.usual), {name: draw}
+                )
                 return
 
     def longest_row(self) -> Dim:
         rows = [self.flow.reduced_extents(e) for e in self.flow.effects if e.reduction]
         return count_of(self.flow, max(rows, key=self.usual.count, default=()))
 
-    def special(self) -> Iterator[Round]:
+    def special(self) -> Iterator[PlannedRound]:
         """About one NaN, infinity or zero in each row."""
         drawn: dict[str, Draw] = {}
         for name in self.free:
@@ -246,11 +248,15 @@ class FurtherRounds:
                 weights = dict.fromkeys(usual, tidy(f"2 * ({self.longest_row()})"))
                 drawn[name] = draws.weighted(weights | dict.fromkeys(rare, 1))
         if drawn:
-            yield Round(SPECIAL, self.tolerance.of_round(self.usual), drawn)
+            yield PlannedRound(SPECIAL, self.tolerance.of_round(self.usual), drawn)
 
-    def of_ranges(self, name: str, ranges: Mapping[str, Range]) -> Iterator[Round]:
+    def of_ranges(
+        self, name: str, ranges: Mapping[str, Range]
+    ) -> Iterator[PlannedRound]:
         """No round if it would be the random round again, or strain the kernel."""
         space, usual = self.space, self.fills.ranges
         changed = {key: ends for key, ends in ranges.items() if ends != usual[key]}
         if changed and not space.strained(run := space.run(changed)):
-            yield Round(name, self.tolerance.of_round(run), space.drawn_from(changed))
+            yield PlannedRound(
+                name, self.tolerance.of_round(run), space.drawn_from(changed)
+            )

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ...model.analysis import Round
+from ...model.analysis import PlannedRound
 from ...model.draws import Choice, Draw
 from ...model.formulas import Dim
 from ..analysis.cost import count_of
@@ -24,7 +24,7 @@ _SHORTEST_ROW = (
 
 def outlier_rounds(
     space: InputSpace, tolerance: Tolerances, free: Sequence[str]
-) -> Iterator[Round]:
+) -> Iterator[PlannedRound]:
     """For the first such reduction that runs along an axis of an input."""
     usual, flow = space.usual, space.flow
     for effect in flow.effects:
@@ -53,7 +53,7 @@ def outlier_rounds(
                 alike if reduction.op in ("&", "|") else (), Choice((rest,))
             )
             drawn[name] = draws.lone_outliers(outlier, rest, length, strides[name])
-            yield Round(title, tolerance.of_round(usual), drawn)
+            yield PlannedRound(title, tolerance.of_round(usual), drawn)
         return
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...model.analysis import EXACT, RANDOM, Round, Thinning
+from ...model.analysis import EXACT, RANDOM, PlannedRound, Thinning
 from ...model.draws import Draw
 from ...model.formulas import Sizes
 from ..analysis.cost import count_of
@@ -25,7 +25,7 @@ _ENOUGH_VALUES, _MOST_REPEATS = 256, 16
 
 @dataclass(frozen=True)
 class Rounds:
-    rounds: tuple[Round, ...]
+    rounds: tuple[PlannedRound, ...]
     thinned: Thinning | None
     cpu_only: tuple[str, ...]
     repeats: int
@@ -46,7 +46,7 @@ def plan_rounds(
     sparse = sparse_input(space, space.signed_floats(plain))
     rounds = [
         _exact_round(space, tolerance, sparse),
-        Round(
+        PlannedRound(
             RANDOM,
             tolerance.of_round(usual, extra_allowance(space, supplied)),
             space.drawn_from(fills.ranges),
@@ -67,7 +67,7 @@ def plan_rounds(
 
 def _exact_round(
     space: InputSpace, tolerance: Tolerances, sparse: Sparse | None
-) -> Round:
+) -> PlannedRound:
     flow, usual = space.flow, space.usual
     drawn: dict[str, Draw] = {}
     floats = space.floats(space.fills.ranges)
@@ -81,8 +81,8 @@ def _exact_round(
             )
         drawn[name] = draws.exact(*space.ends(name), thinning)
     if len(drawn) < len(floats):
-        return Round(EXACT, tolerance.of_round(usual), drawn)
-    return Round(EXACT, tolerance.of_exact_round(usual, sparse), drawn)
+        return PlannedRound(EXACT, tolerance.of_round(usual), drawn)
+    return PlannedRound(EXACT, tolerance.of_exact_round(usual, sparse), drawn)
 
 
 def _thinning(space: InputSpace, sparse: Sparse) -> Thinning | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...model.analysis import Round
+from ...model.analysis import PlannedRound
 from ...model.draws import Fixed
 from ...model.formulas import Sizes
 from ...model.reproducer import Case
@@ -37,8 +37,12 @@ def is_valid_at(flow: Flow, fills: Fills, case: Case, sizes: Sizes) -> bool:
 
 
 def flag_rounds(
-    kernel: Kernel, case: Case, fills: Fills, samples: Sequence[Sizes], like: Round
-) -> Iterator[Round]:
+    kernel: Kernel,
+    case: Case,
+    fills: Fills,
+    samples: Sequence[Sizes],
+    like: PlannedRound,
+) -> Iterator[PlannedRound]:
     """A round with each constant, for each scalar that is only compared with constants."""
     for index, parameter in enumerate(kernel.parameters):
         for value in sorted(_flag_values(kernel, parameter) - {case.args[index].value}):
@@ -48,7 +52,7 @@ def flag_rounds(
             flow = flow_of(kernel, other)
             if all(is_valid_at(flow, fills, other, sizes) for sizes in samples[:2]):
                 name = parameter.name
-                yield Round(f"{name}={value}", like.rtols, {name: Fixed(value)})
+                yield PlannedRound(f"{name}={value}", like.rtols, {name: Fixed(value)})
 
 
 def _flag_values(kernel: Kernel, parameter: Parameter) -> set[int]:
