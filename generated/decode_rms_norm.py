@@ -266,28 +266,40 @@ class UntestableError(Exception):
 class Trial:
     """What was asked for, and the result so far."""
 
+    is_edited = False  # KERNEL is, since the job was written
+    is_as_written = False  # the schedule has changed nothing
+    on_cpu = False
+    tvmscript = ""  # the module, as it was last printed
+    reference: str | None = None  # numpy, tvm or supplied
+    no_reference: str | None = None  # why there is none
+    dumps = 0  # files written by --dump-ir
+    send: Any = None  # a function that gives the result to the parent process
+
     def __init__(self, options: Any) -> None:
         self.options = options
         self.has_own_tolerance = (options.rtol, options.atol) != (None, None)
         self.schedule = ",".join(options.schedules)
-        self.is_edited = self.is_as_written = self.on_cpu = False
-        self.tvmscript = ""  # the module, as it was last printed
-        self.reference: str | None = None  # numpy, tvm or supplied
-        self.no_reference: str | None = None  # why there is none
         self.doubted: Record = {}  # in a control: the result of the job that failed
         self.instruments: list[Any] = []  # for the PassContext
-        self.dumps = 0
-        self.send: Callable[[Record], None] | None = None  # to the parent process
         self.environment: Record = {}
         self.build: Record = {"schedule": None, "applied": None, "compiled": False}
-        self.result: Record = {"format": 1, "func_hash": None, "status": "failed"}
-        self.result.update(error=None, warnings=[], environment=self.environment)
-        self.result.update(builds=[self.build], measurements=[], extra_samples=[])
+        self.result: Record = {
+            "format": 1,
+            "func_hash": None,
+            "status": "failed",  # until the job has ended
+            "error": None,
+            "warnings": [],
+            "environment": self.environment,
+            "builds": [self.build],
+            "measurements": [],
+            "extra_samples": [],
+        }
         self.step(None, "starting")
 
     def step(self, stage: str | None, doing: str, **running: str) -> None:
         """Says what comes next, and which rule or pass does it: it may be fatal."""
-        self.result.update({"stage": stage, "while": doing, "running": running or None})
+        self.result.update(stage=stage, running=running or None)
+        self.result["while"] = doing
         if self.send:
             self.send(self.result)
 
@@ -372,16 +384,24 @@ def format_sizes(sizes: Sizes) -> str:
 def recording(trial: Trial, sample: Sample) -> Iterator[None]:
     """Gives the sample its row. A wrong result, or a lack of memory, ends it alone."""
     options, row = trial.options, sample.row
-    shapes = [a.value if a.shape is None else a.shape for a in sample.arguments]
-    row.update(schedule=trial.schedule, case=sample.case, variables=sample.sizes)
-    row.update(shapes=shapes, weight=sample.weight or 1, times=[], ran=False)
     if options.no_check:
         sample.why_unchecked = sample.why_unchecked or "--no-check"
-    row.update(check="not checked", reference=None, reason=sample.why_unchecked)
-    is_apart = sample.is_extra and not options.check_only
-    trial.result["extra_samples" if is_apart else "measurements"].append(row)
     if options.check_only or sample.is_extra:
         sample.is_timed = False
+    row.update(
+        schedule=trial.schedule,
+        case=sample.case,
+        variables=sample.sizes,
+        shapes=[a.value if a.shape is None else a.shape for a in sample.arguments],
+        weight=sample.weight or 1,
+        check="not checked",
+        reason=sample.why_unchecked,
+        reference=None,
+        ran=False,
+        times=[],
+    )
+    is_apart = sample.is_extra and not options.check_only
+    trial.result["extra_samples" if is_apart else "measurements"].append(row)
     try:
         with np.errstate(all="ignore"):  # an overflow is a value like any other
             yield
@@ -505,7 +525,8 @@ class Device:
 
     def compare(self, inputs: Inputs, name: str, got: Any, want: Any) -> ComparedOutput:
         self.trial.step("check", "comparing the outputs")
-        rtol, atol, scale = self.trial.options.rtol, self.trial.options.atol, 0.0
+        options = self.trial.options
+        rtol, atol, scale = options.rtol, options.atol, 0.0
         if rtol is None:
             rtol = inputs.round.rtol_of(name)
         if atol is None:
@@ -568,8 +589,9 @@ class Guarded:
     """An array on the device, between two bands that the kernel must leave alone."""
 
     def __init__(self, argument: Argument, array: Any, device: Any, traps: bool):
-        self.name, self.is_output = argument.name, "out" in argument.role
-        self.data, self.traps = array.ravel().view("uint8"), traps
+        self.name = argument.name
+        self.is_output = "out" in argument.role
+        self.data = array.ravel().view("uint8")
         # Around an input, 0xFF is a NaN of every float type: a stray read shows too.
         self.filler = 0xA5 if self.is_output else 0xFF
         size = (self.data.size // BAND + 3) * BAND
@@ -581,10 +603,12 @@ class Guarded:
         if traps:  # on a CPU, so that even a read of the last band is fatal
             last_band = ctypes.c_void_p(memory[-BAND:].ctypes.data)
             ctypes.CDLL(None).mprotect(last_band, BAND, 0)
-            self.whole, self.readable = tvm.runtime.from_dlpack(memory), memory[:-BAND]
+            whole = tvm.runtime.from_dlpack(memory)
+            self.read: Any = lambda: memory[:-BAND]
         else:
-            self.whole = tvm.runtime.tensor(memory, device)
-        self.tensor = self.whole._create_view(array.shape, argument.dtype, self.start)
+            whole = tvm.runtime.tensor(memory, device)
+            self.read = whole.numpy
+        self.tensor = whole._create_view(array.shape, argument.dtype, self.start)
         # A kernel refuses a tensor with a byte_offset, so move the pointer instead.
         address = self.tensor.__chandle__() + DLTensor.HEADER_BYTES
         fields = DLTensor.from_address(address)
@@ -592,8 +616,7 @@ class Guarded:
         fields.byte_offset = 0
 
     def require_intact(self) -> None:
-        after = self.readable if self.traps else self.whole.numpy()
-        before, inside, behind = np.split(after, [self.start, self.end])
+        before, inside, behind = np.split(self.read(), [self.start, self.end])
         if (before != self.filler).any() or (behind != self.filler).any():
             raise RuntimeError(f"the kernel wrote outside `{self.name}`")
         if not self.is_output and not np.array_equal(inside, self.data):
@@ -613,7 +636,9 @@ def typical_size(values: Any, are_large: bool = False) -> float:
     # Among values that are large on purpose, only the very largest can be a mask's.
     mask = sizes.max(initial=MASK) if are_large else MASK
     plain = sizes[sizes < mask]
-    return float(np.quantile(plain if plain.size else np.append(sizes, 0), 0.75))
+    if not plain.size:
+        plain = np.append(sizes, 0)
+    return float(np.quantile(plain, 0.75))
 
 
 def least_difference(dtype: Any, may_flush: bool = True) -> float:
@@ -635,18 +660,20 @@ def relative_errors(got: Any, want: Any, scale: float, rtol: float, atol: float)
         return values.astype(got.dtype).astype(wide)
 
     with np.errstate(all="ignore"):
-        actual, expected = got.astype(wide).ravel(), want.astype(wide).ravel()
+        actual = got.astype(wide).ravel()
+        expected = want.astype(wide).ravel()
         sizes = np.abs(expected) + scale
         errors = np.maximum(np.abs(actual - expected) - atol, 0) / sizes
         # An element is right too if a value within rtol rounds to it, or both are NaN.
         doubtful = np.flatnonzero(~(errors <= rtol))
-        actual, expected, error = actual[doubtful], expected[doubtful], errors[doubtful]
+        actual, expected = actual[doubtful], expected[doubtful]
         slack = np.nan_to_num(rtol * sizes[doubtful], posinf=0)
         low, high = rounded(expected - slack), rounded(expected + slack)
         right = (low <= actual) & (actual <= high)
         right |= np.isnan(actual) & np.isnan(rounded(expected))
         right |= np.abs(actual - expected) <= atol
-    errors[doubtful] = np.where(right, 0, np.where(np.isnan(error), np.inf, error))
+    errors[doubtful[right]] = 0
+    errors[doubtful[np.isnan(errors[doubtful])]] = np.inf
     return errors.reshape(got.shape)
 
 
@@ -687,7 +714,8 @@ class Verdict:
 
     def add(self, output: ComparedOutput) -> None:
         name, got, rtol = output.name, output.got, output.rtol
-        round, is_float = output.inputs.round, "float" in got.dtype.name
+        round = output.inputs.round
+        is_float = "float" in got.dtype.name
         blanks = np.isnan(got) if is_float else got == blank(got.dtype.name, round)
         wrong = output.errors > rtol
         if wrong.any():
@@ -695,9 +723,9 @@ class Verdict:
             text = f"{round.name} inputs: {count}; {worst} (rtol {rtol:.2g})"
             if (wrong & blanks).any():
                 text += f"; {(wrong & blanks).sum()} are NaN or were never written"
-            raise WrongResultError(
-                text + UNDEFINED if round.name == "special" else text
-            )
+            if round.name == "special":
+                text += UNDEFINED
+            raise WrongResultError(text)
         if round.name == "special":  # it can refute, and no more
             return
         is_too_wide = rtol > WIDEST_RTOL if is_float else rtol == np.inf
@@ -715,18 +743,20 @@ class Verdict:
         self.weakness = self.weakness or f"{round} inputs: {weakness}"
 
     def record(self) -> None:
+        row, remarks = self.sample.row, self.sample.remarks
         if self.matched and all(self.matched.values()) and not self.doubt:
-            constant = [name for name, seen in self.matched.items() if len(seen) == 1]
-            remarks = [f"{name} was constant" for name in constant]
-            check, remarks = "matched", [*remarks, self.weakness]
+            row["check"] = "matched"
+            for name, extremes in self.matched.items():
+                if len(extremes) == 1:
+                    remarks.append(f"{name} was constant")
+            remarks.append(self.weakness)
+        elif self.trial.no_reference:
+            remarks.append(f"no reference: {self.trial.no_reference}. {SUPPLY_HINT}")
         else:
             why = self.doubt or self.weakness or "no output was compared"
-            if self.trial.no_reference:
-                why = f"no reference: {self.trial.no_reference}"
-            check, remarks = "not checked", [f"{why}. {SUPPLY_HINT}"]
-        reason = "; ".join(filter(None, dict.fromkeys(self.sample.remarks + remarks)))
-        self.sample.row.update(check=check, reason=reason or None, ran=True)
-        self.sample.row["reference"] = self.trial.reference
+            remarks.append(f"{why}. {SUPPLY_HINT}")
+        row["reason"] = "; ".join(filter(None, dict.fromkeys(remarks))) or None
+        row.update(reference=self.trial.reference, ran=True)
 
 
 # ---- The reference for a kernel that has no NumPy form, or was edited: TVM's plain build
@@ -741,8 +771,11 @@ def widened(values: Record, wide: str | None) -> Record:
 
 
 def to_device(values: Record, device: Any) -> Record:
-    arrays = [name for name, value in values.items() if isinstance(value, np.ndarray)]
-    return values | {name: tvm.runtime.tensor(values[name], device) for name in arrays}
+    tensors = dict(values)
+    for name, value in values.items():
+        if isinstance(value, np.ndarray):
+            tensors[name] = tvm.runtime.tensor(value, device)
+    return tensors
 
 
 def run_unscheduled(
@@ -778,7 +811,8 @@ def time_until_stable(evaluator: Any, tensors: list[Any], options: Any) -> Recor
         return [float(seconds) for seconds in timer(*tensors).results]
 
     deadline = time.monotonic() + options.max_time
-    times, number, stable = batch(1, 3, flush), 1, False
+    number, stable = 1, False
+    times = batch(number, 3, flush)
     once = max(min(times), 1e-7)
     if 3 * once < options.max_time:  # else there is time for those three alone
         [once] = batch(int(min(0.025 / once, 1000)) + 1, 1, 0)  # 25 ms of warm-up
@@ -801,7 +835,8 @@ def spread(times: list[float]) -> float:
 def add_statistics(sample: Sample) -> None:
     row, times = sample.row, sample.row["times"]
     median = float(np.median(times))
-    row.update(median=median, spread=spread(times), deviation=float(np.std(times)))
+    row.update(median=median, spread=spread(times))
+    row["deviation"] = float(np.std(times))
     row.update(bytes=sample.bytes, flops=sample.flops, ran=True)
     for rate, amount in ("gb_per_s", sample.bytes), ("gflop_per_s", sample.flops):
         row[rate] = amount / median / 1e9 if amount and median else None
@@ -957,17 +992,20 @@ MACHINE_ERRORS = {
 
 def use_pips_cuda(scratch: str) -> None:
     """TVM doesn't find it by itself. What fails here is reported once it is needed."""
-    roots = [Path(entry, "nvidia/cu13").absolute() for entry in sys.path]
-    for root in [each for each in roots if (each / "include/cccl").exists()][:1]:
-        for library in ("libcudart.so.13", f"{root}/lib/libcudart.so.13"):
-            with contextlib.suppress(OSError):
-                ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
-                break
-        if not Path(os.environ.get("CUDA_PATH", scratch), "targets").is_dir():
-            with contextlib.suppress(OSError):
-                Path(scratch, "targets").mkdir()
-                Path(scratch, f"targets/{platform.machine()}-linux").symlink_to(root)
-                os.environ["CUDA_PATH"] = scratch
+    roots = (Path(entry, "nvidia/cu13").absolute() for entry in sys.path)
+    root = next((each for each in roots if (each / "include/cccl").exists()), None)
+    if not root:
+        return
+    for library in ("libcudart.so.13", f"{root}/lib/libcudart.so.13"):
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+            break
+    toolkit = os.environ.get("CUDA_PATH", scratch)
+    if not Path(toolkit, "targets").is_dir():
+        with contextlib.suppress(OSError):
+            Path(scratch, "targets").mkdir()
+            Path(scratch, f"targets/{platform.machine()}-linux").symlink_to(root)
+            os.environ["CUDA_PATH"] = scratch
 
 
 def load_tvm(trial: Trial, packages: list[str] = TVM_PACKAGES) -> None:
@@ -1053,8 +1091,11 @@ def choose_compiler(about: Record, newest: int) -> None:
 
 
 def require_gpu(about: Record, gpu: Any) -> None:
-    driver, code = (about["driver"] or 0) // 1000, about.get("driver_error")
-    needed = 13 if gpu is None else int(float(about.get("compiler_version") or 0))
+    driver = (about["driver"] or 0) // 1000
+    code = about.get("driver_error")
+    needed = 13  # by TVM's wheel, which otherwise sees no GPU
+    if gpu is not None:
+        needed = int(float(about.get("compiler_version") or 0))
     if 0 < driver < needed:
         fix = "Install driver 580, cuda-compat (data-centre cards), or all of CUDA 12."
         raise UntestableError(f"The driver is too old for CUDA {needed}. {fix}")
@@ -1115,7 +1156,8 @@ def attempt(job: Job, trial: Trial) -> Record:
 
 def run_job(job: Job, trial: Trial, scratch: str, send: Any) -> Record:
     if send:
-        os.dup2(os.open(Path(scratch, "log"), os.O_WRONLY | os.O_APPEND), 2)
+        log = os.open(Path(scratch, "log"), os.O_WRONLY | os.O_APPEND)
+        os.dup2(log, 2)
         sys.breakpointhook = lambda *_, **__: print("breakpoint() needs --in-process")
     trial.send, result = send, trial.result
     try:
@@ -1268,11 +1310,14 @@ def what_a_control_shows(control: Job, options: Any, result: Record) -> str | No
         good = "0.1.12" if "0.25." in result["environment"]["tvm"] else "0.1.14.post1"
         return f"TVM crashes whatever the kernel. {PIP} apache-tvm-ffi=={good}"
     trivial |= outside_the_kernel(trivial)
-    places = {(r["stage"], "cuda_source" in r["builds"][0]) for r in (result, trivial)}
-    if len(places) > 1:
+    if how_far(trivial) != how_far(result):
         return None
     fix = "" if trivial["environment"].get("compiler", True) else f"\n{GET_CUDA}"
     return f"A trivial kernel fails here too: {trivial['error'][-500:]}{fix}"
+
+
+def how_far(result: Record) -> tuple[str, bool]:
+    return result["stage"], "cuda_source" in result["builds"][0]
 
 
 def run_trivial_kernel(trial: Trial, lib: Any, device: Device) -> None:
@@ -1286,7 +1331,8 @@ def run_trivial_kernel(trial: Trial, lib: Any, device: Device) -> None:
             lib["main"](tensors["one"])
             device.handle.sync()
             got = tensors["one"].numpy()
-            Verdict(trial, sample).add(device.compare(inputs, "one", got, np.ones(())))
+            output = device.compare(inputs, "one", got, np.ones(()))
+            Verdict(trial, sample).add(output)
         sample.row["ran"] = True
         if was_running(trial.doubted, "timer"):
             evaluator = functools.partial(lib.time_evaluator, "main", device.handle)
@@ -1417,9 +1463,8 @@ def against_baseline(run: Callable[[], Record], path: Path, most: float) -> Reco
     """Noise only ever adds time, so a slowdown has to show in three runs of three."""
     try:
         stored = json.loads(path.read_bytes())
-        every = {
-            names_of(each): medians(each) for each in stored.get("results", [stored])
-        }
+        results = stored.get("results", [stored])  # `reprogen run` writes several
+        every = {names_of(each): medians(each) for each in results}
     except (AttributeError, KeyError, TypeError, ValueError):
         raise UsageError(f"{path} is no result: write one with --json")
     least: dict[str, float] = {}
@@ -1434,7 +1479,8 @@ def against_baseline(run: Callable[[], Record], path: Path, most: float) -> Reco
         old = every[names_of(result)]
         for label, median in medians(result).items():
             if old.get(label):
-                least[label] = min(median / old[label] - 1, least.get(label, math.inf))
+                slowdown = median / old[label] - 1
+                least[label] = min(slowdown, least.get(label, slowdown))
         if not least:
             error = f"{path.name} has no time for these samples on this device."
             return result | {"status": "skipped", "error": error}
@@ -1493,7 +1539,8 @@ def summary(result: Record) -> Iterator[str]:
 
 def table(rows: list[Record]) -> Iterator[str]:
     titles = "variables,shapes,median,spread,GB/s,GFLOP/s,weight,weight x time,check"
-    lines, notes = [titles.split(",")], dict[str, int]()
+    lines = [titles.split(",")]
+    notes: dict[str, int] = {}
     for row in rows:
         cells = {"variables": format_sizes(row["variables"]), "check": row["check"]}
         cells["shapes"] = " ".join(map(str, row["shapes"])).replace(", ", "x")
@@ -1519,7 +1566,8 @@ def format_time(seconds: float) -> str:
 
 
 def conclusion(result: Record) -> str:
-    rows, error, [build] = result["measurements"], result["error"], result["builds"]
+    rows, error = result["measurements"], result["error"]
+    [build] = result["builds"]
     ran = sum(row["ran"] for row in rows)
     matched = [row for row in rows if row["check"] == "matched"]
     if result["status"] == "failed":
@@ -1556,7 +1604,8 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
     try:
         print(text, end=end, file=stream, flush=True)
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), (stream or sys.stdout).fileno())
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(nowhere, (stream or sys.stdout).fileno())
         if not isinstance(error, BrokenPipeError):
             raise
 
@@ -1573,7 +1622,8 @@ DUMP_MARK = b"# While this checksum fits, --dump-ir may replace this file: "
 def require_room_for_result(path: Path, baseline: str | None) -> None:
     if baseline and path.resolve() == Path(baseline).resolve():
         raise UsageError(f"--json: {path} is the baseline. Choose another name.")
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+    place = path if path.exists() else path.parent
+    if path.is_dir() or not os.access(place, os.W_OK):
         raise UsageError(f"--json: {path} can't be written. Choose another place.")
     if path.is_file() and not str(path).startswith(OPEN_STREAMS):
         with path.open("rb") as file:
@@ -1586,7 +1636,8 @@ def dump_ir(trial: Trial, mod: Any, after: str) -> None:
     folder = trial.options.dump_ir
     if not folder or trial.doubted:
         return
-    name, after = (re.sub(r"[^\w.-]", "_", each) for each in (trial.schedule, after))
+    name = re.sub(r"[^\w.-]", "_", trial.schedule)
+    after = re.sub(r"[^\w.-]", "_", after)
     trial.dumps += 1
     text = f"{mod.script(show_meta=True)}\n".encode()
     try:
@@ -1636,7 +1687,8 @@ def anonymous(text: str) -> str:
 def last_part(path: re.Match[str]) -> str:
     """It stays, unless it is a folder too. Only the disk knows where that name ends."""
     folders, rest = path[1], path[2] + path[3]
-    for end in reversed([word.end() for word in re.finditer(r"\S*[^\s.)]", rest)]):
+    ends = [word.end() for word in re.finditer(r"\S*[^\s.)]", rest)]
+    for end in reversed(ends):
         if os.path.isdir(os.path.expanduser(folders + rest[:end])):
             return f".../{rest[end:]}"
     return f".../{rest}"
@@ -1655,4 +1707,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(run_command_line(job, control))
 
-# While this digest fits the file, reprogen may replace or remove it: e6890ae62dbb55c8
+# While this digest fits the file, reprogen may replace or remove it: dbeb37053d2cac84

@@ -35,7 +35,8 @@ def anonymous(text: str) -> str:
 def last_part(path: re.Match[str]) -> str:
     """It stays, unless it is a folder too. Only the disk knows where that name ends."""
     folders, rest = path[1], path[2] + path[3]
-    for end in reversed([word.end() for word in re.finditer(r"\S*[^\s.)]", rest)]):
+    ends = [word.end() for word in re.finditer(r"\S*[^\s.)]", rest)]
+    for end in reversed(ends):
         if os.path.isdir(os.path.expanduser(folders + rest[:end])):
             return f".../{rest[end:]}"
     return f".../{rest}"

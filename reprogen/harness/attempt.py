@@ -47,7 +47,8 @@ def attempt(job: Job, trial: Trial) -> Record:
 
 def run_job(job: Job, trial: Trial, scratch: str, send: Any) -> Record:
     if send:
-        os.dup2(os.open(Path(scratch, "log"), os.O_WRONLY | os.O_APPEND), 2)
+        log = os.open(Path(scratch, "log"), os.O_WRONLY | os.O_APPEND)
+        os.dup2(log, 2)
         sys.breakpointhook = lambda *_, **__: print("breakpoint() needs --in-process")
     trial.send, result = send, trial.result
     try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,9 +13,8 @@ def against_baseline(run: Callable[[], Record], path: Path, most: float) -> Reco
     """Noise only ever adds time, so a slowdown has to show in three runs of three."""
     try:
         stored = json.loads(path.read_bytes())
-        every = {
-            names_of(each): medians(each) for each in stored.get("results", [stored])
-        }
+        results = stored.get("results", [stored])  # `reprogen run` writes several
+        every = {names_of(each): medians(each) for each in results}
     except (AttributeError, KeyError, TypeError, ValueError):
         raise UsageError(f"{path} is no result: write one with --json")
     least: dict[str, float] = {}
@@ -31,7 +29,8 @@ def against_baseline(run: Callable[[], Record], path: Path, most: float) -> Reco
         old = every[names_of(result)]
         for label, median in medians(result).items():
             if old.get(label):
-                least[label] = min(median / old[label] - 1, least.get(label, math.inf))
+                slowdown = median / old[label] - 1
+                least[label] = min(slowdown, least.get(label, slowdown))
         if not least:
             error = f"{path.name} has no time for these samples on this device."
             return result | {"status": "skipped", "error": error}

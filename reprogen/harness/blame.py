@@ -84,11 +84,14 @@ def what_a_control_shows(control: Job, options: Any, result: Record) -> str | No
         good = "0.1.12" if "0.25." in result["environment"]["tvm"] else "0.1.14.post1"
         return f"TVM crashes whatever the kernel. {PIP} apache-tvm-ffi=={good}"
     trivial |= outside_the_kernel(trivial)
-    places = {(r["stage"], "cuda_source" in r["builds"][0]) for r in (result, trivial)}
-    if len(places) > 1:
+    if how_far(trivial) != how_far(result):
         return None
     fix = "" if trivial["environment"].get("compiler", True) else f"\n{GET_CUDA}"
     return f"A trivial kernel fails here too: {trivial['error'][-500:]}{fix}"
+
+
+def how_far(result: Record) -> tuple[str, bool]:
+    return result["stage"], "cuda_source" in result["builds"][0]
 
 
 def run_trivial_kernel(trial: Trial, lib: Any, device: Device) -> None:
@@ -102,7 +105,8 @@ def run_trivial_kernel(trial: Trial, lib: Any, device: Device) -> None:
             lib["main"](tensors["one"])
             device.handle.sync()
             got = tensors["one"].numpy()
-            Verdict(trial, sample).add(device.compare(inputs, "one", got, np.ones(())))
+            output = device.compare(inputs, "one", got, np.ones(()))
+            Verdict(trial, sample).add(output)
         sample.row["ran"] = True
         if was_running(trial.doubted, "timer"):
             evaluator = functools.partial(lib.time_evaluator, "main", device.handle)

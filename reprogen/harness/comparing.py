@@ -18,7 +18,9 @@ def typical_size(values: Any, are_large: bool = False) -> float:
     # Among values that are large on purpose, only the very largest can be a mask's.
     mask = sizes.max(initial=MASK) if are_large else MASK
     plain = sizes[sizes < mask]
-    return float(np.quantile(plain if plain.size else np.append(sizes, 0), 0.75))
+    if not plain.size:
+        plain = np.append(sizes, 0)
+    return float(np.quantile(plain, 0.75))
 
 
 def least_difference(dtype: Any, may_flush: bool = True) -> float:
@@ -40,18 +42,20 @@ def relative_errors(got: Any, want: Any, scale: float, rtol: float, atol: float)
         return values.astype(got.dtype).astype(wide)
 
     with np.errstate(all="ignore"):
-        actual, expected = got.astype(wide).ravel(), want.astype(wide).ravel()
+        actual = got.astype(wide).ravel()
+        expected = want.astype(wide).ravel()
         sizes = np.abs(expected) + scale
         errors = np.maximum(np.abs(actual - expected) - atol, 0) / sizes
         # An element is right too if a value within rtol rounds to it, or both are NaN.
         doubtful = np.flatnonzero(~(errors <= rtol))
-        actual, expected, error = actual[doubtful], expected[doubtful], errors[doubtful]
+        actual, expected = actual[doubtful], expected[doubtful]
         slack = np.nan_to_num(rtol * sizes[doubtful], posinf=0)
         low, high = rounded(expected - slack), rounded(expected + slack)
         right = (low <= actual) & (actual <= high)
         right |= np.isnan(actual) & np.isnan(rounded(expected))
         right |= np.abs(actual - expected) <= atol
-    errors[doubtful] = np.where(right, 0, np.where(np.isnan(error), np.inf, error))
+    errors[doubtful[right]] = 0
+    errors[doubtful[np.isnan(errors[doubtful])]] = np.inf
     return errors.reshape(got.shape)
 
 

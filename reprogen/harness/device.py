@@ -52,7 +52,8 @@ class Device:
 
     def compare(self, inputs: Inputs, name: str, got: Any, want: Any) -> ComparedOutput:
         self.trial.step("check", "comparing the outputs")
-        rtol, atol, scale = self.trial.options.rtol, self.trial.options.atol, 0.0
+        options = self.trial.options
+        rtol, atol, scale = options.rtol, options.atol, 0.0
         if rtol is None:
             rtol = inputs.round.rtol_of(name)
         if atol is None:

@@ -27,8 +27,9 @@ class Guarded:
     """An array on the device, between two bands that the kernel must leave alone."""
 
     def __init__(self, argument: Argument, array: Any, device: Any, traps: bool):
-        self.name, self.is_output = argument.name, "out" in argument.role
-        self.data, self.traps = array.ravel().view("uint8"), traps
+        self.name = argument.name
+        self.is_output = "out" in argument.role
+        self.data = array.ravel().view("uint8")
         # Around an input, 0xFF is a NaN of every float type: a stray read shows too.
         self.filler = 0xA5 if self.is_output else 0xFF
         size = (self.data.size // BAND + 3) * BAND
@@ -40,10 +41,12 @@ class Guarded:
         if traps:  # on a CPU, so that even a read of the last band is fatal
             last_band = ctypes.c_void_p(memory[-BAND:].ctypes.data)
             ctypes.CDLL(None).mprotect(last_band, BAND, 0)
-            self.whole, self.readable = tvm.runtime.from_dlpack(memory), memory[:-BAND]
+            whole = tvm.runtime.from_dlpack(memory)
+            self.read: Any = lambda: memory[:-BAND]
         else:
-            self.whole = tvm.runtime.tensor(memory, device)
-        self.tensor = self.whole._create_view(array.shape, argument.dtype, self.start)
+            whole = tvm.runtime.tensor(memory, device)
+            self.read = whole.numpy
+        self.tensor = whole._create_view(array.shape, argument.dtype, self.start)
         # A kernel refuses a tensor with a byte_offset, so move the pointer instead.
         address = self.tensor.__chandle__() + DLTensor.HEADER_BYTES
         fields = DLTensor.from_address(address)
@@ -51,8 +54,7 @@ class Guarded:
         fields.byte_offset = 0
 
     def require_intact(self) -> None:
-        after = self.readable if self.traps else self.whole.numpy()
-        before, inside, behind = np.split(after, [self.start, self.end])
+        before, inside, behind = np.split(self.read(), [self.start, self.end])
         if (before != self.filler).any() or (behind != self.filler).any():
             raise RuntimeError(f"the kernel wrote outside `{self.name}`")
         if not self.is_output and not np.array_equal(inside, self.data):

@@ -32,17 +32,20 @@ MACHINE_ERRORS = {
 
 def use_pips_cuda(scratch: str) -> None:
     """TVM doesn't find it by itself. What fails here is reported once it is needed."""
-    roots = [Path(entry, "nvidia/cu13").absolute() for entry in sys.path]
-    for root in [each for each in roots if (each / "include/cccl").exists()][:1]:
-        for library in ("libcudart.so.13", f"{root}/lib/libcudart.so.13"):
-            with contextlib.suppress(OSError):
-                ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
-                break
-        if not Path(os.environ.get("CUDA_PATH", scratch), "targets").is_dir():
-            with contextlib.suppress(OSError):
-                Path(scratch, "targets").mkdir()
-                Path(scratch, f"targets/{platform.machine()}-linux").symlink_to(root)
-                os.environ["CUDA_PATH"] = scratch
+    roots = (Path(entry, "nvidia/cu13").absolute() for entry in sys.path)
+    root = next((each for each in roots if (each / "include/cccl").exists()), None)
+    if not root:
+        return
+    for library in ("libcudart.so.13", f"{root}/lib/libcudart.so.13"):
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+            break
+    toolkit = os.environ.get("CUDA_PATH", scratch)
+    if not Path(toolkit, "targets").is_dir():
+        with contextlib.suppress(OSError):
+            Path(scratch, "targets").mkdir()
+            Path(scratch, f"targets/{platform.machine()}-linux").symlink_to(root)
+            os.environ["CUDA_PATH"] = scratch
 
 
 def load_tvm(trial: Trial, packages: list[str] = TVM_PACKAGES) -> None:
@@ -128,8 +131,11 @@ def choose_compiler(about: Record, newest: int) -> None:
 
 
 def require_gpu(about: Record, gpu: Any) -> None:
-    driver, code = (about["driver"] or 0) // 1000, about.get("driver_error")
-    needed = 13 if gpu is None else int(float(about.get("compiler_version") or 0))
+    driver = (about["driver"] or 0) // 1000
+    code = about.get("driver_error")
+    needed = 13  # by TVM's wheel, which otherwise sees no GPU
+    if gpu is not None:
+        needed = int(float(about.get("compiler_version") or 0))
     if 0 < driver < needed:
         fix = "Install driver 580, cuda-compat (data-centre cards), or all of CUDA 12."
         raise UntestableError(f"The driver is too old for CUDA {needed}. {fix}")

@@ -21,7 +21,8 @@ DUMP_MARK = b"# While this checksum fits, --dump-ir may replace this file: "
 def require_room_for_result(path: Path, baseline: str | None) -> None:
     if baseline and path.resolve() == Path(baseline).resolve():
         raise UsageError(f"--json: {path} is the baseline. Choose another name.")
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+    place = path if path.exists() else path.parent
+    if path.is_dir() or not os.access(place, os.W_OK):
         raise UsageError(f"--json: {path} can't be written. Choose another place.")
     if path.is_file() and not str(path).startswith(OPEN_STREAMS):
         with path.open("rb") as file:
@@ -34,7 +35,8 @@ def dump_ir(trial: Trial, mod: Any, after: str) -> None:
     folder = trial.options.dump_ir
     if not folder or trial.doubted:
         return
-    name, after = (re.sub(r"[^\w.-]", "_", each) for each in (trial.schedule, after))
+    name = re.sub(r"[^\w.-]", "_", trial.schedule)
+    after = re.sub(r"[^\w.-]", "_", after)
     trial.dumps += 1
     text = f"{mod.script(show_meta=True)}\n".encode()
     try:

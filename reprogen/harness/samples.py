@@ -75,16 +75,24 @@ def format_sizes(sizes: Sizes) -> str:
 def recording(trial: Trial, sample: Sample) -> Iterator[None]:
     """Gives the sample its row. A wrong result, or a lack of memory, ends it alone."""
     options, row = trial.options, sample.row
-    shapes = [a.value if a.shape is None else a.shape for a in sample.arguments]
-    row.update(schedule=trial.schedule, case=sample.case, variables=sample.sizes)
-    row.update(shapes=shapes, weight=sample.weight or 1, times=[], ran=False)
     if options.no_check:
         sample.why_unchecked = sample.why_unchecked or "--no-check"
-    row.update(check="not checked", reference=None, reason=sample.why_unchecked)
-    is_apart = sample.is_extra and not options.check_only
-    trial.result["extra_samples" if is_apart else "measurements"].append(row)
     if options.check_only or sample.is_extra:
         sample.is_timed = False
+    row.update(
+        schedule=trial.schedule,
+        case=sample.case,
+        variables=sample.sizes,
+        shapes=[a.value if a.shape is None else a.shape for a in sample.arguments],
+        weight=sample.weight or 1,
+        check="not checked",
+        reason=sample.why_unchecked,
+        reference=None,
+        ran=False,
+        times=[],
+    )
+    is_apart = sample.is_extra and not options.check_only
+    trial.result["extra_samples" if is_apart else "measurements"].append(row)
     try:
         with np.errstate(all="ignore"):  # an overflow is a value like any other
             yield

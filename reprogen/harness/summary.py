@@ -46,7 +46,8 @@ def summary(result: Record) -> Iterator[str]:
 
 def table(rows: list[Record]) -> Iterator[str]:
     titles = "variables,shapes,median,spread,GB/s,GFLOP/s,weight,weight x time,check"
-    lines, notes = [titles.split(",")], dict[str, int]()
+    lines = [titles.split(",")]
+    notes: dict[str, int] = {}
     for row in rows:
         cells = {"variables": format_sizes(row["variables"]), "check": row["check"]}
         cells["shapes"] = " ".join(map(str, row["shapes"])).replace(", ", "x")
@@ -72,7 +73,8 @@ def format_time(seconds: float) -> str:
 
 
 def conclusion(result: Record) -> str:
-    rows, error, [build] = result["measurements"], result["error"], result["builds"]
+    rows, error = result["measurements"], result["error"]
+    [build] = result["builds"]
     ran = sum(row["ran"] for row in rows)
     matched = [row for row in rows if row["check"] == "matched"]
     if result["status"] == "failed":
@@ -109,6 +111,7 @@ def say(text: str, stream: Any = None, end: str = "\n") -> None:
     try:
         print(text, end=end, file=stream, flush=True)
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), (stream or sys.stdout).fileno())
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(nowhere, (stream or sys.stdout).fileno())
         if not isinstance(error, BrokenPipeError):
             raise

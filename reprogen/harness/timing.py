@@ -21,7 +21,8 @@ def time_until_stable(evaluator: Any, tensors: list[Any], options: Any) -> Recor
         return [float(seconds) for seconds in timer(*tensors).results]
 
     deadline = time.monotonic() + options.max_time
-    times, number, stable = batch(1, 3, flush), 1, False
+    number, stable = 1, False
+    times = batch(number, 3, flush)
     once = max(min(times), 1e-7)
     if 3 * once < options.max_time:  # else there is time for those three alone
         [once] = batch(int(min(0.025 / once, 1000)) + 1, 1, 0)  # 25 ms of warm-up
@@ -44,7 +45,8 @@ def spread(times: list[float]) -> float:
 def add_statistics(sample: Sample) -> None:
     row, times = sample.row, sample.row["times"]
     median = float(np.median(times))
-    row.update(median=median, spread=spread(times), deviation=float(np.std(times)))
+    row.update(median=median, spread=spread(times))
+    row["deviation"] = float(np.std(times))
     row.update(bytes=sample.bytes, flops=sample.flops, ran=True)
     for rate, amount in ("gb_per_s", sample.bytes), ("gflop_per_s", sample.flops):
         row[rate] = amount / median / 1e9 if amount and median else None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable
 from typing import Any
 
 Record = dict[str, Any]  # a part of the result, as --json writes it
@@ -21,28 +20,40 @@ class UntestableError(Exception):
 class Trial:
     """What was asked for, and the result so far."""
 
+    is_edited = False  # KERNEL is, since the job was written
+    is_as_written = False  # the schedule has changed nothing
+    on_cpu = False
+    tvmscript = ""  # the module, as it was last printed
+    reference: str | None = None  # numpy, tvm or supplied
+    no_reference: str | None = None  # why there is none
+    dumps = 0  # files written by --dump-ir
+    send: Any = None  # a function that gives the result to the parent process
+
     def __init__(self, options: Any) -> None:
         self.options = options
         self.has_own_tolerance = (options.rtol, options.atol) != (None, None)
         self.schedule = ",".join(options.schedules)
-        self.is_edited = self.is_as_written = self.on_cpu = False
-        self.tvmscript = ""  # the module, as it was last printed
-        self.reference: str | None = None  # numpy, tvm or supplied
-        self.no_reference: str | None = None  # why there is none
         self.doubted: Record = {}  # in a control: the result of the job that failed
         self.instruments: list[Any] = []  # for the PassContext
-        self.dumps = 0
-        self.send: Callable[[Record], None] | None = None  # to the parent process
         self.environment: Record = {}
         self.build: Record = {"schedule": None, "applied": None, "compiled": False}
-        self.result: Record = {"format": 1, "func_hash": None, "status": "failed"}
-        self.result.update(error=None, warnings=[], environment=self.environment)
-        self.result.update(builds=[self.build], measurements=[], extra_samples=[])
+        self.result: Record = {
+            "format": 1,
+            "func_hash": None,
+            "status": "failed",  # until the job has ended
+            "error": None,
+            "warnings": [],
+            "environment": self.environment,
+            "builds": [self.build],
+            "measurements": [],
+            "extra_samples": [],
+        }
         self.step(None, "starting")
 
     def step(self, stage: str | None, doing: str, **running: str) -> None:
         """Says what comes next, and which rule or pass does it: it may be fatal."""
-        self.result.update({"stage": stage, "while": doing, "running": running or None})
+        self.result.update(stage=stage, running=running or None)
+        self.result["while"] = doing
         if self.send:
             self.send(self.result)
 

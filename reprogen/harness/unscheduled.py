@@ -22,8 +22,11 @@ def widened(values: Record, wide: str | None) -> Record:
 
 
 def to_device(values: Record, device: Any) -> Record:
-    arrays = [name for name, value in values.items() if isinstance(value, np.ndarray)]
-    return values | {name: tvm.runtime.tensor(values[name], device) for name in arrays}
+    tensors = dict(values)
+    for name, value in values.items():
+        if isinstance(value, np.ndarray):
+            tensors[name] = tvm.runtime.tensor(value, device)
+    return tensors
 
 
 def run_unscheduled(

@@ -40,7 +40,8 @@ class Verdict:
 
     def add(self, output: ComparedOutput) -> None:
         name, got, rtol = output.name, output.got, output.rtol
-        round, is_float = output.inputs.round, "float" in got.dtype.name
+        round = output.inputs.round
+        is_float = "float" in got.dtype.name
         blanks = np.isnan(got) if is_float else got == blank(got.dtype.name, round)
         wrong = output.errors > rtol
         if wrong.any():
@@ -48,9 +49,9 @@ class Verdict:
             text = f"{round.name} inputs: {count}; {worst} (rtol {rtol:.2g})"
             if (wrong & blanks).any():
                 text += f"; {(wrong & blanks).sum()} are NaN or were never written"
-            raise WrongResultError(
-                text + UNDEFINED if round.name == "special" else text
-            )
+            if round.name == "special":
+                text += UNDEFINED
+            raise WrongResultError(text)
         if round.name == "special":  # it can refute, and no more
             return
         is_too_wide = rtol > WIDEST_RTOL if is_float else rtol == np.inf
@@ -68,15 +69,17 @@ class Verdict:
         self.weakness = self.weakness or f"{round} inputs: {weakness}"
 
     def record(self) -> None:
+        row, remarks = self.sample.row, self.sample.remarks
         if self.matched and all(self.matched.values()) and not self.doubt:
-            constant = [name for name, seen in self.matched.items() if len(seen) == 1]
-            remarks = [f"{name} was constant" for name in constant]
-            check, remarks = "matched", [*remarks, self.weakness]
+            row["check"] = "matched"
+            for name, extremes in self.matched.items():
+                if len(extremes) == 1:
+                    remarks.append(f"{name} was constant")
+            remarks.append(self.weakness)
+        elif self.trial.no_reference:
+            remarks.append(f"no reference: {self.trial.no_reference}. {SUPPLY_HINT}")
         else:
             why = self.doubt or self.weakness or "no output was compared"
-            if self.trial.no_reference:
-                why = f"no reference: {self.trial.no_reference}"
-            check, remarks = "not checked", [f"{why}. {SUPPLY_HINT}"]
-        reason = "; ".join(filter(None, dict.fromkeys(self.sample.remarks + remarks)))
-        self.sample.row.update(check=check, reason=reason or None, ran=True)
-        self.sample.row["reference"] = self.trial.reference
+            remarks.append(f"{why}. {SUPPLY_HINT}")
+        row["reason"] = "; ".join(filter(None, dict.fromkeys(remarks))) or None
+        row.update(reference=self.trial.reference, ran=True)

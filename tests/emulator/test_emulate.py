@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import reprogen
-from reprogen.engine import run
+from reprogen.engine import Setup, run
 from reprogen.model.options import RunOptions
 from reprogen.model.result_json import result_from_json, result_to_json
-from reprogen.script.opening import open_kernel
+from reprogen.script.layout import split_at_marker
 from reprogen.script.read import read_file
 
 from .. import kernels
@@ -33,9 +33,11 @@ pytestmark = pytest.mark.usefixtures("emulator")
 
 @pytest.fixture
 def check(emulator):
-    return lambda path, **options: run(
-        open_kernel(path), RunOptions(**options), emulator
-    )
+    def run_its_job(path, **options):
+        setup = Setup(code=split_at_marker(path.read_text())[0])
+        return run(read_file(path), RunOptions(**options), emulator, setup)
+
+    return run_its_job
 
 
 @pytest.fixture(scope="module")
@@ -239,6 +241,5 @@ def test_one_without_them_meets_indices_that_repeat(script, check):
 
 def test_a_wrong_value_in_one_middle_block_is_found(script, check):
     path = script(kernels.thread_bound(threads=256, blocks=64))
-    edit(path, "def reference(x, y", "def reference(x, y, at=37 * 256")
-    edit(path, '\n"""\n\n# Worked out', '\n    y[at] += 1\n"""\n\n# Worked out')
+    edit(path, "\n\n\ndef rounds(", "\n    y[37 * 256] += 1\n\n\ndef rounds(")
     assert check(path).stage == "check"
