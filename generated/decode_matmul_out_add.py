@@ -211,7 +211,7 @@ def control(trial):
 
 
 # ======== reprogen harness: nothing below depends on the kernel ========
-# ruff: noqa: B904, BLE001, E402, RUF100
+# ruff: noqa: B904, BLE001, E402, PLR0124, RUF059, RUF100
 import os
 import sys
 
@@ -1702,4 +1702,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(run_command_line(job, control))
 
-# While this digest fits the file, reprogen may replace or remove it: 2e4b3c6a8d315eff
+# While this digest fits the file, reprogen may replace or remove it: 5c8a5811fe01d163

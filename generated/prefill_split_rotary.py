@@ -352,7 +352,7 @@ def within_budget(
 
 
 # ======== reprogen harness: nothing below depends on the kernel ========
-# ruff: noqa: B904, BLE001, E402, RUF100
+# ruff: noqa: B904, BLE001, E402, PLR0124, RUF059, RUF100
 import os
 import sys
 
@@ -1843,4 +1843,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(run_command_line(job, control))
 
-# While this digest fits the file, reprogen may replace or remove it: c91de86cd1ec80a7
+# While this digest fits the file, reprogen may replace or remove it: 4c1bf29445ef4e0a

@@ -20,7 +20,7 @@ from .statements import name_of
 
 _IMPORTED_FIRST = {"__future__", "os", "sys"}
 _HARNESS = """\
-{start}B904, BLE001, E402, RUF100
+{start}B904, BLE001, E402, PLR0124, RUF059, RUF100
 import os
 import sys
 
@@ -35,7 +35,7 @@ while sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
 
 {end}"""
 IMPORT_OF_SHARED = f"""\
-{HARNESS_START}E402, F403, F405, RUF100
+{HARNESS_START}E402, F403, F405, PLR0124, RUF059, RUF100
 import os
 import sys
 

@@ -103,7 +103,8 @@ class WrittenCase:
 
     def _with_numpy(self, source: str) -> str:
         names = {"RNG": "rng", "COUNT": "count", **self.variables, "np": "np"}
-        return _NAME.sub(lambda word: names.get(word[0], word[0]), source)
+        renamed = _NAME.sub(lambda word: names.get(word[0], word[0]), source)
+        return ast.unparse(expression(renamed))
 
 
 class WrittenJob:

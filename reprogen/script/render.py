@@ -135,7 +135,9 @@ def _formatted_part(source: str) -> str:
     """With the two blank lines that black would put after it."""
     import black
 
-    return black.format_str(source, mode=black.Mode()) + "\n\n"
+    # It can't tell from one function which Pythons the whole file is for.
+    mode = black.Mode(target_versions={black.TargetVersion.PY310})
+    return black.format_str(source, mode=mode) + "\n\n"
 
 
 def _is_used_in(name: str, code: str) -> bool:
