@@ -100,6 +100,15 @@ def reported_time(path: Path) -> None:
     )
 
 
+def loop_against_run(paths: list[Path], options: list[object], turns: int = 3) -> None:
+    ratio(
+        f"a shell loop against run {' '.join(map(str, options))}",
+        lambda: sum(seconds(PYTHON, path, *options) for path in paths),
+        lambda: seconds(*REPROGEN, "run", paths[0].parent, *options, "--no-cache"),
+        turns=turns,
+    )
+
+
 def main(corpus: Path) -> None:
     with scratch() as folder:
         for name in (
@@ -137,11 +146,9 @@ def main(corpus: Path) -> None:
         )
         reported_time(static)
         options = ["--target", "llvm", "--max-time", 0.1, "--cpu-budget", 1]
-        ratio(
-            "a shell loop against run",
-            lambda: sum(seconds(PYTHON, path, *options) for path in paths),
-            lambda: seconds(*REPROGEN, "run", static.parent, *options, "--no-cache"),
-        )
+        loop_against_run(paths, options)
+        # Kernels are timed one at a time, which no number of cores can speed up.
+        loop_against_run(paths, [*options, "--check-only"], turns=1)
         as_json("run", static.parent, *options, "--build-only")
         source = folder / "llama_tiny.fused.py"
         source.write_text(

@@ -134,9 +134,10 @@ def _laid_out(statements: list[Statement]) -> str:
 def _formatted_part(source: str) -> str:
     """With the two blank lines that black would put after it."""
     import black
+    from black.mode import TargetVersion
 
     # It can't tell from one function which Pythons the whole file is for.
-    mode = black.Mode(target_versions={black.TargetVersion.PY310})
+    mode = black.Mode(target_versions={TargetVersion.PY310})
     return black.format_str(source, mode=mode) + "\n\n"
 
 

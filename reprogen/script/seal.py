@@ -12,7 +12,6 @@ import hashlib
 import io
 import re
 import tokenize
-from collections.abc import Iterator
 
 from .layout import MARKER
 from .old_formats import fits_seal_of_format_1
@@ -73,7 +72,8 @@ def _content_digest(text: str) -> str:
 @functools.lru_cache(maxsize=16)  # most scripts have the same lower part
 def _part_digest(source: str) -> bytes:
     try:
-        words = list(_words_of(ast.parse(source)))
+        words: list[str] = []
+        _add_words(ast.parse(source), words)
         tokens = tokenize.generate_tokens(io.StringIO(source).readline)
         for token in (each for each in tokens if each.type == tokenize.COMMENT):
             words.append("".join(token.string.split()))
@@ -82,25 +82,25 @@ def _part_digest(source: str) -> bytes:
     return hashlib.sha256(ascii(words).encode()).digest()
 
 
-def _words_of(node: object) -> Iterator[str]:
+def _add_words(node: object, words: list[str]) -> None:
     """Unlike `ast.dump`, the same on every Python."""
     match node:
-        case ast.Expr(ast.Constant(str(docstring))):  # which formatters indent anew
-            yield " ".join(docstring.split())
-        case ast.JoinedStr(parts):  # to which some Pythons add empty strings
-            yield "f"
-            yield from _words_of([p for p in parts if getattr(p, "value", 0) != ""])
-        case ast.Constant(value):
-            yield ascii(value)
-        case ast.AST():
-            yield f"{type(node).__name__}("
-            for field, value in ast.iter_fields(node):
-                if value not in (None, []):
-                    yield field
-                    yield from _words_of(value)
-            yield ")"
         case list():
             for each in node:
-                yield from _words_of(each)
+                _add_words(each, words)
+        case ast.Expr(ast.Constant(str(docstring))):  # which formatters indent anew
+            words.append(" ".join(docstring.split()))
+        case ast.JoinedStr(parts):  # to which some Pythons add empty strings
+            words.append("f")
+            _add_words([p for p in parts if getattr(p, "value", 0) != ""], words)
+        case ast.Constant(value):
+            words.append(ascii(value))
+        case ast.AST():
+            words.append(f"{type(node).__name__}(")
+            for field, value in ast.iter_fields(node):
+                if value not in (None, []):
+                    words.append(field)
+                    _add_words(value, words)
+            words.append(")")
         case _:
-            yield str(node)
+            words.append(str(node))

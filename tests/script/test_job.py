@@ -1,0 +1,266 @@
+"""The templates write each script's job, and the tool runs that very job."""
+
+import ast
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from reprogen.harness import HELPERS, SECTIONS
+from reprogen.script.bundle import harness_text, section
+from reprogen.script.joining import load_job
+from reprogen.script.layout import harness_in, split_at_marker
+from reprogen.script.read import read_file
+from reprogen.script.render import Renderer
+
+from .. import kernels
+from ..support import QUICK, ROOT, edit, replacing_schedule, reproducer_of
+
+SCRIPTS = sorted((ROOT / "generated").glob("*.py"))
+FINDINGS = ROOT / "tests/formats/2/findings"
+
+
+@pytest.fixture
+def finding(cli, save):
+    def upgraded(name):
+        path = save((FINDINGS / f"{name}.txt").read_text(), f"found/{name}.py")
+        cli("upgrade", path)
+        path.with_suffix(".py.orig").unlink(missing_ok=True)
+        return path
+
+    return upgraded
+
+
+def called_in(source):
+    calls = (n for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Call))
+    return {ast.unparse(call.func) for call in calls}
+
+
+def test_no_script_executes_text(finding):
+    texts = [SCRIPTS[0].read_text(), harness_text(shared=True)]
+    texts += [finding(name).read_text() for name in ("kernel", "operator", "pass")]
+    assert (
+        called_in("\n".join(texts).replace("from __future__", "#"))
+        & {
+            "exec",
+            "eval",
+            "compile",
+            "globals",
+        }
+        == set()
+    )
+
+
+def test_every_kind_of_script_has_the_same_harness(finding):
+    paths = [*SCRIPTS, *map(finding, ("kernel", "operator", "pass"))]
+    assert len({harness_in(path.read_text()) for path in paths}) == 1
+
+
+def test_the_job_calls_tvm_itself():
+    calls = called_in(
+        split_at_marker((ROOT / "generated/decode_matmul.py").read_text())[0]
+    )
+    known = {"tvm.script.from_source", "dl.ApplyDefaultSchedule", "tvm.tirx.build"}
+    assert known | {"lib['main']", "reference"} <= calls
+
+
+def test_a_helper_needs_no_import_that_the_harness_lacks():
+    imported = {each for name in SECTIONS for each in section(name).imports}
+    assert {each for name in HELPERS for each in section(name).imports} <= imported
+
+
+@pytest.mark.parametrize("path", SCRIPTS, ids=lambda path: path.stem)
+def test_each_round_has_a_reason_of_its_own(path):
+    rounds = path.read_text().partition("\ndef rounds(")[2].partition("\ndef ")[0]
+    reasons = {line for line in rounds.split("\n") if line.startswith("    # ")}
+    assert len(reasons) == rounds.count("yield Round(")
+
+
+# ---- Names
+
+
+@settings(max_examples=25)
+@given(
+    st.sampled_from(
+        [
+            "np",
+            "rng",
+            "count",
+            "sample",
+            "sizes",
+            "case",
+            "rtol",
+            "usual",
+            "uniform",
+            "choice",
+            "dict",
+            "known",
+        ]
+    )
+)
+def test_a_variable_may_have_any_name(name):
+    def drawn(variable):
+        script = reproducer_of(
+            kernels.dynamic("T.exp(x[v])")
+            .replace("n = ", f"{variable} = ")
+            .replace("(n,)", f"({variable},)")
+            .replace("(n)", f"({variable})")
+        )
+        job = load_job(Renderer().job(script))
+        sample = job.sample_at(0, {variable: 5})
+        exact = next(job.rounds(None, sample))
+        return sample.bytes, job.draw(sample, exact, 0, 0).values["x"].tolist()
+
+    assert drawn(name) == drawn("n")
+
+
+OWN_NAMES = """
+import numpy as np
+build, job = 2, "mine"
+
+def check(x):
+    return x * build
+
+def schedule(sch):
+    assert (build, job) == (2, "mine")
+"""
+
+
+def test_a_users_code_keeps_its_own_names(script, save, cpu):
+    own = save(OWN_NAMES, "own.py")
+    schedules = dict.fromkeys(["a_b", "a-b"], f"{own}:schedule")
+    path = script(kernels.dynamic(), reference=f"{own}:check", schedules=schedules)
+    assert cpu(path, "--schedule", "a-b").checks == {"matched"}
+
+
+# ---- Changing a step
+
+SPLIT = """    sch = tvm.s_tir.Schedule(mod)
+    sch.split(sch.get_loops(sch.get_sblock("y"))[0], [None, 4])
+    return sch.mod
+"""
+IMPORT = "    from tvm.s_tir import dlight as dl\n"
+
+
+def test_a_schedule_can_be_written_into_the_job(script, cpu):
+    outcome = cpu(edit(script(kernels.dynamic()), IMPORT, SPLIT))
+    assert outcome.checks == {"matched"}
+    assert outcome.result["builds"][0]["applied"] == "the job's own"
+
+
+@pytest.fixture
+def with_another_step(cli, save, tmp_path):
+    """From a template whose check spoils one element."""
+    step = (
+        "            got = {name: tensors[name].numpy() for name in sample.outputs}\n"
+    )
+    template = (ROOT / "templates/job.py.j2").read_text()
+    assert step in template
+    save(
+        template.replace(step, f'{step}            got["y"][0] += 1\n'), "own/job.py.j2"
+    )
+    cli(
+        "generate", save(kernels.dynamic()), "--template-dir", "own", "--target", "llvm"
+    )
+    return tmp_path / "generated/kernel.py"
+
+
+def test_a_template_can_change_any_step(with_another_step, cpu):
+    assert cpu(with_another_step).verdict == (1, "failed", "check")
+
+
+def test_and_run_takes_that_step_too(with_another_step, cli):
+    assert cli("run", with_another_step, *QUICK)[0] == 1
+
+
+def test_even_after_an_upgrade(with_another_step, cli):
+    cli("upgrade", with_another_step)
+    assert cli("run", with_another_step, *QUICK)[0] == 1
+
+
+def test_export_says_that_it_leaves_such_a_step_out(with_another_step, cli):
+    with pytest.warns(UserWarning, match=r"check\(\)"):
+        cli("export", with_another_step, "--format", "minimal", "--var", "n=3")
+
+
+def test_run_gives_an_edited_script_each_schedule(script, cli):
+    path = edit(
+        script(kernels.dynamic(), target="llvm"), IMPORT, f"{IMPORT}    # Mine\n"
+    )
+    out = cli("run", path, "--schedule", "none,dlight", *QUICK, "--json", "-")[1]
+    builds = json.loads(out)["results"][0]["builds"]
+    assert [build["schedule"] for build in builds] == ["none", "dlight"]
+
+
+def test_a_report_is_about_the_schedule_that_failed(script, cli, save):
+    own = save("def schedule(sch):\n    raise ValueError('no fit')\n", "own.py")
+    path = script(
+        kernels.dynamic(), schedules={"mine": f"{own}:schedule"}, target="llvm"
+    )
+    code, out, _ = cli("run", path, "--schedule", "none,mine", *QUICK, "--report")
+    assert code == 1
+    assert "python kernel.py --schedule=mine " in out
+
+
+# ---- Sizes that cost too much
+
+
+def test_run_finds_the_path_that_a_schedule_has_added(script, save, cli):
+    kernel = kernels.dynamic("T.Select(n >= 700, x[v], x[v] + x[v])")
+    wrong = save(replacing_schedule(kernel), "wrong.py")
+    path = script(kernels.dynamic(), schedules={"s": f"{wrong}:schedule"}, schedule="s")
+    flags = "--target", "llvm", "--cpu-budget", 0, "--check-only", "--json", "-"
+    [result] = json.loads(cli("run", path, *flags)[1])["results"]
+    wrong = [row for row in result["measurements"] if row["check"] == "mismatched"]
+    assert [row["variables"] for row in wrong] == [{"n": 700}]
+
+
+def test_a_script_knows_the_paths_of_its_kernel_as_written(script):
+    kernel, term = (
+        read_file(script(kernels.matmul(None, 2048, 2048))).pair.kernel,
+        "x[v_b, v_i, v_k] *",
+    )
+    forked = kernel.replace(term, "T.Select(n < 700, x[v_b, v_i, v_k], T.float16(0)) *")
+    job = load_job(Renderer().job(reproducer_of(forked)))
+    sizes = [job.substitute(job.sample_at(0, {"n": n}))["n"] for n in (512, 2048)]
+    assert sizes == [3, 700]
+
+
+# ---- Operators and passes
+
+
+def test_run_and_list_take_findings_of_every_kind(finding, cli):
+    [folder] = {finding(name).parent for name in ("kernel", "operator", "pass")}
+    listed = json.loads(cli("list", folder, "--json", "-")[1])["pairs"]
+    assert [pair["script"] for pair in listed] == [
+        "kernel.py",
+        "operator.py",
+        "pass.py",
+    ]
+    results = json.loads(cli("run", folder, "--json", "-")[1])["results"]
+    assert {each["expected"]["outcome"] for each in results} == {"same failure"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "verdict", "outcome"),
+    [
+        ([], (1, "failed", "check"), "same failure"),
+        (["--in-process"], (1, "failed", "check"), "same failure"),
+        (["--build-only"], (0, "passed", None), "not tested here"),
+        (["--no-check"], (0, "passed", None), "not tested here"),
+        (["--rtol", 1e9], (0, "passed", None), "doesn't fail here"),
+        (["--target", "nvidia/nvidia-a100"], (125, "skipped", None), "not tested here"),
+    ],
+)
+def test_the_script_of_a_pass_has_a_kernels_flags(
+    flags, verdict, outcome, finding, no_gpu
+):
+    seen = no_gpu(finding("pass"), *flags)
+    assert seen.verdict == verdict
+    assert seen.result["expected"]["outcome"] == outcome
+
+
+def test_a_module_that_is_right_is_timed(finding, no_gpu):
+    [row] = no_gpu(finding("pass"), "--rtol", 1e9).rows
+    assert row["median"] > 0
