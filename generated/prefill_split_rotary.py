@@ -132,7 +132,12 @@ def parse(kernel):
 
 
 def schedule(trial, mod, target):
-    """--schedule picks one. For your own, return sch.mod of a tvm.s_tir.Schedule(mod)."""
+    """To try your own, return sch.mod of a tvm.s_tir.Schedule(mod) here."""
+    return built_in_schedule(trial, mod, target)
+
+
+def built_in_schedule(trial, mod, target):
+    """The one that SCHEDULE or --schedule names. --help lists them."""
     from tvm.s_tir import dlight as dl
 
     if trial.schedule == "none" or "gpu" not in target.keys:
@@ -151,7 +156,7 @@ def schedule(trial, mod, target):
     return dl.ApplyDefaultSchedule(*[WatchedRule(trial, rule) for rule in rules])(mod)
 
 
-def build(trial, kernel, target):
+def build(trial, kernel, schedule, target):
     trial.step("parse", "parsing the kernel")
     mod = parse(kernel)
     with target, tvm.transform.PassContext(instruments=watch_passes(trial)):
@@ -235,7 +240,7 @@ def job(trial):
     samples = each_sample(sample_at, len(INPUT_ARGS), timed, extra)
     load_tvm(trial)
     device = find_device(trial, TARGET)
-    lib = build(trial, KERNEL, device.target)
+    lib = build(trial, KERNEL, schedule, device.target)
     if trial.options.build_only:
         return
     device.require()
@@ -251,7 +256,8 @@ def control(trial):
     """After a failure. If a trivial kernel fails too, TVM or the machine is to blame."""
     load_tvm(trial)
     device = find_device(trial, TARGET)
-    run_trivial_kernel(trial, build(trial, TRIVIAL_KERNEL, device.target), device)
+    lib = build(trial, TRIVIAL_KERNEL, built_in_schedule, device.target)
+    run_trivial_kernel(trial, lib, device)
 
 
 # ======== Helpers that this job needs ========
@@ -590,6 +596,7 @@ def draw_rounds(
     trial: Trial, sample: Sample, rounds: Iterable[Round], repeats: int = 1
 ) -> Iterator[Inputs]:
     """The exact round, the random one as often as --rounds says, then the others."""
+    trial.step(None, f"making inputs{sample.where}")
     exact, random, *further = rounds
     if trial.is_edited or trial.has_own_tolerance:  # they need their own rtol
         further = [each for each in further if each.name == "special"]
@@ -598,8 +605,8 @@ def draw_rounds(
         chosen += further * repeats
     sample.row["rounds"] = [each.name for each in chosen]
     for number, each in enumerate(chosen):
-        trial.step(None, f"making inputs{sample.where}")
         yield draw(sample, each, trial.options.seed, number)
+        trial.step(None, f"making inputs{sample.where}")
 
 
 def draw(sample: Sample, round: Round, seed: int, number: int) -> Inputs:
@@ -1484,10 +1491,10 @@ def run_command_line(job: Job, control: Job, conclude: Any = None) -> int:
 
     def run() -> Record:
         result = judge(job, control, options)
-        if result["ending"] == "usage":
-            raise UsageError(result["error"])
         if conclude:
             conclude(result)
+        if result["ending"] == "usage":
+            raise UsageError(result["error"])
         return result
 
     options = parse_options()
@@ -1843,4 +1850,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(run_command_line(job, control))
 
-# While this digest fits the file, reprogen may replace or remove it: 4c1bf29445ef4e0a
+# While this digest fits the file, reprogen may replace or remove it: 10e1c700ff45505e

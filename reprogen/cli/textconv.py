@@ -16,11 +16,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(given: argparse.Namespace) -> int:
     from ..bench.diff.fields import textconv
-    from ..script.read import read_file
+    from ..script.read import read
+    from ..script.rewrite import has_own_text, own_steps
+    from ..script.travel import read_script_text
 
     require_file(given.script)
     try:
-        content = textconv(read_file(given.script)).encode()
+        text = read_script_text(given.script)
+        shown = textconv(read(text, str(given.script)))
+        content = (
+            f"{shown}\n{own_steps(text)}" if has_own_text(text) else shown
+        ).encode()
     except ReprogenError:  # git passes every file that the pattern matches
         content = given.script.read_bytes()
     sys.stdout.buffer.write(content)

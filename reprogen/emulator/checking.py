@@ -131,6 +131,10 @@ class EmulatedDevice(ToolDevice):
 
     def _budget(self, sample: Sample) -> Budget:
         """--cpu-budget is for all of a sample's rounds, and for their references too."""
+        if getattr(
+            self.script, "MUST_BE_FINITE", False
+        ):  # a blank would count as a NaN
+            return Budget()
         number = len(self.rounds.get(sample, []))
         seconds = self.trial.options.cpu_budget / 10
         whole = 5 * seconds if sample.is_cheapest and not number else seconds

@@ -22,8 +22,8 @@ from .locks import locked
 from .remote import on_a_server
 from .setup import Setup
 
-Build = Callable[[Trial, str, Any], Any]
-"""A job's function of that name: it takes the kernel and the target."""
+Build = Callable[[Trial, str, Any, Any], Any]
+"""A job's function of that name: it takes the kernel, its schedule and the target."""
 
 
 def with_additions(
@@ -42,7 +42,7 @@ def with_additions(
         emulator.join(script)
         if hasattr(script, "KERNEL"):  # a module has another kind of build
             script.build = additions.build
-        if setup.scheduled and not failure:
+        if setup.scheduled:
             script.schedule = additions.take_as_scheduled
         job(trial)
 
@@ -73,42 +73,44 @@ class _Additions:
         trial.build["applied"] = self.setup.scheduled.applied
         return tvm.ir.load_json(self.setup.scheduled.module_json)
 
-    def build(self, trial: Trial, kernel: str, target: Any) -> Any:
+    def build(self, trial: Trial, kernel: str, schedule: Any, target: Any) -> Any:
         stage = trial.doubted.get("stage")
         will_run = not (
             trial.options.build_only or (stage and Stage(stage).is_compiling)
         )
-        lib = self._cached_or_built(trial, kernel, target, will_run)
+        lib = self._cached_or_built(trial, kernel, schedule, target, will_run)
         if self.setup.tracker and will_run:
             session = on_a_server(trial, lib, self.setup.tracker, self.setup.lock)
             lib, self.device.handle = self.held.enter_context(session)
         return lib
 
     def _cached_or_built(
-        self, trial: Trial, kernel: str, target: Any, will_run: bool
+        self, trial: Trial, kernel: str, schedule: Any, target: Any, will_run: bool
     ) -> Any:
         # A stored schedule is any code at all, so nothing says when its build is stale.
         is_stored = trial.schedule in getattr(self.script, "SCHEDULES", {})
         is_own = trial.doubted or is_stored or self.setup.scheduled
         if is_own or not self.setup.cache or not cache.toolchain():
-            return build_and_log(self.own_build, trial, kernel, target, BuildLog())
+            return build_and_log(
+                self.own_build, trial, kernel, schedule, target, BuildLog()
+            )
         will_run &= self.device.handle is not None
         entry = cache.CachedBuild(trial, self.code, target, will_run)
         if entry.load():
             return entry.lib
-        lib = build_and_log(self.own_build, trial, kernel, target, BuildLog())
+        lib = build_and_log(self.own_build, trial, kernel, schedule, target, BuildLog())
         entry.save(lib)
         return lib
 
 
 def build_and_log(
-    build: Build, trial: Trial, kernel: str, target: Any, log: BuildLog
+    build: Build, trial: Trial, kernel: str, schedule: Any, target: Any, log: BuildLog
 ) -> Any:
     if trial.on_cpu:
-        return build(trial, kernel, target)
+        return build(trial, kernel, schedule, target)
     trial.instruments.append(host_instrument(log))
     with compiler_output(log):
-        lib = build(trial, kernel, target)
+        lib = build(trial, kernel, schedule, target)
     trial.build["kernels"] = log.kernels()
     trial.result["warnings"] += log.problems
     return lib

@@ -99,7 +99,7 @@ def execute(code: str, options: RunOptions, setup: Setup) -> Record:
     result = judge(
         job, control if setup.doubts_failures else None, harness_options(options)
     )
-    if hasattr(script, "conclude") and result["ending"] != Ending.USAGE:
+    if hasattr(script, "conclude"):
         script.conclude(result)
     if result.get("lost_server"):
         result["ending"] = Ending.LOST_SERVER.value

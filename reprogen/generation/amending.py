@@ -44,8 +44,10 @@ def amend(path: Path, folder: Path | None, settings: Settings, force: bool) -> P
     is_shared = shares_harness(text) and destination.parent == path.parent
     if is_shared:
         require_upgraded_if_shared(path, text)
-    back_up = rewrite.may_lose_own_text(text) and (destination == path or not force)
     amended = rewrite.rewritten(text, old, new, is_shared)
+    back_up = rewrite.may_lose_own_text(text, amended) and (
+        destination == path or not force
+    )
     replace_script(destination, amended, back_up, beside)
     return destination
 

@@ -27,18 +27,34 @@ class Upgrade:
 
 
 def upgrade(scripts: Mapping[Path, str]) -> Iterator[Upgrade | ReprogenError]:
-    """Each script, then each harness that they share. An error stops none of the others."""
+    """Each script, then each harness that they share.
+
+    An error stops no other script, unless both share a harness of an earlier format.
+    """
     shared = {
         shared_harness_of(p) for p, text in scripts.items() if shares_harness(text)
     }
-    scripts = _with_their_sharers(scripts, shared)
-    for path in [*scripts, *sorted(shared)]:
+    scripts, fresh, held = _with_their_sharers(scripts, shared), {}, set()
+    for path, text in scripts.items():
         try:
-            yield (
-                _upgrade_script(path, scripts[path])
-                if path in scripts
-                else _upgrade_harness(path)
-            )
+            script = ready_to_render(read(text, str(path)), path)
+            fresh[path] = rewritten(text, script, script, shares_harness(text))
+        except ReprogenError as error:
+            yield error
+            if shares_harness(text) and not is_of_this_format(text):
+                held.add(shared_harness_of(path))
+    for harness in sorted(held):
+        yield ReprogenError(
+            f"{harness}: that script needs it as it is, so none that shares it was upgraded."
+        )
+    for path in [*fresh, *sorted(shared - held)]:
+        try:
+            if path not in fresh:
+                yield _upgrade_harness(path)
+            elif not (shares_harness(fresh[path]) and shared_harness_of(path) in held):
+                yield _store(
+                    path, fresh[path], may_lose_own_text(scripts[path], fresh[path])
+                )
         except ReprogenError as error:
             yield error
 
@@ -58,12 +74,6 @@ def _with_their_sharers(
             ):
                 found[path] = text
     return found
-
-
-def _upgrade_script(path: Path, text: str) -> Upgrade:
-    script = ready_to_render(read(text, str(path)), path)
-    fresh = rewritten(text, script, script, shares_harness(text))
-    return _store(path, fresh, may_lose_own_text(text))
 
 
 def _upgrade_harness(path: Path) -> Upgrade:

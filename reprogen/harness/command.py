@@ -29,10 +29,10 @@ def run_command_line(job: Job, control: Job, conclude: Any = None) -> int:
 
     def run() -> Record:
         result = judge(job, control, options)
-        if result["ending"] == "usage":
-            raise UsageError(result["error"])
         if conclude:
             conclude(result)
+        if result["ending"] == "usage":
+            raise UsageError(result["error"])
         return result
 
     options = parse_options()

@@ -52,6 +52,7 @@ def draw_rounds(
     trial: Trial, sample: Sample, rounds: Iterable[Round], repeats: int = 1
 ) -> Iterator[Inputs]:
     """The exact round, the random one as often as --rounds says, then the others."""
+    trial.step(None, f"making inputs{sample.where}")
     exact, random, *further = rounds
     if trial.is_edited or trial.has_own_tolerance:  # they need their own rtol
         further = [each for each in further if each.name == "special"]
@@ -60,8 +61,8 @@ def draw_rounds(
         chosen += further * repeats
     sample.row["rounds"] = [each.name for each in chosen]
     for number, each in enumerate(chosen):
-        trial.step(None, f"making inputs{sample.where}")
         yield draw(sample, each, trial.options.seed, number)
+        trial.step(None, f"making inputs{sample.where}")
 
 
 def draw(sample: Sample, round: Round, seed: int, number: int) -> Inputs:

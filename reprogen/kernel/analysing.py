@@ -74,7 +74,7 @@ def analyse(
     all_limits = [*pair.bounds, *limits]
     extra = _extra_samples(calls, samples, all_limits, plan) if may_vary else []
     return samples, Analysis(
-        supplied=tuple(supplied),
+        supplied=tuple(name for name in kernel.names if name in supplied),
         entry=kernel.name,
         limits=tuple(limits),
         promote=(promote or "float64") if translation else promote,
@@ -88,6 +88,7 @@ def analyse(
                 samples,
                 extra,
                 all_limits,
+                may_be_new=not supplied,
             )
             for call in calls
         ),
@@ -109,7 +110,9 @@ def analyse_a_real_call(
 ) -> Analysis:
     """Of one that a program has made. `stored` has those of its inputs that were kept."""
     analysis = analyse(pair, lambda _: samples, {**_only_compared(pair), **stored})[1]
-    return replace(analysis, supplied=tuple(stored))
+    return replace(
+        analysis, supplied=tuple(n for n in analysis.supplied if n in stored)
+    )
 
 
 def _only_compared(pair: Pair) -> Supplied:

@@ -92,7 +92,7 @@ def _without_added(source: str, body: list[ast.stmt]) -> str:
 def _is_added(statement: ast.stmt) -> bool:
     ours = [*_IMPORTS.values(), _INTRINSICS.partition("  #")[0]]
     if isinstance(statement, ast.ImportFrom):
-        return ast.unparse(statement) in ours
+        return statement.module == "__future__" or ast.unparse(statement) in ours
     return isinstance(statement, ast.Global)
 
 

@@ -115,9 +115,6 @@ class WrittenJob:
         self.cases = [WrittenCase(reproducer, case, each) for case, each in facts]
         self.variables = self.cases[0].variables
         self.checksum = checksum(pair.kernel)
-        self.outputs = [
-            f.name for f in self.analysis.cases[0].fill if f.role.is_written
-        ]
 
     @property
     def in_module(self) -> bool:

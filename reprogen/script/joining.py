@@ -61,6 +61,8 @@ class ToolDevice(Device):
         paths = self._paths[sample.case]
         by_cost = sorted(peers, key=lambda each: round_seconds(self.trial, each))
         checked = [each.sizes for each in by_cost if not each.why_unchecked]
-        return paths.first_alike(sample.sizes, checked) or paths.least_alike(
-            sample.sizes
-        )
+        if alike := paths.first_alike(sample.sizes, checked):
+            return alike
+        if hasattr(self.script, "INPUTS"):  # which hold for the script's own sizes
+            return sample.sizes
+        return paths.least_alike(sample.sizes)

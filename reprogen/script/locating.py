@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..system.errors import ReprogenError
-from .bundle import harness_text
 from .layout import SHARED_HARNESS, is_of_this_format, shares_harness
 from .read import is_script
 from .seal import is_unedited
@@ -95,17 +94,10 @@ def has_edited_harness(path: Path, text: str) -> bool:
     return bool(harness) and not is_unedited(harness)
 
 
-def has_todays_harness(path: Path, text: str) -> bool:
-    if not shares_harness(text):
-        return harness_text() in text
-    shared = text_if_readable(shared_harness_of(path))
-    return is_of_this_format(text) and harness_text(shared=True) in shared
-
-
 def require_upgraded_if_shared(path: Path, text: str) -> None:
     """Its new job would not fit the harness that it shares with others."""
-    if shares_harness(text) and not has_todays_harness(path, text):
+    if shares_harness(text) and not is_of_this_format(text):
         raise ReprogenError(
-            f"{path}: the harness that it shares is from another reprogen. "
+            f"{path}: the harness that it shares is of an earlier format. "
             f"Run `reprogen upgrade {path.parent}` first."
         )

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import functools
 import json
-import re
+import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -36,11 +37,9 @@ class Renderer:
         except SyntaxError as error:
             raise self._blame_template(error) from None
         upper = _laid_out(statements)
-        nodes = [n for each in statements if each.node for n in ast.walk(each.node)]
-        used = {each.id for each in nodes if isinstance(each, ast.Name)}
         lower = self.render_plain(
             "harness.py.j2",
-            helpers="" if shared_harness else helpers_text(used),
+            helpers="" if shared_harness else helpers_text(names_used_by(statements)),
             marker=MARKER,
             runtime=IMPORT_OF_SHARED if shared_harness else harness_text(),
             concludes=any(each.name == "conclude" for each in statements),
@@ -142,7 +141,15 @@ def _formatted_part(source: str) -> str:
 
 
 def _is_used_in(name: str, code: str) -> bool:
-    return bool(re.search(rf"(?<![\w.'\"]){re.escape(name)}\b", code))
+    return name in _names_in(ast.parse(textwrap.dedent(code)))
+
+
+def _names_in(node: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+
+
+def names_used_by(statements: Iterable[Statement]) -> set[str]:
+    return {name for each in statements if each.node for name in _names_in(each.node)}
 
 
 def _pickled(arg: Arg) -> str:

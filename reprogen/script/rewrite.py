@@ -12,9 +12,9 @@ from importlib import resources
 from ..kernel.refit import was_edited
 from ..model.reproducer import Script
 from . import old_formats
+from .bundle import helpers_text
 from .constants import OPTIONAL
 from .layout import (
-    HELPERS_START,
     LICENCE_LINE,
     MARKER,
     OWN_TEXT,
@@ -24,12 +24,15 @@ from .layout import (
     without_helpers,
 )
 from .read import read
-from .render import Renderer, laid_out
+from .render import Renderer, laid_out, names_used_by
 from .seal import is_same_script, is_unedited, sealed, unsealed, with_licence_of
 from .statements import Statement, statements_in
 
 # What these do doesn't follow from the kernel, so an edit to one outlasts an edit to that.
-_KERNEL_FREE = re.compile(r"schedule.*|build|measure|control|supplied_reference")
+_KERNEL_FREE = re.compile(
+    r"(built_in_)?schedule.*|build|measure|control|supplied_reference"
+)
+_SETTINGS = {*OPTIONAL, "SCHEDULES", "supplied_reference"}
 _METADATA = re.compile(r"(?ms)^# /// script$.*?^# ///$")
 _MAIN = re.compile(r"sys\.exit\(\w+\(.*\)\)")
 
@@ -37,14 +40,14 @@ _MAIN = re.compile(r"sys\.exit\(\w+\(.*\)\)")
 def rewritten(text: str, old: Script, new: Script, shared: bool) -> str:
     """`text` holds `old`, and is to hold `new`. Both are ready to render.
 
-    Keep a copy if `may_lose_own_text`.
+    Keep a copy if `may_lose_own_text` says so.
     """
     fresh = with_licence_of(text, Renderer().render(new, shared))
     if is_unedited(text) and is_of_this_format(text) and OWN_TEXT not in text:
         return fresh
-    body = unsealed(text)
     upper = _merged(text, _top(Renderer().render(old, shared)), _top(fresh))
-    merged = upper + _helpers(fresh) + _lower(body, unsealed(fresh))
+    helpers = "" if shared else helpers_text(names_used_by(statements_in(upper)))
+    merged = upper + helpers + _lower(unsealed(text), unsealed(fresh))
     if not is_unedited(text):  # and so it stays marked as edited
         return merged.rstrip() + "\n"
     if is_same_script(sealed(merged), fresh):
@@ -54,9 +57,28 @@ def rewritten(text: str, old: Script, new: Script, shared: bool) -> str:
     )
 
 
-def may_lose_own_text(text: str) -> bool:
-    """Whether `rewritten` could drop something that reprogen didn't write."""
-    return not harness_in(text) or not is_unedited(text)
+def may_lose_own_text(text: str, new: str) -> bool:
+    """Whether `new`, which is `text` rewritten, may lack what reprogen didn't write."""
+    if not harness_in(text) or not is_unedited(text):
+        return True
+    return OWN_TEXT in text and bool(_functions(text) - _functions(new))
+
+
+def _functions(text: str) -> set[str]:
+    return {
+        _code(each) for each in _top(text) if isinstance(each.node, ast.FunctionDef)
+    }
+
+
+def own_steps(text: str) -> str:
+    """The functions that say how any kernel is built and timed. Format 3 brought them."""
+    names = ("schedule", "built_in_schedule", "build", "measure")
+    steps = [each for each in _top(text) if each.name in names]
+    return "\n".join(ast.unparse(each.node) for each in steps if each.node)
+
+
+def has_own_text(text: str) -> bool:
+    return is_of_this_format(text) and (OWN_TEXT in text or not is_unedited(text))
 
 
 def changed_steps(text: str, script: Script) -> list[str]:
@@ -96,42 +118,62 @@ def _merged(text: str, before: list[Statement], after: list[Statement]) -> str:
     `before` is what would be written for the script as it stands.
     """
     stored, old, new = _top(text), _by_name(before), _by_name(after)
-    own = _by_name(stored)
-    # A job that lacks a name can't be mended in part.
-    is_whole = is_of_this_format(text) and old.keys() <= own.keys()
-    is_stale = was_edited(read(text, ""))
+    own = _by_name(stored) if is_of_this_format(text) else {}
+    unfit = {
+        n
+        for n in own.keys() & old.keys()
+        if _settings_in(own[n]) != _settings_in(old[n])
+    }
+    is_stale = not own or bool(unfit) or was_edited(read(text, ""))
 
     def is_kept(name: str | None) -> bool:
-        if not is_whole or name not in own or _code(old.get(name)) != _code(new[name]):
+        if name not in own or name in unfit or _code(old.get(name)) != _code(new[name]):
             return False
         if isinstance(new[name].node, ast.FunctionDef):
             return not is_stale or bool(_KERNEL_FREE.fullmatch(str(name)))
-        return _code(own[name]) == _code(new[name]) or (
-            name == "ROLES" and not is_stale
-        )
+        is_derived = name in ("ROLES", "EXTRA_SAMPLES")
+        return _code(own[name]) == _code(new[name]) or (is_derived and not is_stale)
+
+    chosen = {name: own[name] if is_kept(name) else new[name] for name in new}
+    ours = {*old, *OPTIONAL, *old_formats.CONSTANTS, *_job_names()}
+    others = [each for each in stored if each.name not in ours]
+    used = names_used_by([*chosen.values(), *others]) | {"job", "control", "conclude"}
+    for name in chosen.keys() - own.keys() - used:
+        if isinstance(new[name].node, ast.FunctionDef) and name != "supplied_reference":
+            del chosen[name]  # a template has written the job without it
 
     # What isn't reprogen's stays behind the statement that it followed.
     following: dict[str | None, list[str]] = {}
     place = None
     for each in stored:
-        is_ours = each.name in {*old, *OPTIONAL, *old_formats.CONSTANTS, *_job_names()}
-        if each.name in new:
+        if each.name in chosen:
             place = each.name
-        elif each.name and is_ours:
+        elif each.name in ours and each.name not in used:
             following.setdefault(place, []).extend(_own_comments(each))
         elif not _is_heading(each, stored):
             following.setdefault(place, []).extend([*each.above, *each.lines])
 
     lines = [*_heading(text, stored, after), *following.get(None, [])]
-    for name, each in new.items():
-        if is_kept(name):
-            lines += [*own[name].above, *own[name].lines]
-        else:
-            lines += [*each.above, *(_own_comments(own[name]) if name in own else [])]
-            lines += each.lines
-        lines += following.get(name, [])
-    ours = [line for line in lines if line.strip() not in ("# fmt: off", "# fmt: on")]
-    return laid_out("\n".join(lines if is_whole else ours))
+    for name, each in chosen.items():
+        earlier = _by_name(stored).get(name, each)
+        comments = [] if earlier is each else _own_comments(earlier)
+        lines += [*each.above, *comments, *each.lines, *following.get(name, [])]
+    if not own:  # earlier formats kept black away from some constants
+        lines = [line for line in lines if line not in ("# fmt: off", "# fmt: on")]
+    return laid_out("\n".join(lines))
+
+
+def _settings_in(statement: Statement) -> set[object]:
+    """Those that a function was written for: by name, or for a formula by its text."""
+    if not isinstance(statement.node, ast.FunctionDef):
+        return set()
+    found: set[object] = {*(names_used_by([statement]) & _SETTINGS)}
+    if statement.name in ("limits", "sample_at"):
+        tables = (
+            each for each in ast.walk(statement.node) if isinstance(each, ast.Dict)
+        )
+        found |= {getattr(key, "value", None) for table in tables for key in table.keys}
+    return found
 
 
 def _is_heading(statement: Statement, stored: list[Statement]) -> bool:
@@ -188,12 +230,6 @@ def _job_names() -> set[str]:
     """All that some job defines."""
     job = (resources.files("reprogen.templates") / "job.py.j2").read_text("utf-8")
     return set(re.findall(r"(?m)^(?:def )?(\w+)(?:\(| = )", job)) | {"reference"}
-
-
-def _helpers(fresh: str) -> str:
-    upper = split_at_marker(fresh)[0]
-    _, found, helpers = upper.rpartition(f"\n{HELPERS_START}\n")
-    return f"{HELPERS_START}\n{helpers}\n" if found else ""
 
 
 def _lower(text: str, fresh: str) -> str:

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from reprogen.script.layout import split_at_marker
 from reprogen.script.read import read_file
 
 from .. import kernels
-from ..support import ROOT, edit
+from ..support import ROOT, edit, reproducer_of
 
 HAND_WRITTEN = (ROOT / "benchmarks/tirx_kernels.py.txt").read_text()
 RACY = HAND_WRITTEN.replace("    T.cuda.cta_sync()\n    B[b * 128", "    B[b * 128")
@@ -181,6 +182,12 @@ def test_a_subset_is_stated_and_still_refutes(script, check):
     result = check(path, **options)
     assert result.stage == "check"
     assert "worst at [199999]" in result.error
+
+
+def test_a_kernel_that_must_be_finite_runs_whole(emulator):
+    script = replace(reproducer_of(kernels.dynamic()), must_be_finite=True)
+    options = RunOptions(variables={"n": [200_000]}, cpu_budget=0.01)
+    assert run(script, options, emulator).status == "passed"
 
 
 def test_a_launch_that_a_later_one_reads_from_runs_whole(script, check):

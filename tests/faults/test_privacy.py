@@ -7,6 +7,7 @@ import re
 import stat
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -30,9 +31,11 @@ from reprogen.harness.anonymity import anonymous
 from reprogen.harness.helpers.private import without_values
 from reprogen.model.failure import cause_of_exception
 from reprogen.script.read import read_file
+from reprogen.script.render import Renderer
+from reprogen.script.supplied import function_source, pack_arrays
 
 from .. import kernels, models
-from ..support import git, run_plain
+from ..support import git, reproducer_of, run_plain
 
 SECRET_ID = 51_237
 
@@ -460,6 +463,24 @@ def test_a_result_shows_no_word_of_a_folder(script, cpu, tmp_path, monkeypatch):
     )
     assert done.returncode == 1
     assert not re.search(rb"acme|corp", done.stdout)
+
+
+def quotes_its_input(x):
+    raise ValueError(f"{x[:4]}")
+
+
+def test_a_reference_that_raises_quotes_no_private_value(save, cli):
+    script = reproducer_of(kernels.elementwise("x[v]"))
+    inputs, beside = pack_arrays({"x": np.full(64, 1.2345, "float32")}, "k.py", True)
+    own = function_source(quotes_its_input, "reference")
+    path = save(
+        Renderer().render(replace(script, inputs=inputs, reference=own)), "k.py"
+    )
+    for name, data in beside.items():
+        save(data, name)
+    out = cli("run", path, "--target", "llvm", "--json", "-")[1]
+    assert "ValueError" in out
+    assert "1.234" not in out
 
 
 def names_a_folder(sch):

@@ -208,6 +208,13 @@ def test_all_that_share_a_harness_are_upgraded_together(older_folder, cli):
     assert run_cold(older_folder / "b.py", "--target", "llvm").checks == {"matched"}
 
 
+def test_or_none_is(older_folder, cli):
+    edit(older_folder / "a.py", "BOUNDS = []", 'BOUNDS = ["open()"]')
+    before = {path: path.read_text() for path in older_folder.iterdir()}
+    assert cli("upgrade", older_folder)[0] == 2
+    assert {path: path.read_text() for path in older_folder.iterdir()} == before
+
+
 def test_generate_leaves_them_the_harness_that_they_need(older_folder, cli, save):
     model = save(kernels.dynamic(), "another.py")
     assert cli("generate", model, "-o", older_folder, "--shared-harness")[0] == 2

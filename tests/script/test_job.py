@@ -3,11 +3,17 @@
 import ast
 import json
 
+import black
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reprogen.generation.assemble import assemble
+from reprogen.generation.settings import Settings
 from reprogen.harness import HELPERS, SECTIONS
+from reprogen.kernel.refit import analysed
+from reprogen.model.reproducer import Arg, Case, Pair
 from reprogen.script.bundle import harness_text, section
 from reprogen.script.joining import load_job
 from reprogen.script.layout import harness_in, split_at_marker
@@ -15,7 +21,7 @@ from reprogen.script.read import read_file
 from reprogen.script.render import Renderer
 
 from .. import kernels
-from ..support import QUICK, ROOT, edit, replacing_schedule, reproducer_of
+from ..support import QUICK, ROOT, edit, replacing_schedule, reproducer_of, run_cold
 
 SCRIPTS = sorted((ROOT / "generated").glob("*.py"))
 FINDINGS = ROOT / "tests/formats/2/findings"
@@ -115,6 +121,19 @@ def test_a_variable_may_have_any_name(name):
     assert drawn(name) == drawn("n")
 
 
+def test_a_case_may_lack_a_variable_that_a_comment_spells(cpu, save):
+    cases = [Case((Arg("float32", (size,)),) * 2, 1, (1,)) for size in ("a", 8)]
+    pair = Pair("m", "f", "k", kernels.dynamic(), tuple(cases), {"a": "int64"})
+    text = Renderer().render(assemble(pair, "k.py", Settings())[0])
+    assert cpu(save(text, "k.py"), "--check-only").checks == {"matched"}
+
+
+def test_the_name_of_a_stored_array_stays_text():
+    script = reproducer_of(kernels.dynamic())
+    again = analysed(script, {"x\nprint()": np.ones(1)})
+    assert "print()" not in Renderer().job(again)
+
+
 OWN_NAMES = """
 import numpy as np
 build, job = 2, "mine"
@@ -140,13 +159,64 @@ SPLIT = """    sch = tvm.s_tir.Schedule(mod)
     sch.split(sch.get_loops(sch.get_sblock("y"))[0], [None, 4])
     return sch.mod
 """
-IMPORT = "    from tvm.s_tir import dlight as dl\n"
+USUAL = "    return built_in_schedule(trial, mod, target)\n"
 
 
 def test_a_schedule_can_be_written_into_the_job(script, cpu):
-    outcome = cpu(edit(script(kernels.dynamic()), IMPORT, SPLIT))
+    outcome = cpu(edit(script(kernels.dynamic()), USUAL, SPLIT))
     assert outcome.checks == {"matched"}
     assert outcome.result["builds"][0]["applied"] == "the job's own"
+
+
+def test_its_failure_is_not_put_down_to_the_machine(script, cpu):
+    path = edit(script(kernels.elementwise("x[v]")), USUAL, SPLIT.replace("None", "3"))
+    assert cpu(path).verdict == (1, "failed", "schedule")
+
+
+def test_diff_and_textconv_show_it(script, cli):
+    old, new = script(kernels.dynamic()), edit(script(kernels.dynamic()), USUAL, SPLIT)
+    [kernel] = json.loads(cli("diff", old, new, "--json", "-")[1])["kernels"]
+    assert list(kernel["changes"]) == ["job"]
+    assert "sch.split" in cli("textconv", new)[1]
+
+
+def test_a_mistake_in_the_rounds_is_not_the_kernels(script, cpu):
+    path = edit(
+        script(kernels.dynamic()),
+        "    usual = {",
+        "    1 / (sample.sizes['n'] - 131)\n    usual = {",
+    )
+    assert cpu(path).code == 125
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "flags", "code"),
+    [
+        ("BOUNDS = []", 'BOUNDS = ["n <= 4096"]', ["--var", "n=5000"], 2),
+        (
+            "BOUNDS = []",
+            'BOUNDS = []\nPASS_CONTEXT = {"config": {"no such": 1}}',
+            [],
+            125,
+        ),
+        (
+            "\ndef rounds(",
+            "\ndef supplied_reference(x):\n    return 2 * x\n\ndef rounds(",
+            [],
+            0,
+        ),
+        (
+            "\ndef rounds(",
+            "\ndef supplied_reference(x):\n    return 3 * x\n\ndef rounds(",
+            [],
+            1,
+        ),
+    ],
+)
+def test_upgrade_fits_the_job_to_a_new_setting(old, new, flags, code, script, cli, cpu):
+    path = edit(script(kernels.dynamic()), old, new)
+    cli("upgrade", path)
+    assert cpu(path, *flags).code == code
 
 
 @pytest.fixture
@@ -179,15 +249,37 @@ def test_even_after_an_upgrade(with_another_step, cli):
     assert cli("run", with_another_step, *QUICK)[0] == 1
 
 
+def test_or_after_a_formatter(with_another_step, cli):
+    text = black.format_str(
+        with_another_step.read_text(), mode=black.Mode(line_length=100)
+    )
+    with_another_step.write_text(text)
+    assert cli("run", with_another_step, *QUICK)[0] == 1
+
+
+def test_a_step_that_has_to_be_written_anew_is_kept_in_a_copy(
+    with_another_step, cli, save
+):
+    before = with_another_step.read_text()
+    save("def twice(x):\n    return 2 * x\n", "own.py")
+    cli("generate", with_another_step, "--reference", "own.py:twice")
+    assert with_another_step.with_suffix(".py.orig").read_text() == before
+
+
+def test_upgrade_leaves_a_job_whose_functions_have_other_names(cli, save, tmp_path):
+    template = (ROOT / "templates/job.py.j2").read_text()
+    save(template.replace("measure(", "my_timing("), "own/job.py.j2")
+    cli("generate", save(kernels.dynamic()), "--template-dir", "own")
+    assert cli("upgrade", "generated")[1].startswith("0 upgraded")
+
+
 def test_export_says_that_it_leaves_such_a_step_out(with_another_step, cli):
     with pytest.warns(UserWarning, match=r"check\(\)"):
         cli("export", with_another_step, "--format", "minimal", "--var", "n=3")
 
 
 def test_run_gives_an_edited_script_each_schedule(script, cli):
-    path = edit(
-        script(kernels.dynamic(), target="llvm"), IMPORT, f"{IMPORT}    # Mine\n"
-    )
+    path = edit(script(kernels.dynamic(), target="llvm"), USUAL, f"{USUAL}    # Mine\n")
     out = cli("run", path, "--schedule", "none,dlight", *QUICK, "--json", "-")[1]
     builds = json.loads(out)["results"][0]["builds"]
     assert [build["schedule"] for build in builds] == ["none", "dlight"]
@@ -227,7 +319,23 @@ def test_a_script_knows_the_paths_of_its_kernel_as_written(script):
     assert sizes == [3, 700]
 
 
+def test_a_substitute_has_the_supplied_values(script, cpu, cli):
+    kernel = kernels.dynamic("x[v] + t[0]").replace(
+        "a: T.handle", 't: T.Buffer((1,), "float32"), a: T.handle'
+    )
+    path = script(kernel, inputs={"t": np.float32([3])}, variables={"n": [1, 131]})
+    flags = "--cpu-budget", 0, "--check-only"
+    assert cpu(path, *flags).checks == {"matched"}
+    assert cli("run", path, "--target", "llvm", *flags)[0] == 0
+
+
 # ---- Operators and passes
+
+
+def test_a_framework_that_is_broken_is_no_fault_of_tvms(finding, save):
+    broken = save("raise ImportError('half installed')", "site/onnx.py")
+    outcome = run_cold(finding("operator"), env={"PYTHONPATH": str(broken.parent)})
+    assert outcome.result["expected"]["outcome"] == "same failure"
 
 
 def test_run_and_list_take_findings_of_every_kind(finding, cli):

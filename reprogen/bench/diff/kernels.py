@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 
 from ...model.changes import Diff, KernelChange, Unreadable
 from ...model.reproducer import Script
+from ...script.layout import is_of_this_format
 from ...script.read import read
+from ...script.rewrite import has_own_text, own_steps
 from ...system.errors import ReprogenError, describe
-from .fields import changes_between
+from .fields import Changes, changes_between, short_diff
 from .matching import Identity, Match, identity_of, match
 from .sides import Side
 
@@ -18,6 +20,7 @@ class _Scripts:
     by_name: dict[str, Script] = field(default_factory=dict)
     identities: dict[str, Identity] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
 
 
 def diff_scripts(old: Side, new: Side) -> Diff:
@@ -53,7 +56,7 @@ def diff_scripts(old: Side, new: Side) -> Diff:
 
 def _read(side: Side, same: set[str], check_equal: bool) -> _Scripts:
     """Those that differ between the sides. With `check_equal`, errors in the others too."""
-    scripts = _Scripts(errors=dict(side.unreadable))
+    scripts = _Scripts(errors=dict(side.unreadable), texts=side.texts)
     for name, text in side.texts.items():
         label = side.label if side.single else f"{side.label}/{name}"
         try:
@@ -79,7 +82,15 @@ def _change(
     if not a or not b:
         return KernelChange(a, b, {"removed" if a else "added": []})
     old, new = before.by_name[a], after.by_name[b]
-    changes = changes_between(old, new)
+    changes = changes_between(old, new) or _job(before.texts[a], after.texts[b])
     if old.pair.label != new.pair.label or (file_names_count and a != b):
         changes = {"renamed": [], **changes}
     return KernelChange(a, b, changes)
+
+
+def _job(old: str, new: str) -> Changes:
+    """Somebody's change to how the kernel is built or timed. reprogen's own is none."""
+    if not (is_of_this_format(old) and is_of_this_format(new)):
+        return {}
+    lines = short_diff(own_steps(old), own_steps(new))
+    return {"job": lines} if lines and (has_own_text(old) or has_own_text(new)) else {}

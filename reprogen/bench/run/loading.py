@@ -15,8 +15,8 @@ from ...kernel.inputs.samplers import Sampling
 from ...kernel.inputs.sizes import fit
 from ...model.options import RunOptions
 from ...model.reproducer import Reproducer, Script
-from ...script.layout import split_at_marker
-from ...script.locating import has_edited_harness, has_todays_harness
+from ...script.layout import is_of_this_format, split_at_marker
+from ...script.locating import has_edited_harness
 from ...script.opening import ready_to_render
 from ...script.read import read
 from ...script.seal import is_unedited
@@ -55,10 +55,8 @@ def _is_unedited(path: Path, text: str) -> bool:
 def _in_a_worker(
     job: Job, script: Script, path: Path, text: str, sampling: Sampling | None
 ) -> Job:
-    """With the job that the file has, if that was written for today's harness."""
-    code = None
-    if has_todays_harness(path, text):
-        code = split_at_marker(text)[0]
+    """With the job that the file has. One of an earlier format has none of its own."""
+    code = split_at_marker(text)[0] if is_of_this_format(text) else None
     if not code or sampling:
         script = ready_to_render(script, path)
     if sampling and isinstance(script, Reproducer):

@@ -21,8 +21,8 @@ class Module:
 
 
 def require_cpu(trial: Trial, device: Device) -> Device:
-    if not trial.on_cpu or "remote" in trial.environment:
-        raise UntestableError("A module has no schedule, so it runs on this CPU alone.")
+    if not trial.on_cpu:
+        raise UntestableError("A module has no schedule, so it runs on a CPU alone.")
     return device
 
 

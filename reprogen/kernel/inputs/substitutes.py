@@ -22,7 +22,10 @@ def with_substitutes(
     samples: Sequence[Sizes],
     extra: Sequence[Sizes],
     limits: Sequence[str],
+    may_be_new: bool,
 ) -> CaseAnalysis:
+    """Unless they `may_be_new`, the substitutes are among the samples."""
+
     def seconds(sizes: Sizes) -> float:
         parts = facts.run_seconds, facts.check_seconds
         return float(sum(evaluate(part, sizes) for part in parts))
@@ -50,7 +53,8 @@ def with_substitutes(
     costly_extra = [each for each in extra if seconds(each) > _AFFORDABLE]
     groups: dict[str, Substitute] = {}
     for sizes in map(own, [*samples, *costly_extra]):
-        other = paths.first_alike(sizes, affordable) or paths.least_alike(sizes)
+        other = paths.first_alike(sizes, affordable)
+        other = other or (paths.least_alike(sizes) if may_be_new else sizes)
         if other != sizes:
             affordable.append(other)
             group = groups.setdefault(str(other), Substitute(other, []))
