@@ -601,8 +601,10 @@ def draw(sample: Sample, round: Round, seed: int, number: int) -> Inputs:
         name, shape, dtype = argument.name, argument.shape, argument.dtype
         if argument.role == "out":
             values[name] = np.full(shape, blank(dtype, round), dtype)
-        elif argument.value is not None:
+        elif shape is None:
             values[name] = round.draws.get(name, argument.value)
+        elif argument.value is not None:
+            values[name] = argument.value
         else:
             rng = np.random.default_rng([seed, number, index])
             drawn = round.draws[name](rng, min(math.prod(shape), MOST_VALUES))
@@ -1836,4 +1838,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(run_command_line(job, control))
 
-# While this digest fits the file, reprogen may replace or remove it: af749cc88f5cb328
+# While this digest fits the file, reprogen may replace or remove it: 78dfb9c93db4f488

@@ -474,8 +474,10 @@ def draw(sample: Sample, round: Round, seed: int, number: int) -> Inputs:
         name, shape, dtype = argument.name, argument.shape, argument.dtype
         if argument.role == "out":
             values[name] = np.full(shape, blank(dtype, round), dtype)
-        elif argument.value is not None:
+        elif shape is None:
             values[name] = round.draws.get(name, argument.value)
+        elif argument.value is not None:
+            values[name] = argument.value
         else:
             rng = np.random.default_rng([seed, number, index])
             drawn = round.draws[name](rng, min(math.prod(shape), MOST_VALUES))
@@ -1709,4 +1711,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(run_command_line(job, control))
 
-# While this digest fits the file, reprogen may replace or remove it: 18359bf581cc3daf
+# While this digest fits the file, reprogen may replace or remove it: 40f5ff029854d0df

@@ -71,8 +71,10 @@ def draw(sample: Sample, round: Round, seed: int, number: int) -> Inputs:
         name, shape, dtype = argument.name, argument.shape, argument.dtype
         if argument.role == "out":
             values[name] = np.full(shape, blank(dtype, round), dtype)
-        elif argument.value is not None:
+        elif shape is None:
             values[name] = round.draws.get(name, argument.value)
+        elif argument.value is not None:
+            values[name] = argument.value
         else:
             rng = np.random.default_rng([seed, number, index])
             drawn = round.draws[name](rng, min(math.prod(shape), MOST_VALUES))
