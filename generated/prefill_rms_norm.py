@@ -13,7 +13,7 @@
     uv run THIS_FILE                  on the GPU here, installing what is needed
     python THIS_FILE --target native  on the CPU; --help lists the other options
 
-The functions from KERNEL down to job() say all that is done to the kernel.
+The functions below KERNEL say all that is done to it. job() calls them in order.
 Exit code: 0 passed, 1 the kernel failed, 2 bad usage, 125 can't be tested here.
 """
 
@@ -24,9 +24,11 @@ MODEL_NAME = "llama7b_layer"
 RELAX_FUNC_NAME = "prefill"
 PRIM_FUNC_NAME = "rms_norm"
 FUNC_HASH = "f709a9bb86c1b067"
+# How often the Relax function calls the kernel.
 WEIGHT = 2
 TARGET = "nvidia/geforce-rtx-3070"
 SCHEDULE = "dlight"
+# The dynamic sizes, what the model declares of them, and the values to run at.
 DYM_VAR_DICT = {"n": "int64"}
 BOUNDS = []
 SAMPLES = [{"n": 1}, {"n": 131}, {"n": 512}, {"n": 2048}]
@@ -70,7 +72,7 @@ def rms_norm(var_x: T.handle, gain1: T.Buffer((T.int64(4096),), "float16"), var_
 """
 
 # What follows was worked out from KERNEL, which then had this checksum.
-KERNEL_CHECKSUM = 2699128787
+KERNEL_CHECKSUM = 184291519
 ROLES = [{"x": "in", "gain1": "in", "rms_norm": "out"}]
 
 # Checked, and not timed: sizes below a tile, with a remainder, and of whole tiles.
@@ -78,7 +80,7 @@ EXTRA_SAMPLES = [{"n": 3}, {"n": 63}, {"n": 65}, {"n": 6}]
 
 
 def reference(x, gain1, rms_norm):
-    """The same kernel in NumPy. It shares nothing with TVM."""
+    """The same kernel in NumPy. Like the kernel, it writes to the output arguments."""
     squares = (x[0] * x[0]).sum(axis=1)
     rms_norm[0] = (
         x[0] * (1 / np.sqrt(squares[:, None] / 4096.0 + np.float32(1e-05))) * gain1
@@ -86,17 +88,21 @@ def reference(x, gain1, rms_norm):
 
 
 def rounds(trial, sample):
-    """Each set of inputs: its name, the rtol that rounding needs, and how it is drawn."""
+    """Each set of inputs, as Round(name, rtol, draws). The first two must stay first.
+
+    An element may be off by rtol * (|expected| + the upper quartile of all |expected|).
+    """
     usual = {"x": uniform(-1, 1), "gain1": uniform(-1, 1)}
     rtol = 0.00563
-    # Few terms, all powers of two: no sum rounds, so a lost term shows.
-    draws = {"x": choice([-1, 1, 0], [8, 8, 8176]), "gain1": choice([-1, 1])}
+    # Powers of two, and most of a sum's terms negligible, so that a lost term shows.
+    # check() then sets both ends of x's axis 2 to 1, as those get lost most.
+    draws = {"x": choice([-1, 1, 0], weights=[8, 8, 8176]), "gain1": choice([-1, 1])}
     yield Round("exact", 0.00537, draws)
     # Ordinary values, in ranges that keep the kernel defined. These are timed too.
     yield Round("random", rtol, usual)
     # Larger values, for a lost clamp or an unstable formula.
     yield Round("medium", rtol, dict.fromkeys(usual, uniform(-8, 8)))
-    # As large as overflows nothing, for a lost shift or a type that is too narrow.
+    # As large as overflows nothing, for an unstable formula or too narrow a type.
     yield Round("wide", rtol, dict.fromkeys(usual, uniform(-256, 256)))
     # So small that the epsilon counts.
     yield Round("tiny", rtol, usual | {"x": uniform(-0.0078125, 0.0078125)})
@@ -107,7 +113,10 @@ def rounds(trial, sample):
     # NaN, infinity and x / 0. TIR leaves much of that undefined.
     if trial.options.special_values:
         draws = dict.fromkeys(
-            usual, choice([-1, 1, 0, np.nan, np.inf, -np.inf], [8192, 8192, 1, 1, 1, 1])
+            usual,
+            choice(
+                [-1, 1, 0, np.nan, np.inf, -np.inf], weights=[8192, 8192, 1, 1, 1, 1]
+            ),
         )
         yield Round("special", rtol, draws)
 
@@ -118,7 +127,7 @@ def parse(kernel):
 
 
 def schedule(trial, mod, target):
-    """To try your own, return sch.mod of a tvm.s_tir.Schedule(mod) here."""
+    """To try your own, return sch.mod of a tvm.s_tir.Schedule(mod) here instead."""
     return built_in_schedule(trial, mod, target)
 
 
@@ -168,10 +177,10 @@ def expected(trial, inputs):
 
 
 def check(trial, lib, device, sample):
-    """An element may be off by rtol * (|expected| + the size of a typical element)."""
+    """Runs each round in guarded memory, and compares the outputs."""
     verdict = Verdict(trial, sample)
     for inputs in draw_rounds(trial, sample, rounds(trial, sample)):
-        if inputs.round.name == "exact":  # a sum keeps its first and its last term
+        if inputs.round.name == "exact":
             inputs.values["x"][:, :, [0, -1]] = 1
         with device.guarded(inputs) as tensors:
             lib["main"](*tensors.values())
@@ -209,7 +218,7 @@ def limits(sizes):
 
 
 def substitute(sample):
-    """Cheaper sizes that take the same path through the kernel as it is written."""
+    """If a sample is over --cpu-budget: cheaper sizes that take its path in KERNEL."""
     if sample.sizes in [{"n": 131}, {"n": 512}, {"n": 2048}]:
         return {"n": 3}
     return sample.sizes
@@ -381,6 +390,7 @@ from typing import Any
 # ---- One run of the job
 Record = dict[str, Any]  # a part of the result, as --json writes it
 EDITED = "KERNEL was edited: `reprogen upgrade` fits INPUT_ARGS and the job to it"
+FEWER_ROUNDS = "only the exact and random inputs are tried"
 
 
 class UsageError(Exception):
@@ -439,9 +449,10 @@ class Trial:
         self.environment["named_target"] = target
 
     def notice_edit(self, kernel: str, checksum: int) -> None:
-        if zlib.crc32("".join(kernel.split()).encode()) != checksum:
+        code = re.sub(r"(?m)(^|\s)#.*|\s", "", kernel)  # without comments and spaces
+        if zlib.crc32(code.encode()) != checksum:
             self.is_edited = self.result["edited"] = True
-            self.result["warnings"].append(EDITED)
+            self.result["warnings"].append(f"{EDITED}. Until then, {FEWER_ROUNDS}")
 
     def start_reference(self, name: str) -> None:
         self.reference = name
@@ -609,6 +620,8 @@ def draw(sample: Sample, round: Round, seed: int, number: int) -> Inputs:
             rng = np.random.default_rng([seed, number, index])
             drawn = round.draws[name](rng, min(math.prod(shape), MOST_VALUES))
             values[name] = np.resize(drawn.astype(dtype), shape)
+    if unknown := round.draws.keys() - values.keys():
+        raise UsageError(f"the round {round.name} draws {unknown}: name an argument")
     return Inputs(sample, round, values)
 
 
@@ -652,7 +665,7 @@ class Device:
         yield inputs.values | {guard.name: guard.tensor for guard in guards}
         self.trial.step("run", f"looking for stray writes{where} on {name} inputs")
         for guard in guards:
-            guard.require_intact()
+            guard.require_intact(knows_roles=not self.trial.is_edited)
 
     def compare(self, inputs: Inputs, name: str, got: Any, want: Any) -> ComparedOutput:
         self.trial.step("check", "comparing the outputs")
@@ -746,11 +759,11 @@ class Guarded:
         fields.data += fields.byte_offset
         fields.byte_offset = 0
 
-    def require_intact(self) -> None:
+    def require_intact(self, knows_roles: bool) -> None:
         before, inside, behind = np.split(self.read(), [self.start, self.end])
         if (before != self.filler).any() or (behind != self.filler).any():
             raise RuntimeError(f"the kernel wrote outside `{self.name}`")
-        if not self.is_output and not np.array_equal(inside, self.data):
+        if knows_roles and not self.is_output and (inside != self.data).any():
             raise RuntimeError(f"the kernel wrote to its input `{self.name}`")
 
 
@@ -866,7 +879,9 @@ class Verdict:
         # In a byte, a right value is often the blank one.
         unwritten = blanks.sum() if is_float or got.itemsize > 1 else 0
         if unwritten:
-            self.note(round.name, f"{unwritten} of {name} are NaN or unwritten in both")
+            self.note(
+                round.name, f"{unwritten} values of {name} are NaN or blank in both"
+            )
         if unwritten < got.size:
             self.matched[name] |= {output.want.min(), output.want.max()}
 
@@ -1585,8 +1600,7 @@ def take_options(
         if name not in variables:
             raise UsageError(f"--var {name}: the variables are {list(variables)}")
     if trial.has_own_tolerance:
-        warning = "with --rtol or --atol, only the exact and random inputs are tried"
-        trial.result["warnings"].append(warning)
+        trial.result["warnings"].append(f"with --rtol or --atol, {FEWER_ROUNDS}")
 
 
 # ---- --baseline, for bisecting a slowdown
@@ -1650,10 +1664,10 @@ def summary(result: Record) -> Iterator[str]:
         yield f"target    {target} ({tools})"
         caveat = ": not GPU times" if about["target_kind"] == "llvm" else ""
         yield f"device    {about['device'] or 'none'}{caveat}"
-    applied = build["applied"] or "-"
+    applied = f" -> {build['applied']}" if build["applied"] else ""
     if build.get("cuda_source"):
         applied += f", {'with' if build['tensor_cores'] else 'without'} tensor cores"
-    yield f"schedule  {build['schedule']} -> {applied}"
+    yield f"schedule  {build['schedule']}{applied}"
     for warning in result["warnings"]:
         yield f"warning   {warning}"
     if result.get("expected"):
@@ -1838,4 +1852,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(run_command_line(job, control))
 
-# While this digest fits the file, reprogen may replace or remove it: e9b271446824d6dd
+# While this digest fits the file, reprogen may replace or remove it: f73bea083a732078

@@ -45,12 +45,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: argparse.Namespace) -> int:
+    from ..engine.own_steps import require_same_outcome
     from ..engine.rules import with_choices
     from ..faults.reduce.kernels import reduce_script
     from ..faults.reduce.search import SearchBudget
     from ..script.graph_script import graph_of
     from ..script.locating import sibling
-    from ..script.opening import warn_of_own_steps, with_analysis
+    from ..script.opening import with_analysis
     from ..script.read import read
     from ..script.travel import read_script_text
 
@@ -59,10 +60,10 @@ def run(given: argparse.Namespace) -> int:
     output.require_new(destination, given.script, given.force)
     script = read(text, str(given.script))
     if script.module:
-        warn_of_own_steps(text, script, given.script)
+        require_same_outcome(given.script, text, script, chosen, given.python)
         return _reduce_module(given, graph_of(script, given.script), destination)
     original = with_analysis(script, given.script)
-    warn_of_own_steps(text, original, given.script)
+    require_same_outcome(given.script, text, original, chosen, given.python)
     with output.progress() as say:
         reduction = reduce_script(
             given.script,

@@ -28,11 +28,10 @@ def run(given: argparse.Namespace) -> int:
         else:
             changed += 1
             if outcome.backup:
-                note = f"{outcome.path}: the old file is kept as {outcome.backup}"
-                output.print_lines(
-                    [
-                        f"{note}. If you had edited it, look there for what the new one lacks"
-                    ]
+                note = (
+                    f"{outcome.path}: written anew: {', '.join(outcome.lost)}."
+                    f" If you had edited these, your text is in {outcome.backup}"
                 )
+                output.print_lines([note])
     print(f"{changed} upgraded, {current} already current")
     return 2 if failed else 0

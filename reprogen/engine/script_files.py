@@ -12,7 +12,8 @@ from ..model.options import RunOptions
 from ..model.reproducer import Script
 from ..model.result import Ending, Result, Stage
 from ..model.result_json import result_from_json
-from ..script.travel import runnable
+from ..script.layout import is_of_this_format
+from ..script.travel import read_script_text, runnable
 from ..system.errors import describe
 from .commands import run_command
 from .locks import locked
@@ -54,6 +55,10 @@ def run_script_file(
     error = f"the script ended with code {code} and no result"
     if output:
         error += f": {_cause_in(output)}"
+    if stated and not is_of_this_format(read_script_text(path)):
+        error += (
+            ". It is of an earlier format, and edited: run `reprogen upgrade` on it"
+        )
     # A kernel's failure always has a result. So this is the file's own.
     ending = Ending.USAGE if code == 2 else Ending.BROKEN_SCRIPT
     if code in (125, -signal.SIGKILL):  # the second is from outside

@@ -45,7 +45,7 @@ def amend(path: Path, folder: Path | None, settings: Settings, force: bool) -> P
     if is_shared:
         require_upgraded_if_shared(path, text)
     amended = rewrite.rewritten(text, old, new, is_shared)
-    back_up = rewrite.may_lose_own_text(text, amended) and (
+    back_up = bool(rewrite.lost_parts(text, amended)) and (
         destination == path or not force
     )
     replace_script(destination, amended, back_up, beside)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from ..script.opening import ready_to_render
 from ..script.read import read
 from ..script.render import Renderer
 from ..script.replacing import replace_script
-from ..script.rewrite import may_lose_own_text, rewritten
+from ..script.rewrite import lost_parts, rewritten
 from ..script.seal import is_unedited, with_licence_of
 from ..system.errors import ReprogenError
 from ..system.files import read_text
@@ -24,6 +24,8 @@ class Upgrade:
     changed: bool
     backup: Path | None = None
     """The old file, where it may hold text that the new one lacks."""
+    lost: Sequence[str] = ()
+    """The parts for which that is so."""
 
 
 def upgrade(scripts: Mapping[Path, str]) -> Iterator[Upgrade | ReprogenError]:
@@ -52,9 +54,7 @@ def upgrade(scripts: Mapping[Path, str]) -> Iterator[Upgrade | ReprogenError]:
             if path not in fresh:
                 yield _upgrade_harness(path)
             elif not (shares_harness(fresh[path]) and shared_harness_of(path) in held):
-                yield _store(
-                    path, fresh[path], may_lose_own_text(scripts[path], fresh[path])
-                )
+                yield _store(path, fresh[path], lost_parts(scripts[path], fresh[path]))
         except ReprogenError as error:
             yield error
 
@@ -78,13 +78,13 @@ def _with_their_sharers(
 
 def _upgrade_harness(path: Path) -> Upgrade:
     text = text_if_readable(path)
-    back_up = path.exists() and not is_unedited(text)
-    return _store(path, with_licence_of(text, Renderer().shared_harness()), back_up)
+    lost = ["the harness"] if path.exists() and not is_unedited(text) else []
+    return _store(path, with_licence_of(text, Renderer().shared_harness()), lost)
 
 
-def _store(path: Path, new: str, back_up: bool) -> Upgrade:
+def _store(path: Path, new: str, lost: Sequence[str]) -> Upgrade:
     old = text_if_readable(path)
     if new == old == read_text(path):
         return Upgrade(path, changed=False)
-    backup = replace_script(path, new, back_up and new != old)
-    return Upgrade(path, changed=True, backup=backup)
+    backup = replace_script(path, new, bool(lost) and new != old)
+    return Upgrade(path, changed=True, backup=backup, lost=lost)

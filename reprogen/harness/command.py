@@ -19,7 +19,7 @@ from .blame import judge
 from .building import BUILT_IN_SCHEDULES
 from .outputs import OPEN_STREAMS, require_room_for_result
 from .summary import say, summary
-from .trial import Record, Trial, UsageError
+from .trial import FEWER_ROUNDS, Record, Trial, UsageError
 
 EXIT_CODES = {"passed": 0, "failed": 1, "skipped": 125}
 
@@ -135,5 +135,4 @@ def take_options(
         if name not in variables:
             raise UsageError(f"--var {name}: the variables are {list(variables)}")
     if trial.has_own_tolerance:
-        warning = "with --rtol or --atol, only the exact and random inputs are tried"
-        trial.result["warnings"].append(warning)
+        trial.result["warnings"].append(f"with --rtol or --atol, {FEWER_ROUNDS}")

@@ -48,7 +48,7 @@ class Device:
         yield inputs.values | {guard.name: guard.tensor for guard in guards}
         self.trial.step("run", f"looking for stray writes{where} on {name} inputs")
         for guard in guards:
-            guard.require_intact()
+            guard.require_intact(knows_roles=not self.trial.is_edited)
 
     def compare(self, inputs: Inputs, name: str, got: Any, want: Any) -> ComparedOutput:
         self.trial.step("check", "comparing the outputs")

@@ -53,9 +53,9 @@ class Guarded:
         fields.data += fields.byte_offset
         fields.byte_offset = 0
 
-    def require_intact(self) -> None:
+    def require_intact(self, knows_roles: bool) -> None:
         before, inside, behind = np.split(self.read(), [self.start, self.end])
         if (before != self.filler).any() or (behind != self.filler).any():
             raise RuntimeError(f"the kernel wrote outside `{self.name}`")
-        if not self.is_output and not np.array_equal(inside, self.data):
+        if knows_roles and not self.is_output and (inside != self.data).any():
             raise RuntimeError(f"the kernel wrote to its input `{self.name}`")

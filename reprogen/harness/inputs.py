@@ -9,7 +9,7 @@ from typing import Any
 
 from .lazy import np
 from .samples import Sample
-from .trial import Record, Trial
+from .trial import Record, Trial, UsageError
 
 Draw = Callable[[Any, int], Any]  # takes a seeded generator, and gives so many values
 MOST_VALUES = 1_000_003  # a larger tensor repeats them; a prime, so that no row does
@@ -79,6 +79,8 @@ def draw(sample: Sample, round: Round, seed: int, number: int) -> Inputs:
             rng = np.random.default_rng([seed, number, index])
             drawn = round.draws[name](rng, min(math.prod(shape), MOST_VALUES))
             values[name] = np.resize(drawn.astype(dtype), shape)
+    if unknown := round.draws.keys() - values.keys():
+        raise UsageError(f"the round {round.name} draws {unknown}: name an argument")
     return Inputs(sample, round, values)
 
 

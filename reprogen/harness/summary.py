@@ -26,10 +26,10 @@ def summary(result: Record) -> Iterator[str]:
         yield f"target    {target} ({tools})"
         caveat = ": not GPU times" if about["target_kind"] == "llvm" else ""
         yield f"device    {about['device'] or 'none'}{caveat}"
-    applied = build["applied"] or "-"
+    applied = f" -> {build['applied']}" if build["applied"] else ""
     if build.get("cuda_source"):
         applied += f", {'with' if build['tensor_cores'] else 'without'} tensor cores"
-    yield f"schedule  {build['schedule']} -> {applied}"
+    yield f"schedule  {build['schedule']}{applied}"
     for warning in result["warnings"]:
         yield f"warning   {warning}"
     if result.get("expected"):

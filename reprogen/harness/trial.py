@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import zlib
 from typing import Any
 
 Record = dict[str, Any]  # a part of the result, as --json writes it
 EDITED = "KERNEL was edited: `reprogen upgrade` fits INPUT_ARGS and the job to it"
+FEWER_ROUNDS = "only the exact and random inputs are tried"
 
 
 class UsageError(Exception):
@@ -65,9 +67,10 @@ class Trial:
         self.environment["named_target"] = target
 
     def notice_edit(self, kernel: str, checksum: int) -> None:
-        if zlib.crc32("".join(kernel.split()).encode()) != checksum:
+        code = re.sub(r"(?m)(^|\s)#.*|\s", "", kernel)  # without comments and spaces
+        if zlib.crc32(code.encode()) != checksum:
             self.is_edited = self.result["edited"] = True
-            self.result["warnings"].append(EDITED)
+            self.result["warnings"].append(f"{EDITED}. Until then, {FEWER_ROUNDS}")
 
     def start_reference(self, name: str) -> None:
         self.reference = name

@@ -61,7 +61,9 @@ class Verdict:
         # In a byte, a right value is often the blank one.
         unwritten = blanks.sum() if is_float or got.itemsize > 1 else 0
         if unwritten:
-            self.note(round.name, f"{unwritten} of {name} are NaN or unwritten in both")
+            self.note(
+                round.name, f"{unwritten} values of {name} are NaN or blank in both"
+            )
         if unwritten < got.size:
             self.matched[name] |= {output.want.min(), output.want.max()}
 

@@ -97,7 +97,11 @@ class WrittenCase:
             case Integers(low, high, dtype):
                 return f"integers({self.code(low)}, {self.code(high)}, {dtype!r})"
             case Choice(weights=weights):
-                listed = f", [{', '.join(map(self.code, weights))}]" if weights else ""
+                listed = (
+                    f", weights=[{', '.join(map(self.code, weights))}]"
+                    if weights
+                    else ""
+                )
                 return f"choice({self._with_numpy(draw.listed)}{listed})"
         return f"lambda rng, count: {self._with_numpy(str(draw))}"
 

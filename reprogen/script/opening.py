@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from pathlib import Path
 
 from ..kernel.refit import analysed
@@ -10,7 +9,6 @@ from ..model.reproducer import Reproducer, Script
 from ..system.errors import ReprogenError, describe
 from .read import read_file
 from .render import Renderer
-from .rewrite import changed_steps
 from .supplied import supplied_arrays
 
 
@@ -40,13 +38,3 @@ def with_analysis(script: Script, path: Path) -> Reproducer:
 
 def ready_to_render(script: Script, path: Path) -> Script:
     return script if script.module else with_analysis(script, path)
-
-
-def warn_of_own_steps(text: str, script: Script, path: Path) -> None:
-    """For a command that writes the job anew. `script` is ready to render."""
-    if names := changed_steps(text, script):
-        warnings.warn(
-            f"{path}: this command writes the job anew from the constants, and so leaves "
-            f"out what differs in {', '.join(f'{name}()' for name in names)}",
-            stacklevel=2,
-        )

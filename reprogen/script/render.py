@@ -6,6 +6,7 @@ import ast
 import functools
 import json
 import textwrap
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,14 @@ class Renderer:
                 f"{template_dir}: no such folder of templates. Check the path."
             )
         self.template_dir = template_dir
+        if template_dir and not any(
+            template_dir.joinpath(n).exists() for n in _names()
+        ):
+            warnings.warn(
+                f"{template_dir}: no file there has the name of a template, such as "
+                "job.py.j2, so none is replaced",
+                stacklevel=2,
+            )
         self.jinja = _environment(template_dir) if template_dir else _built_in()
 
     def render(self, script: Script, shared_harness: bool = False) -> str:
@@ -82,15 +91,20 @@ class Renderer:
     def _blame_template(self, error: Exception) -> Exception:
         if not self.template_dir:
             return error
-        return ReprogenError(
-            f"{self.template_dir}: fix the template: {describe(error)}"
-        )
+        place = str(self.template_dir)
+        if getattr(error, "name", None) and getattr(error, "filename", None):  # Jinja's
+            place = f"{error.filename}:{error.lineno}"  # type: ignore[attr-defined]
+        return ReprogenError(f"{place}: fix the template: {describe(error)}")
 
 
 @functools.cache
 def _built_in() -> Any:
     """It keeps the templates that it has compiled."""
     return _environment(None)
+
+
+def _names() -> list[str]:
+    return list(_built_in().list_templates(["j2"]))
 
 
 def _environment(template_dir: Path | None) -> Any:

@@ -40,7 +40,7 @@ _MAIN = re.compile(r"sys\.exit\(\w+\(.*\)\)")
 def rewritten(text: str, old: Script, new: Script, shared: bool) -> str:
     """`text` holds `old`, and is to hold `new`. Both are ready to render.
 
-    Keep a copy if `may_lose_own_text` says so.
+    Keep a copy if there are `lost_parts`.
     """
     fresh = with_licence_of(text, Renderer().render(new, shared))
     if is_unedited(text) and is_of_this_format(text) and OWN_TEXT not in text:
@@ -57,17 +57,20 @@ def rewritten(text: str, old: Script, new: Script, shared: bool) -> str:
     )
 
 
-def may_lose_own_text(text: str, new: str) -> bool:
-    """Whether `new`, which is `text` rewritten, may lack what reprogen didn't write."""
-    if not harness_in(text) or not is_unedited(text):
-        return True
-    return OWN_TEXT in text and bool(_functions(text) - _functions(new))
-
-
-def _functions(text: str) -> set[str]:
-    return {
-        _code(each) for each in _top(text) if isinstance(each.node, ast.FunctionDef)
-    }
+def lost_parts(text: str, new: str) -> list[str]:
+    """Those of `text` that may hold somebody's own work, and that `new` has written anew."""
+    if is_unedited(text) and harness_in(text) and OWN_TEXT not in text:
+        return []
+    upper, lower = split_at_marker(unsealed(text))
+    kept = "".join(new.split())
+    parts = []
+    for each in statements_in(upper):
+        parts += [(each.name or "a statement", each.text)]
+        parts += [("a comment", line) for line in _own_comments(each)]
+    if not is_unedited(text) or not harness_in(text):
+        parts.append(("the harness", lower))
+    lost = (name for name, part in parts if "".join(part.split()) not in kept)
+    return list(dict.fromkeys(lost))
 
 
 def own_steps(text: str) -> str:

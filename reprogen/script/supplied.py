@@ -106,6 +106,12 @@ def function_source(function: Callable[..., Any] | str, role: str) -> str:
         if not file or not name.isidentifier():
             raise ReprogenError(f"{function}: name the {role} as FILE.py:FUNCTION.")
         source = definition_source(read_text(Path(file)), name, function)
+        for module in re.findall(r"(?m)^\s*(?:from|import) (\w+)", source):
+            if (neighbour := Path(file).with_name(f"{module}.py")).exists():
+                raise ReprogenError(
+                    f"{function}: it imports {neighbour.name}, which a script can't take "
+                    f"along. Copy what it needs into {Path(file).name}."
+                )
     else:
         name = getattr(function, "__name__", repr(function))
         source = _from_object(function, role, set())
@@ -143,13 +149,14 @@ def definition_source(text: str, name: str, label: str) -> str:
         if isinstance(n, ast.Import | ast.ImportFrom)
         for a in n.names
     }
+    functions = {n.name: n for n in statements if isinstance(n, ast.FunctionDef)}
+    touched = {
+        n: _defines(source) | _changes(source, functions) - modules
+        for n, source in sources.items()
+    }
     chosen: set[int] = set()
     wanted = {name}
-    while more := {
-        n
-        for n, source in sources.items()
-        if n not in chosen and (_defines(source) | _changes(source) - modules) & wanted
-    }:
+    while more := {n for n in sources.keys() - chosen if touched[n] & wanted}:
         chosen |= more
         wanted.update(*(global_names_in(sources[n]) for n in more))
     if not chosen:
@@ -212,12 +219,28 @@ def _defines(source: str) -> set[str]:
     return {s.get_name() for s in symbols if s.is_assigned() or s.is_imported()}
 
 
-def _changes(source: str) -> set[str]:
-    """The names whose value a statement alters in place, as in ``W[0] = 0`` or ``W.sort()``."""
-    tree = ast.parse(source)
-    if isinstance(tree.body[0], ast.FunctionDef | ast.ClassDef):
-        return set()
-    nodes = list(ast.walk(tree))
+def _changes(source: str, functions: Mapping[str, ast.FunctionDef]) -> set[str]:
+    """The names whose value a statement alters, itself or through the file's `functions`."""
+    statement = ast.parse(source).body[0]
+    is_definition = isinstance(statement, ast.FunctionDef | ast.ClassDef)
+    run: list[ast.AST] = getattr(statement, "decorator_list", [statement])
+    changed = set() if is_definition else _altered_in(statement)
+    called: list[str] = []
+    for code in run:  # which grows by each function that is called
+        for name in {each.id for each in ast.walk(code) if isinstance(each, ast.Name)}:
+            is_called = is_definition or f"{name}(" in ast.unparse(code)
+            if name in functions and name not in called and is_called:
+                called.append(name)
+                run.append(function := functions[name])
+                changed |= _altered_in(function) & global_names_in(
+                    ast.unparse(function)
+                )
+    return changed
+
+
+def _altered_in(code: ast.AST) -> set[str]:
+    """As in ``W[0] = 0``, ``W.sort()`` or ``global W``."""
+    nodes = list(ast.walk(code))
     places = [
         n
         for n in nodes
@@ -231,7 +254,8 @@ def _changes(source: str) -> set[str]:
         and isinstance(n.value, ast.Call)
         and isinstance(n.value.func, ast.Attribute)
     ]
-    return {re.split(r"\W", ast.unparse(place))[0] for place in places}
+    declared = {name for n in nodes if isinstance(n, ast.Global) for name in n.names}
+    return declared | {re.split(r"\W", ast.unparse(place))[0] for place in places}
 
 
 def global_names_in(source: str, without_its_own: bool = False) -> set[str]:
@@ -241,7 +265,7 @@ def global_names_in(source: str, without_its_own: bool = False) -> set[str]:
         names |= {
             s.get_name()
             for s in table.get_symbols()
-            if s.is_global() and s.is_referenced()
+            if s.is_declared_global() or (s.is_global() and s.is_referenced())
         }
         tables += table.get_children()
     return names - _defines(source) if without_its_own else names

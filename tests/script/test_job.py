@@ -19,6 +19,7 @@ from reprogen.script.joining import load_job
 from reprogen.script.layout import harness_in, split_at_marker
 from reprogen.script.read import read_file
 from reprogen.script.render import Renderer
+from reprogen.system.errors import ReprogenError
 
 from .. import kernels
 from ..support import QUICK, ROOT, edit, replacing_schedule, reproducer_of, run_cold
@@ -80,6 +81,7 @@ def test_a_helper_needs_no_import_that_the_harness_lacks():
 def test_each_round_has_a_reason_of_its_own(path):
     rounds = path.read_text().partition("\ndef rounds(")[2].partition("\ndef ")[0]
     reasons = {line for line in rounds.split("\n") if line.startswith("    # ")}
+    reasons = {line for line in reasons if "check() then" not in line}
     assert len(reasons) == rounds.count("yield Round(")
 
 
@@ -151,6 +153,28 @@ def test_a_users_code_keeps_its_own_names(script, save, cpu):
     schedules = dict.fromkeys(["a_b", "a-b"], f"{own}:schedule")
     path = script(kernels.dynamic(), reference=f"{own}:check", schedules=schedules)
     assert cpu(path, "--schedule", "a-b").checks == {"matched"}
+
+
+OWN_FILES = {
+    "a call": "W = np.zeros(1)\ndef setup():\n    W[0] = 2\nsetup()\ndef f(x):\n    return x * W",
+    "a decorator": "ALL = {}\ndef register(g):\n    ALL[g.__name__] = g\n@register\n"
+    "def twice(x):\n    return 2 * x\ndef f(x):\n    return ALL['twice'](x)",
+    "a global": "N = 1\ndef f(x):\n    global N\n    N += 1\n    return x * N",
+    "a program": "def f(x):\n    return x * K\nK = 2\ndef main():\n    exit(f(K))\nmain()",
+}
+
+
+@pytest.mark.parametrize("name", OWN_FILES)
+def test_it_brings_what_changes_its_values(name, script, save, cpu):
+    own = save(f"import numpy as np\n{OWN_FILES[name]}\n", "own.py")
+    assert cpu(script(kernels.dynamic(), reference=f"{own}:f")).checks == {"matched"}
+
+
+def test_but_no_neighbouring_file(script, save):
+    save("K = 2\n", "factors.py")
+    own = save("from factors import K\ndef f(x):\n    return x * K\n", "own.py")
+    with pytest.raises(ReprogenError, match=r"factors\.py"):
+        script(kernels.dynamic(), reference=f"{own}:f")
 
 
 # ---- Changing a step
@@ -273,9 +297,45 @@ def test_upgrade_leaves_a_job_whose_functions_have_other_names(cli, save, tmp_pa
     assert cli("upgrade", "generated")[1].startswith("0 upgraded")
 
 
-def test_export_says_that_it_leaves_such_a_step_out(with_another_step, cli):
-    with pytest.warns(UserWarning, match=r"check\(\)"):
-        cli("export", with_another_step, "--format", "minimal", "--var", "n=3")
+@pytest.mark.parametrize("verb", [["reduce"], ["export", "--format", "minimal"]])
+def test_a_verb_that_would_lose_the_failure_refuses(verb, with_another_step, cli):
+    code, _, err = cli(*verb, with_another_step, "--var", "n=3")
+    assert code == 2
+    assert "check()" in err
+
+
+def test_one_that_would_not_goes_on(script, cli):
+    path = edit(script(kernels.dynamic(), target="llvm"), USUAL, SPLIT)
+    with pytest.warns(UserWarning, match=r"schedule\(\)"):
+        assert cli("export", path, "--format", "minimal", "--var", "n=3")[0] == 0
+
+
+def test_a_comment_in_the_kernel_is_no_edit(script, cpu):
+    path = edit(
+        script(kernels.dynamic()),
+        "T.float32(2.0)\n",
+        "T.float32(2.0)  # two\n    # so\n",
+    )
+    assert "edited" not in cpu(path).result
+
+
+def test_an_edited_kernel_may_write_to_what_was_an_input(script, cpu):
+    more = "T.float32(2.0)\n    x[0] = T.float32(7)\n"
+    assert cpu(edit(script(kernels.dynamic()), "T.float32(2.0)\n", more)).code == 0
+
+
+def test_a_draw_for_no_argument_is_bad_usage(script, cpu):
+    path = edit(
+        script(kernels.dynamic()), "rtol, usual)", 'rtol, usual | {"X": uniform(0, 1)})'
+    )
+    assert cpu(path).code == 2
+
+
+def test_upgrade_names_what_it_has_written_anew(script, cli):
+    path = edit(script(kernels.dynamic()), "uniform(-1, 1)}", "uniform(-3, 3)}")
+    cli("upgrade", path)
+    assert not path.with_suffix(".py.orig").exists()
+    assert "rounds" in cli("upgrade", edit(path, "T.float32(2.0)", "T.float32(3.0)"))[1]
 
 
 def test_run_gives_an_edited_script_each_schedule(script, cli):

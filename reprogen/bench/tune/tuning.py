@@ -22,7 +22,7 @@ from ...script.opening import open_kernel, with_analysis
 from ...script.read import read
 from ...script.render import Renderer
 from ...script.replacing import replace_script
-from ...script.rewrite import may_lose_own_text, rewritten
+from ...script.rewrite import lost_parts, rewritten
 from ...script.seal import is_unedited, unsealed
 from ...script.travel import read_script_text
 from ...system.errors import ReprogenError
@@ -109,7 +109,7 @@ def _store_winner(task: Task) -> None:
     text = read_script_text(task.path)
     if is_unedited(text) and open_kernel(task.path) == task.reproducer:
         new = rewritten(text, task.reproducer, task.tuned, shares_harness(text))
-        replace_script(task.path, new, may_lose_own_text(text, new))
+        replace_script(task.path, new, bool(lost_parts(text, new)))
     else:
         task.tuned = None
         task.note = "it changed during the run; its records are in the database"

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from ...emulator import process as emulator
 from ...engine import Pool
+from ...engine.own_steps import require_same_outcome
 from ...engine.probe import Probe
 from ...engine.rules import with_choices
 from ...engine.running import require_target
 from ...model.options import RunOptions
 from ...script.graph_script import graph_of
-from ...script.opening import warn_of_own_steps, with_analysis
+from ...script.opening import with_analysis
 from ...script.read import read
 from ...script.travel import read_script_text
 from ...system.errors import headline
@@ -29,11 +30,11 @@ def export(
     text = read_script_text(path)
     script = read(text, str(path))
     if script.module:
-        warn_of_own_steps(text, script, path)
+        require_same_outcome(path, text, script, options, python)
         return export_graph(path, graph_of(script, path), form, python)
     original = with_analysis(script, path)
     if form is not Format.STANDALONE:
-        warn_of_own_steps(text, original, path)
+        require_same_outcome(path, text, original, options, python)
     reproducer = with_choices(original, options, path)
     if form is Format.STANDALONE and not (
         options.target or emulator.is_on()

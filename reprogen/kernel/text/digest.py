@@ -40,7 +40,7 @@ def outline_hash(kernel: str) -> str:
 
 def checksum(kernel: str) -> int:
     """What a script computes of its own KERNEL, to notice an edit."""
-    return zlib.crc32("".join(kernel.split()).encode())
+    return zlib.crc32(re.sub(r"(?m)(^|\s)#.*|\s", "", kernel).encode())
 
 
 def normalised(kernel: str) -> str:
