@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ast
 import difflib
-import os
 import random
 import sys
 from collections import Counter
@@ -25,7 +24,7 @@ from reprogen.model.target import NATIVE
 from reprogen.script.opening import open_kernel
 from reprogen.system.threads import threads
 
-from .common import scratch
+from .common import benchmark_pool, scratch
 from .equivalence import Truth, truth_about
 from .mutants import replacing_schedule
 from .random_mutants import mutant
@@ -93,9 +92,7 @@ def change_in(each: RandomMutant) -> str:
 def measure(paths: list[Path], seed: int, count: int) -> None:
     kernels = [each for each in map(open_kernel, paths) if is_usable(each)]
     mutants, tally = draw(kernels, seed, count), Counter[tuple[str, Truth, bool]]()
-    # The workers import the independent evaluation from this folder.
-    os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
-    with Pool() as pool, threads(cores()) as executor:
+    with benchmark_pool() as pool, threads(cores()) as executor:
         verdicts = executor.map(lambda each: judge(each, pool), mutants)
         for each, (truth, failed) in zip(mutants, verdicts, strict=True):
             tally.update([(each.kind, truth, failed), ("all", truth, failed)])

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import reprogen
+from reprogen.engine import Pool
 from reprogen.model.result import Result
 from reprogen.model.result_json import result_from_json
 
@@ -27,6 +28,12 @@ def scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"
         yield Path(folder)
+
+
+def benchmark_pool(intrinsics: bool = False) -> Pool:
+    """Workers that can import the benchmarks, as well as reprogen."""
+    os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
+    return Pool(intrinsics=intrinsics)
 
 
 def generate(source: Path, folder: Path, **options: Any) -> list[Path]:

@@ -11,13 +11,12 @@ from collections import Counter
 from pathlib import Path
 
 from reprogen.emulator.session import emulating
-from reprogen.engine import Pool
 from reprogen.model.result import Check, Status
 from reprogen.model.result_json import result_from_json
 from reprogen.system.errors import headline
 
 from . import seeded_hazards
-from .common import REPROGEN, results_of, scratch, seconds
+from .common import REPROGEN, benchmark_pool, results_of, scratch, seconds
 from .seeded_hazards import Seed
 from .verdicts import corpus_kernels
 
@@ -47,7 +46,7 @@ def speed() -> None:
 
 def hazards(folder: Path) -> None:
     right = [Seed(path, "unchanged") for path in seeded_hazards.right_kernels(folder)]
-    with emulating(), Pool(intrinsics=True) as pool:
+    with emulating(), benchmark_pool(intrinsics=True) as pool:
         seeds: list[Seed] = []
         for each, result in zip(
             right, seeded_hazards.results_of(right, pool), strict=True

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import cloudpickle
 
 import reprogen
 from reprogen.engine import Pool, Setup, worker
@@ -22,9 +19,6 @@ from reprogen.script.layout import split_at_marker
 from reprogen.script.opening import open_kernel
 from reprogen.system.threads import threads
 
-cloudpickle.register_pickle_by_value(
-    sys.modules[__name__]
-)  # a worker has only reprogen
 TIRX = Path(__file__).with_name("tirx_kernels.py.txt")
 LARGE = "unchanged, and large"
 MOST_GUARDS = 4  # of a kernel: unrolled loops repeat theirs

@@ -60,15 +60,24 @@ class Search(Generic[_T]):
                 keep(self.best)
                 while not self.finished and not budget.is_spent:
                     before = self.best
-                    for each in self.passes:
-                        while gain := self._first_gain(
-                            each, executor, width, budget, progress
-                        ):
-                            keep(gain)
-                            self.best = gain
+                    for gain in self._gains(executor, width, budget, progress):
+                        keep(gain)
+                        self.best = gain
                     self.finished = self.best is before and not budget.is_spent
         except KeyboardInterrupt:
             self.interrupted = True
+
+    def _gains(
+        self,
+        executor: Executor,
+        width: int,
+        budget: SearchBudget,
+        progress: Callable[[], None],
+    ) -> Iterator[_T]:
+        """One turn of the passes. Each goes on from `best` until it gains nothing."""
+        for each in self.passes:
+            while gain := self._first_gain(each, executor, width, budget, progress):
+                yield gain
 
     def _first_gain(
         self,
