@@ -64,8 +64,11 @@ def lost_parts(text: str, new: str) -> list[str]:
     upper, lower = split_at_marker(unsealed(text))
     kept = "".join(new.split())
     parts = []
-    for each in statements_in(upper):
-        parts += [(each.name or "a statement", each.text)]
+    statements = statements_in(upper)
+    for each in statements:
+        unnamed = "the heading" if _is_heading(each, statements) else "a statement"
+        if each.name != "FORMAT":
+            parts += [(each.name or unnamed, each.text)]
         parts += [("a comment", line) for line in _own_comments(each)]
     if not is_unedited(text) or not harness_in(text):
         parts.append(("the harness", lower))

@@ -252,6 +252,15 @@ def test_so_does_one_in_an_operators_script(old, new, change, cli, save):
     assert list(json.loads(out)["kernels"][0]["changes"]) == [change]
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_module_that_is_stored_as_json_differs_without_its_lines(cli, save):
+    frozen = ROOT / "tests/formats/2/findings/pass_as_json.txt"
+    text = frozen.read_text().replace('"value":2}', '"value":3}', 1)
+    code, out, _ = cli("diff", frozen, save(text, "pass.py"))
+    assert code == 1
+    assert "root_index" not in out
+
+
 def test_a_kernel_that_is_resized_and_renumbered_is_still_that_kernel(changes):
     def model(size, *names):
         exp, *others = names

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...kernel.text.digest import func_hash
+from ...model.graph import Graph
 from ...model.reproducer import Script
 from ...script.carried import meaning_of
 from .naming import calls_by_signature, numbered
@@ -75,6 +76,10 @@ def _body(old: Script, new: Script) -> Changes:
     a, b = old.pair.kernel, new.pair.kernel
     if a == b or func_hash(a) == func_hash(b):
         return {}
+    if (
+        Graph(a).is_json or Graph(b).is_json
+    ):  # one endless line, which tells nobody much
+        return {"body": []}
     return {"body": short_diff(_readable(a), _readable(b)) or short_diff(a, b)}
 
 

@@ -7,6 +7,7 @@ import hashlib
 import re
 import zlib
 
+from ...model.graph import Graph
 from .syntax import SCALAR_TYPE, callee, dotted, functions_in
 
 # Attributes that record where a kernel sat in its module, not what it computes.
@@ -45,6 +46,8 @@ def checksum(kernel: str) -> int:
 
 def normalised(kernel: str) -> str:
     """The same for two kernels that differ only in names, comments and layout."""
+    if Graph(kernel).is_json:  # a module's script holds that in a kernel's place
+        return "".join(kernel.split())
     tree = ast.parse(kernel)
     functions = {node.name: f"f{i}" for i, node in enumerate(functions_in(tree))}
     for function in functions_in(tree):  # TVM 0.25 puts scalars last, later ones don't
