@@ -111,7 +111,7 @@ class TestAUsersPass:
         assert the_finding(captured[1]) == ("pass", "Swap")
 
     def test_it_is_made_again_with_its_arguments(self, path):
-        assert "the_pass = Swap('sigmoid', 'tanh')" in path.read_text()
+        assert 'the_pass = Swap("sigmoid", "tanh")' in path.read_text()
 
     def test_its_script_fails_in_the_same_way(self, path):
         outcome = run_plain(path)
@@ -119,7 +119,7 @@ class TestAUsersPass:
         assert "same failure" in outcome.text
 
     def test_its_script_passes_once_it_is_mended(self, path):
-        edit(path, "'sigmoid', 'tanh'", "'sigmoid', 'sigmoid'")
+        edit(path, '"sigmoid", "tanh"', '"sigmoid", "sigmoid"')
         assert run_plain(path).code == 0
 
     def test_reading_undoes_rendering(self, path):
@@ -138,8 +138,8 @@ class TestAUsersPass:
         )
         assert "AssertionError" in run_plain(bug).text
 
-    def test_run_says_how_to_run_it(self, path, cli):
-        assert "Run it with python" in cli("run", path)[2]
+    def test_run_fails_it_too(self, path, cli):
+        assert cli("run", path)[0] == 1
 
 
 def test_an_edit_between_passes_is_named_with_no_real_float_kept(checked, tmp_path):

@@ -79,7 +79,7 @@ def export_cuda(path: Path, reproducer: Reproducer, pool: Pool) -> Exported:
             f"{path}: its target is not CUDA. Add --target with a CUDA tag."
         )
     try:
-        file = pool.call(_prepare, path, reproducer)
+        file = pool.call(_prepare, path, reproducer, Renderer().job(reproducer))
     except WorkerDiedError as error:
         cause = str(error).strip().rpartition("\n")[2]
         raise ReprogenError(
@@ -95,13 +95,12 @@ def export_cuda(path: Path, reproducer: Reproducer, pool: Pool) -> Exported:
     )
 
 
-def _prepare(path: Path, reproducer: Reproducer) -> CudaFile:
-    """In a worker: build the kernel, and compute what it should give."""
+def _prepare(path: Path, reproducer: Reproducer, code: str) -> CudaFile:
+    """In a worker, which may lack Jinja2: build the kernel, and compute what it should give."""
     try:
-        os.environ["CUDA_VISIBLE_DEVICES"] = (
-            ""  # it is for the named card, not this one
-        )
-        job = load_job(Renderer().job(reproducer))
+        # It is for the named card, not this one.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        job = load_job(code)
         trial = Trial(harness_options(RunOptions(build_only=True)))
         log = _compile(path, job, trial)
         return _describe(JobReference(reproducer, job, trial), log)

@@ -94,16 +94,16 @@ def make_round(
         each.name for each in reference.reproducer.analysis.cases[sample.case].rounds
     ]
     draws, first_seed = planned.draws, names.index(planned.name) * 64
+    # The job's own, which fills a table, and from which a second look draws more.
+    own = reference.job.rounds(reference.trial, sample)
+    kind = next(each for each in own if each.name == planned.name)
     fills = {
-        arg.name: _fill(sample, arg, draws.get(arg.name), first_seed + index)
+        arg.name: _fill(sample, arg, draws.get(arg.name), kind, first_seed + index)
         for index, arg in enumerate(sample.arguments)
         if arg.shape is not None
     }
     if not check:
         return CudaRound(list(fills.values()), [])
-    # The job's own, from which a second look draws more.
-    own = list(reference.job.rounds(reference.trial, sample))
-    kind = next(each for each in own if each.name == planned.name)
     values = {
         arg.name: _draw(arg, fills[arg.name], kind) if arg.name in fills else arg.value
         for arg in sample.arguments
@@ -121,7 +121,9 @@ def make_round(
     return CudaRound(list(fills.values()), [each for each in checks if each])
 
 
-def _fill(sample: Sample, arg: Argument, draw: Draw | None, seed: int) -> Filling:
+def _fill(
+    sample: Sample, arg: Argument, draw: Draw | None, kind: Round, seed: int
+) -> Filling:
     fill = Filling(arg.name, c_type(arg.dtype), math.prod(arg.shape), seed)
     if arg.role == Role.OUT:
         return replace(fill, is_output=True)
@@ -150,8 +152,7 @@ def _fill(sample: Sample, arg: Argument, draw: Draw | None, seed: int) -> Fillin
             )
             choices = tuple(zip(map(number, values), below, strict=True))
             return replace(fill, levels=below[-1], choices=choices)
-    names: Any = {"np": np, "RNG": np.random.default_rng(seed), "COUNT": fill.count}
-    table = evaluate(str(draw), sample.sizes | names)
+    table = kind.draws[arg.name](np.random.default_rng(seed), fill.count)
     return replace(fill, table=tuple(np.resize(table, fill.count).tolist()))
 
 

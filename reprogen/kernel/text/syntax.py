@@ -49,7 +49,11 @@ def expression(formula: object) -> ast.expr:
 
 def as_printed(node: ast.AST) -> str:
     """As `ast.unparse`, with the printer's double quotes."""
-    return re.sub(r"'([\w.]*)'", r'"\1"', ast.unparse(node))
+    # Python 3.10 alone puts the names that a statement binds in brackets.
+    text = re.sub(
+        r"(?m)^( *(?:for )?)\(([\w, ]+)\)(?= in | = )", r"\1\2", ast.unparse(node)
+    )
+    return re.sub(r"'([\w.]*)'", r'"\1"', text)
 
 
 def declared(statement: ast.stmt) -> dict[str, str]:
