@@ -32,7 +32,9 @@ def scratch() -> Iterator[Path]:
 
 def benchmark_pool(intrinsics: bool = False) -> Pool:
     """Workers that can import the benchmarks, as well as reprogen."""
-    os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
+    # The emulator gets into them by this variable too.
+    folders = [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[1])]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     return Pool(intrinsics=intrinsics)
 
 
