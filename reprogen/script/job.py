@@ -10,7 +10,7 @@ from ..kernel.ir.reader import read_kernel
 from ..kernel.numpy_form.precision import in_wide_types, wide_types, without_defaults
 from ..kernel.numpy_form.spelling import exact_type
 from ..kernel.text.digest import checksum
-from ..kernel.text.syntax import entry_of, expression, identifier
+from ..kernel.text.syntax import expression, identifier, is_in_module
 from ..model.analysis import EXACT, RANDOM, CaseAnalysis, PlannedRound, Role, Thinning
 from ..model.draws import Choice, Draw, Fixed, Integers, Uniform
 from ..model.reproducer import Case, Reproducer
@@ -78,7 +78,7 @@ class WrittenCase:
             name: draw for name, draw in draws.items() if self.usual.get(name) != draw
         }
         return WrittenRound(
-            planned.name, rtol if distinct - {min(distinct)} else min(distinct), own
+            planned.name, rtol if len(distinct) > 1 else distinct.pop(), own
         )
 
     def _draws(self, planned: PlannedRound) -> dict[str, str]:
@@ -122,9 +122,7 @@ class WrittenJob:
 
     @property
     def in_module(self) -> bool:
-        """Whether the kernel comes with functions that it calls."""
-        tree = ast.parse(self.script.pair.kernel)
-        return entry_of(tree) not in tree.body
+        return is_in_module(ast.parse(self.script.pair.kernel))
 
     @property
     def may_be_on_threads_in_vain(self) -> bool:

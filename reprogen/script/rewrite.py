@@ -43,12 +43,13 @@ def rewritten(text: str, old: Script, new: Script, shared: bool) -> str:
     Keep a copy if there are `lost_parts`.
     """
     fresh = with_licence_of(text, Renderer().render(new, shared))
-    if is_unedited(text) and is_of_this_format(text) and OWN_TEXT not in text:
+    is_sealed = is_unedited(text)
+    if is_sealed and is_of_this_format(text) and OWN_TEXT not in text:
         return fresh
     upper = _merged(text, _top(Renderer().render(old, shared)), _top(fresh))
     helpers = "" if shared else helpers_text(names_used_by(statements_in(upper)))
     merged = upper + helpers + _lower(unsealed(text), unsealed(fresh))
-    if not is_unedited(text):  # and so it stays marked as edited
+    if not is_sealed:  # and so it stays marked as edited
         return merged.rstrip() + "\n"
     if is_same_script(sealed(merged), fresh):
         return fresh
@@ -59,7 +60,8 @@ def rewritten(text: str, old: Script, new: Script, shared: bool) -> str:
 
 def lost_parts(text: str, new: str) -> list[str]:
     """Those of `text` that may hold somebody's own work, and that `new` has written anew."""
-    if is_unedited(text) and harness_in(text) and OWN_TEXT not in text:
+    has_our_harness = is_unedited(text) and harness_in(text)
+    if has_our_harness and OWN_TEXT not in text:
         return []
     upper, lower = split_at_marker(unsealed(text))
     kept = "".join(new.split())
@@ -70,7 +72,7 @@ def lost_parts(text: str, new: str) -> list[str]:
         if each.name != "FORMAT":
             parts += [(each.name or unnamed, each.text)]
         parts += [("a comment", line) for line in _own_comments(each)]
-    if not is_unedited(text) or not harness_in(text):
+    if not has_our_harness:
         parts.append(("the harness", lower))
     lost = (name for name, part in parts if "".join(part.split()) not in kept)
     return list(dict.fromkeys(lost))
@@ -124,7 +126,8 @@ def _merged(text: str, before: list[Statement], after: list[Statement]) -> str:
     `before` is what would be written for the script as it stands.
     """
     stored, old, new = _top(text), _by_name(before), _by_name(after)
-    own = _by_name(stored) if is_of_this_format(text) else {}
+    named = _by_name(stored)
+    own = named if is_of_this_format(text) else {}
     unfit = {
         n
         for n in own.keys() & old.keys()
@@ -161,7 +164,7 @@ def _merged(text: str, before: list[Statement], after: list[Statement]) -> str:
 
     lines = [*_heading(text, stored, after), *following.get(None, [])]
     for name, each in chosen.items():
-        earlier = _by_name(stored).get(name, each)
+        earlier = named.get(name, each)
         comments = [] if earlier is each else _own_comments(earlier)
         lines += [*each.above, *comments, *each.lines, *following.get(name, [])]
     if not own:  # earlier formats kept black away from some constants

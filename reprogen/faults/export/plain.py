@@ -13,7 +13,7 @@ from ...engine.isolation import ChildEnd, cause_in, exception_in, run_program
 from ...engine.probe import Probe
 from ...engine.rules import DLIGHT_RULES
 from ...harness.samples import Argument, Sample
-from ...kernel.text.syntax import as_printed, entry_of, identifier
+from ...kernel.text.syntax import as_printed, entry_of, identifier, is_in_module
 from ...model.analysis import EXACT, RANDOM, SPECIAL, Role
 from ...model.draws import Draw, Fixed, Permutation, Table
 from ...model.failure import failure_of
@@ -70,11 +70,12 @@ def export_plain(
         reproducer = (
             first_single_call(reproducer, probe.fails_with(failure)) or reproducer
         )
+    sample = load_job(Renderer().job(reproducer)).sample_at(0, reproducer.samples[0])
     if result.status is Status.SKIPPED:
-        program = _program(path, reproducer, result, EXACT)
+        program = _program(path, reproducer, sample, result, EXACT)
         notes = [f"not confirmed: {headline(result.error)}"]
     else:
-        program = _confirmed(path, reproducer, result, probe)
+        program = _confirmed(path, reproducer, sample, result, probe)
         same = f"it fails the same way, at {failure}"
         notes = [f"confirmed: {same if failure else 'it passes, as the script does'}"]
     if program.archive:
@@ -97,13 +98,13 @@ def export_plain(
 
 
 def _confirmed(
-    path: Path, reproducer: Reproducer, result: Result, probe: Probe
+    path: Path, reproducer: Reproducer, sample: Sample, result: Result, probe: Probe
 ) -> PlainProgram:
     """With the inputs of the first round that does what the script does."""
     failure = failure_of(result)
     facts = reproducer.analysis.cases[0]
     for name in (each.name for each in facts.rounds if each.name != SPECIAL):
-        program = _program(path, reproducer, result, name)
+        program = _program(path, reproducer, sample, result, name)
         archive = program.archive and str(path.resolve().with_name(program.archive))
         text = _as_program(replace(program, archive=archive))
         seen = run_program(text, probe.pool, probe.options.timeout)
@@ -146,13 +147,9 @@ def _as_test(program: PlainProgram, result: Result) -> str:
 
 
 def _program(
-    path: Path, reproducer: Reproducer, result: Result, kind: str
+    path: Path, reproducer: Reproducer, sample: Sample, result: Result, kind: str
 ) -> PlainProgram:
-    job = load_job(Renderer().job(reproducer))
-    sample, facts = (
-        job.sample_at(0, reproducer.samples[0]),
-        reproducer.analysis.cases[0],
-    )
+    facts = reproducer.analysis.cases[0]
     stage = result.stage
     if result.status is not Status.FAILED:
         stage = Stage.BUILD if facts.no_inputs else Stage.CHECK
@@ -182,7 +179,7 @@ def _program(
     return PlainProgram(
         reproducer=reproducer,
         entry=entry_of(tree).name,
-        in_module=entry_of(tree) not in tree.body,
+        in_module=is_in_module(tree),
         target=_target(target),
         on_gpu=not target.is_cpu,
         stored_schedule=stored and stored.rstrip(),

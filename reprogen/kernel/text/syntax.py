@@ -47,6 +47,11 @@ def expression(formula: object) -> ast.expr:
     return ast.parse(str(formula), mode="eval").body
 
 
+def is_in_module(tree: ast.Module) -> bool:
+    """Whether the kernel comes with functions that it calls."""
+    return entry_of(tree) not in tree.body
+
+
 def as_printed(node: ast.AST) -> str:
     """As `ast.unparse`, with the printer's double quotes."""
     # Python 3.10 alone puts the names that a statement binds in brackets.
