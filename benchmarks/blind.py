@@ -13,8 +13,9 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reprogen.engine import Pool, run
+from reprogen.engine import Pool
 from reprogen.engine.dispatch import cores
+from reprogen.engine.running import run
 from reprogen.kernel.ir.reader import read_kernel
 from reprogen.model.formulas import evaluate
 from reprogen.model.options import RunOptions

@@ -25,7 +25,7 @@ from reprogen.engine.pool import WorkerDiedError
 from reprogen.engine.worker import silence
 from reprogen.faults.verify.program import Program
 from reprogen.faults.verify.verifying import verify_program
-from reprogen.model.finding import Verification
+from reprogen.model.finding import FindingOptions, Verification
 from reprogen.system.errors import ReprogenError
 from reprogen.system.threads import threads
 
@@ -63,7 +63,7 @@ def _is_plain(value: Any) -> bool:
     return is_array and value.dtype.kind in "biuf" and "float8" not in value.dtype.name
 
 
-def tvm_is_right(program: Program) -> bool:
+def truth_of(program: Program) -> str:
     """By ONNX's stored outputs, with nothing of reprogen's. It raises if TVM can't run it."""
     import onnx
     import tvm
@@ -71,64 +71,68 @@ def tvm_is_right(program: Program) -> bool:
 
     silence()
     signal.alarm(30)
-    ctypes.CDLL(None).mallopt(
-        -6, 0x81
-    )  # M_PERTURB: unwritten memory is never right by luck
-    module = from_onnx(onnx.load(program.model))
+    # M_PERTURB: unwritten memory is never right by luck.
+    ctypes.CDLL(None).mallopt(-6, 0x81)
+    try:
+        module = from_onnx(onnx.load(program.model))
+    except Exception:
+        return "refused"
     built = tvm.compile(tvm.relax.transform.DecomposeOpsForInference()(module), "llvm")
     main = tvm.relax.VirtualMachine(built, tvm.cpu())["main"]
     result = main(*map(tvm.runtime.tensor, program.inputs.values()))
     got = [each.numpy() for each in ([result] if hasattr(result, "numpy") else result)]
     wanted = list(program.expected.values())
-    return len(got) == len(wanted) and all(
+    is_right = len(got) == len(wanted) and all(
         a.shape == b.shape and np.allclose(a * 1.0, b * 1.0, 1e-2, 1e-3, equal_nan=True)
         for a, b in zip(got, wanted, strict=True)
     )
+    return "right" if is_right else "wrong"
 
 
 def judge(program: Program, pool: Pool) -> tuple[str, Verification | str]:
     """What is true of the test, and what `verify` says without the stored outputs."""
     try:
-        truth = "right" if pool.call(tvm_is_right, program) else "wrong"
+        truth = pool.call(truth_of, program)
     except WorkerDiedError:
-        return "unrunnable", ""
-    folder = Path(program.model).with_suffix("")
+        truth = "unrunnable"
+    options = FindingOptions(Path(program.model).with_suffix(""), reduce_time=0)
     try:
-        outcome = verify_program(replace(program, expected={}), pool, folder)
+        outcome = verify_program(replace(program, expected={}), pool, options)
     except ReprogenError as error:
         return truth, str(error)
     return truth, outcome.verification
 
 
-def onnx_tests(folder: Path, only: set[str] | None = None) -> None:
-    programs = [
-        p for p in operator_tests(folder) if not only or Path(p.model).stem in only
-    ]
+def onnx_tests(programs: list[Program]) -> None:
     counts: Counter[tuple[str, str]] = Counter()
     with Pool() as pool, threads(cores()) as executor:
         verdicts = executor.map(lambda program: judge(program, pool), programs)
         for program, (truth, found) in zip(programs, verdicts, strict=True):
-            counts[truth, said := _in_a_word(found)] += 1
-            if truth != "unrunnable" and said != {"right": "passed"}.get(
-                truth, "confirmed"
-            ):
-                print(
-                    f"  {Path(program.model).stem} is {truth}; {said}: {found}",
-                    flush=True,
-                )
-    for truth in ("right", "wrong"):
+            counts[truth, said := _in_a_word(found, truth, program)] += 1
+            if said != ("passed" if truth == "right" else "confirmed"):
+                name = Path(program.model).stem
+                print(f"  {name} is {truth}; {said}: {found}", flush=True)
+    for truth in ("right", "wrong", "refused", "unrunnable"):
         own = {said: count for (kind, said), count in counts.items() if kind == truth}
-        print(f"onnx: {sum(own.values())} that TVM gets {truth}: {own}")
+        print(f"onnx: {sum(own.values())} {truth}: {own}")
 
 
-def _in_a_word(found: Verification | str) -> str:
+def _in_a_word(found: Verification | str, truth: str, program: Program) -> str:
+    import onnx
+
     if isinstance(found, str):
         return "unverifiable"
-    if found.findings:
-        if not (first := found.findings[0]).confirmed:
-            return "unconfirmed"
-        return "confirmed, with a private file" if first.private else "confirmed"
-    return "passed" if found.passed else "unexplained"
+    if not found.findings:
+        return "passed" if found.passed else "unexplained"
+    first = found.findings[0]
+    operators = {node.op_type for node in onnx.load(program.model).graph.node}
+    if truth == "refused" and (first.kind != "import" or first.name not in operators):
+        return "another name"
+    if not first.confirmed:
+        return "unconfirmed"
+    if not first.report or "```python" not in first.report.read_text():
+        return "confirmed, with no minimal program"
+    return "confirmed, with a private file" if first.private else "confirmed"
 
 
 def real_model(name: str, folder: Path) -> None:
@@ -164,7 +168,7 @@ def main(parts: list[str]) -> None:
     with scratch() as folder:
         for part in parts:
             if part == "onnx":
-                onnx_tests(folder)
+                onnx_tests(operator_tests(folder))
             else:
                 real_model(part, folder)
 

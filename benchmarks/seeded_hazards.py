@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import reprogen
-from reprogen.engine import Pool, Setup, worker
+from reprogen.engine import Pool, worker
 from reprogen.engine.dispatch import cores
+from reprogen.engine.setup import Setup
 from reprogen.frontend.sources.llama import Config, decoder_layer
 from reprogen.model.options import RunOptions
 from reprogen.model.result import Result

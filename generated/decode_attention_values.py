@@ -698,13 +698,16 @@ def find_device(trial: Trial, named: str) -> Device:
     name = choose_target(named, trial.options.target, gpu, arch)
     target, about = make_target(name), trial.environment
     kind = str(target.kind.name)
-    if kind not in ("cuda", "llvm"):
-        raise UntestableError(f"Scripts run on cuda and llvm targets, not on {kind}.")
+    if kind not in ("cuda", "llvm") and name != named:
+        raise UntestableError(f"This script runs on cuda and llvm, not on {kind}.")
     about.update(target=name, target_kind=kind)
     about["arch"] = target.attrs.get("arch")
-    if kind == "llvm":
+    if "cpu" in target.keys:
         about["device"], trial.on_cpu = f"CPU ({make_target('native').mcpu})", True
         return Device(trial, target, tvm.cpu())
+    if kind != "cuda":
+        about["device"] = None
+        return Device(trial, target, None)
     about["device"] = gpu and str(gpu.device_name)
     look_at_cuda(about)
     return Device(trial, target, gpu)
@@ -1658,7 +1661,7 @@ def summary(result: Record) -> Iterator[str]:
         if about.get("compiler"):
             tools += f", {about['compiler']} for {about['arch']}"
         yield f"target    {target} ({tools})"
-        caveat = ": not GPU times" if about["target_kind"] == "llvm" else ""
+        caveat = ": not GPU times" if about["target_kind"] in ("llvm", "c") else ""
         yield f"device    {about['device'] or 'none'}{caveat}"
     applied = f" -> {build['applied']}" if build["applied"] else ""
     if build.get("cuda_source"):
@@ -1848,4 +1851,4 @@ def with_text_changed(value: Any, change: Any, key: str = "") -> Any:
 if __name__ == "__main__":
     sys.exit(run_command_line(job, control))
 
-# While this digest fits the file, reprogen may replace or remove it: d640b58267180687
+# While this digest fits the file, reprogen may replace or remove it: 00f7d3309a2d7836

@@ -12,6 +12,7 @@ import reprogen
 from reprogen.cli import main
 from reprogen.emulator.session import emulating
 from reprogen.engine import Pool
+from reprogen.faults.confirm.reporting import Reporter
 from reprogen.script.read import read_file
 from reprogen.system.errors import CantEmulateError
 
@@ -41,6 +42,13 @@ def warm_servers():
 @pytest.fixture(autouse=True)
 def quick_pools(warm_servers, monkeypatch):
     monkeypatch.setattr("reprogen.engine.pool.start_server", warm_servers.start)
+
+
+@pytest.fixture(autouse=True)
+def little_reducing(monkeypatch, request):
+    """Most tests of findings have no use for a short report, which takes time."""
+    if "reduces" not in request.keywords:
+        monkeypatch.setattr(Reporter, "_reduced", lambda *_: [])
 
 
 @pytest.fixture(scope="session")

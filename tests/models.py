@@ -2,7 +2,7 @@
 
 import numpy as np
 import tvm
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper, parser
 from tvm import relax
 
 SECRET = np.float32(1234.5678)
@@ -48,11 +48,17 @@ def onnx_model(nodes, inputs, **weights):
         helper.make_node(op, given, [out], name=f"layer/{out}")
         for op, given, out in nodes
     ]
-    result = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
+    result = helper.make_tensor_value_info("y", TensorProto.FLOAT, [None, None])
     graph = helper.make_graph(made, "model", typed, [result], stored)
     return helper.make_model(
         graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9
     )
+
+
+def parsed(graph, opset=18):
+    """An ONNX model, from its graph in ONNX's own syntax."""
+    head = f'<ir_version: 9, opset_import: ["": {opset}, "my.ops": 1, "ai.onnx.ml": 3]>'
+    return parser.parse_model(f"{head}\nmodel {graph}")
 
 
 def onnx_layers(middle="Max"):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -144,3 +145,11 @@ def git(folder, *arguments):
         text=True,
         check=True,
     ).stdout
+
+
+def program_in(report):
+    """The one Python block of a finding's report, as a file beside it."""
+    [code] = re.findall(r"(?ms)^```python\n(.*?)^```$", Path(report).read_text())
+    path = Path(report).with_suffix(".program")
+    path.write_text(code)
+    return path

@@ -107,6 +107,7 @@ def finding_in(python, program, folder):
     """What `capture` finds in one of the corpus's programs."""
     path = Path(os.environ["REPROGEN_CORPUS"], "programs", f"{program}.py")
     capture = [python, "-m", "reprogen", "capture", "--json", "f.json"]
+    capture += ["--reduce-time", "0"]
     subprocess.run([*capture, "--", python, path], cwd=folder, capture_output=True)
     [finding] = json.loads((folder / "f.json").read_text())["findings"]
     return finding["kind"], finding["name"], finding["confirmed"]
@@ -163,6 +164,10 @@ def test_the_faults_of_an_earlier_tvm_are_found(wheel, tmp_path):
     assert found == ("pass", "StaticPlanBlockMemory", True)
     found = finding_in(python, "adaptive_pool_wrong_on_llvm", tmp_path)
     assert found == ("codegen", "adaptive_avg_pool2d", True)
+    found = finding_in(python, "fusion_loses_dynamic_length", tmp_path)
+    assert found == ("pass", "FuseOps", True)
+    found = finding_in(python, "round_ties_on_c_target", tmp_path)
+    assert found == ("codegen", "quantise", True)
 
 
 def test_scripts_of_each_tvm_run_under_each(wheel, tmp_path, standin_env):
@@ -327,4 +332,7 @@ def test_torch_export(wheel, tmp_path):
     printed = call(python, ROOT / "tests/torch_verdicts.py", cwd=tmp_path)
     verdicts = json.loads(next(n for n in printed.splitlines() if n.startswith("{")))
     blamed = {model: names for model, names in verdicts.items() if names}
-    assert blamed == {"wrong beside a None": ["aten.div.Tensor"]}
+    assert blamed == {
+        "two that it lacks": ["aten.lgamma.default", "aten.i0.default"],
+        "wrong beside a None": ["aten.div.Tensor"],
+    }

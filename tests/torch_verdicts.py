@@ -1,4 +1,4 @@
-"""Prints what reprogen says of PyTorch models that TVM gets right, and of one that it doesn't.
+"""Prints what reprogen says of PyTorch models that TVM gets right, and of some that it doesn't.
 
 test_install.py runs it in an environment that has torch.
 """
@@ -31,7 +31,11 @@ def verified(model, x, expected=None):
     model = model if isinstance(model, torch.nn.Module) else Function(model)
     with tempfile.TemporaryDirectory() as folder:
         found = reprogen.verify(
-            torch.export.export(model, (x,)), [x.numpy()], expected, out_dir=folder
+            torch.export.export(model, (x,)),
+            [x.numpy()],
+            expected,
+            out_dir=folder,
+            reduce_time=0,
         )
     return [each.name for each in found.findings] or found.unexplained
 
@@ -71,6 +75,7 @@ if __name__ == "__main__":
         ),
         "a None among the outputs": verified(lambda x: (x + 1, None), ramp),
         "weights passed at run time": with_other_weights(),
+        "two that it lacks": verified(lambda x: torch.i0(torch.lgamma(x + 1)), ramp),
         "wrong beside a None": verified(lambda x: (None, x / (x + 1)), torch.arange(8)),
     }
     print(json.dumps(verdicts))

@@ -22,10 +22,9 @@ def run(given: argparse.Namespace) -> int:
 
     code, found = capture_command(
         given.command,
-        given.output,
+        options.finding_options(given),
         given.model_name,
         given.check,
-        options.chosen_values(given),
     )
     output.write_json(given.json, found.as_json)
     return code

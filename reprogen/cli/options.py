@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..kernel.inputs.samplers import Sampling, ladder_sampler
-from ..model.finding import Values
+from ..model.finding import REDUCE_TIME, FindingOptions, Values
 from ..model.options import RunOptions
 from ..model.target import Target
 from ..system.errors import ReprogenError
@@ -171,11 +171,21 @@ def add_findings(parser: argparse.ArgumentParser, folder: Path) -> None:
         action="store_true",
         help="write them nowhere, not even to a private file",
     )
+    add(
+        "--reduce-time",
+        type=at_least(0),
+        default=REDUCE_TIME,
+        metavar="SECONDS",
+        help="to shorten the programs of all reports; 0 for no reducing. Default: %(default)g",
+    )
     add_outputs(parser, "json")
 
 
-def chosen_values(given: argparse.Namespace) -> Values:
-    return Values.chosen(not given.no_values, given.keep_values)
+def finding_options(given: argparse.Namespace) -> FindingOptions:
+    from ..faults.capture import say_on_stderr
+
+    chosen = Values.chosen(not given.no_values, given.keep_values)
+    return FindingOptions(given.output, chosen, given.reduce_time, say_on_stderr)
 
 
 def add_sampler(parser: argparse.ArgumentParser) -> None:

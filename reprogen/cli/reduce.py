@@ -45,6 +45,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: argparse.Namespace) -> int:
+    from ..engine import Pool
+    from ..engine.dispatch import may_use_tensor_cores
     from ..engine.own_steps import require_same_outcome
     from ..engine.rules import with_choices
     from ..faults.reduce.kernels import reduce_script
@@ -64,16 +66,19 @@ def run(given: argparse.Namespace) -> int:
         return _reduce_module(given, graph_of(script, given.script), destination)
     original = with_analysis(script, given.script)
     require_same_outcome(given.script, text, original, chosen, given.python)
-    with output.progress() as say:
+    each_run = RunOptions(target=chosen.target, timeout=chosen.timeout)
+    start = with_choices(original, chosen, given.script)
+    pool = Pool(may_use_tensor_cores(start, each_run), given.python)
+    with pool, output.progress() as say:
         reduction = reduce_script(
             given.script,
-            with_choices(original, chosen, given.script),
+            start,
             destination,
-            RunOptions(target=chosen.target, timeout=chosen.timeout),
+            each_run,
             given.test,
             SearchBudget(given.time_limit, given.jobs),
             say,
-            given.python,
+            pool,
         )
     output.print_lines([*_lines(original, reduction), *_written(destination)])
     return 130 if reduction.search.interrupted else 0
@@ -82,8 +87,9 @@ def run(given: argparse.Namespace) -> int:
 def _reduce_module(
     given: argparse.Namespace, start: GraphReproducer, destination: Path
 ) -> int:
-    from ..faults.reduce.graph_edits import binding_count
-    from ..faults.reduce.graphs import reduce_graph, stored_arrays
+    from ..engine import Pool
+    from ..faults.reduce.graph_sizes import stored_arrays
+    from ..faults.reduce.graphs import reduce_graph
     from ..faults.reduce.search import SearchBudget
 
     if given.target or given.schedule or given.var or given.test:
@@ -92,16 +98,16 @@ def _reduce_module(
             "Leave out --target, --schedule, --var and --test."
         )
     budget = SearchBudget(given.time_limit, given.jobs)
-    with output.progress() as say:
-        found = reduce_graph(
-            given.script, start, destination, given.timeout, budget, say, given.python
+    with Pool(python=given.python) as pool, output.progress() as say:
+        reduced = reduce_graph(
+            given.script, start, destination, given.timeout, budget, say, pool
         )
-    both, effort = (start, found.best), _effort(found.tried, found.finished)
-    failure = str(found.best.failure)
-    elements = [sum(array.size for array in stored_arrays(each)) for each in both]
-    size = "as TVM's JSON, whose bindings can't be dropped"
-    if not any(each.graph.is_json for each in both):
-        size = "{} bindings -> {}".format(*(binding_count(each.graph) for each in both))
+    found = reduced.search
+    both, effort = (reduced.start, found.best), _effort(found.tried, found.finished)
+    failure = str(found.best.case.failure)
+    elements = [sum(array.size for array in stored_arrays(each.case)) for each in both]
+    counts = [each.outline.all_bindings for each in both if each.outline]
+    size = "{} bindings -> {}".format(*counts) if counts else "one operator"
     lines = [
         f"failure  {without_values(failure) if start.is_private else failure}",
         f"module   {size} ({effort})",

@@ -1,4 +1,4 @@
-"""Compile and run a model, and name the operator, pass, schedule step or kernel that is wrong."""
+"""Import, compile and run a model, and write a report for each step that fails or is wrong."""
 
 from __future__ import annotations
 
@@ -39,13 +39,13 @@ def run(given: argparse.Namespace) -> int:
         )
         say("compiling, running and comparing")
         try:
-            outcome = verify_program(
-                program, pool, given.output, options.chosen_values(given)
-            )
+            outcome = verify_program(program, pool, options.finding_options(given))
         except UnverifiableError as error:
             output.print_lines([f"reprogen: {error}"], sys.stderr)
             return 125
     lines = [*outcome.notes, *outcome.lines]
     output.print_lines(lines, output.report_stream(given.json))
     output.write_json(given.json, outcome.verification.as_json)
+    if outcome.interrupted:
+        return 130
     return 0 if outcome.verification.passed else 1

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..engine import Pool, Setup
+from ..engine import Pool
 from ..engine.dispatch import Job, run_jobs
 from ..engine.running import result_without_run
-from ..engine.setup import Scheduled
+from ..engine.setup import Scheduled, Setup
 from ..engine.timers import FixedTimer
 from ..engine.tracker import Tracker
 from ..generation.assemble import assemble

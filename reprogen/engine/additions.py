@@ -90,7 +90,8 @@ class _Additions:
         # A stored schedule is any code at all, so nothing says when its build is stale.
         is_stored = trial.schedule in getattr(self.script, "SCHEDULES", {})
         is_own = trial.doubted or is_stored or self.setup.scheduled
-        if is_own or not self.setup.cache or not cache.toolchain():
+        is_cached = self.setup.cache and target.kind.name in ("cuda", "llvm")
+        if is_own or not is_cached or not cache.toolchain():
             return build_and_log(
                 self.own_build, trial, kernel, schedule, target, BuildLog()
             )
@@ -106,7 +107,7 @@ class _Additions:
 def build_and_log(
     build: Build, trial: Trial, kernel: str, schedule: Any, target: Any, log: BuildLog
 ) -> Any:
-    if trial.on_cpu:
+    if target.kind.name != "cuda":
         return build(trial, kernel, schedule, target)
     trial.instruments.append(host_instrument(log))
     with compiler_output(log):

@@ -125,10 +125,35 @@ def is_well_formed_after(kernel: str, schedule: str) -> bool:
     sch = tvm.s_tir.Schedule(parse_kernel(kernel))
     sch.work_on("main")
     scope["schedule"](sch)
+    return is_well_formed_kernel(sch.mod["main"])
+
+
+def is_well_formed_kernel(func: Any) -> bool:
+    import tvm
+
     analysis = tvm.s_tir.analysis
     if not hasattr(analysis, "verify_well_formed"):
         analysis = tvm.tirx.analysis
-    return bool(analysis.verify_well_formed(sch.mod["main"], assert_mode=False))
+    return bool(analysis.verify_well_formed(func, assert_mode=False))
+
+
+def passes_that_change(kernel: str) -> list[str]:
+    """Of TVM's pipeline for a CPU, in their order."""
+    import tvm
+
+    names: list[str] = []
+    texts: list[str] = []
+
+    @tvm.instrument.pass_instrument
+    class Watcher:
+        def run_after_pass(self, module: Any, info: Any) -> None:
+            texts.append(module.script())
+            if texts[-2:-1] != texts[-1:]:
+                names.append(str(info.name))
+
+    with tvm.transform.PassContext(instruments=[Watcher()]):
+        tvm.tirx.build(parse_kernel(kernel), "llvm")
+    return list(dict.fromkeys(names))
 
 
 def cause_of(error: BaseException) -> Cause:

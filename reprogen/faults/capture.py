@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from ..engine.commands import run_in_foreground
 from ..engine.pool import Pool, importable_copy, require_fork
-from ..model.finding import Values, Verification
+from ..model.finding import REDUCE_TIME, FindingOptions, Values, Verification
 from ..system.errors import ReprogenError, printable
 from .watch import FOLDER_VARIABLE
 
@@ -28,17 +28,16 @@ _INTERRUPTED = (128 + signal.SIGINT, 128 + signal.SIGTERM)
 
 def capture_command(
     command: Sequence[str],
-    folder: Path,
+    options: FindingOptions,
     model_name: str | None,
     check: bool = False,
-    values: Values = Values.PRIVATE,
 ) -> tuple[int, Verification]:
     """Run `command` as it is, and give its exit code as a shell would."""
     from .watch.sleeping_fork import SleepingForks
 
     stems = [Path(word).stem for word in command if word.endswith(".py")]
     require_fork()
-    require_writable(folder)
+    require_writable(options.folder)
     with tempfile.TemporaryDirectory(prefix="reprogen-") as scratch:
         home, notes = importable_copy(Path(scratch)), Path(scratch, "notes")
         notes.mkdir()
@@ -55,7 +54,9 @@ def capture_command(
                 Collector,  # slow, so once the program is under way
             )
 
-            return Collector(folder, name, values)
+            made = Collector(name, options)
+            made.scripts.may_fork = True
+            return made
 
         def meanwhile() -> None:
             collector().read(notes)
@@ -75,12 +76,14 @@ def capture(
     check: bool = False,
     values: bool = True,
     keep_values: bool = False,
+    reduce_time: float = REDUCE_TIME,
 ) -> Iterator[None]:
     """Write reproducers for what this process compiles inside the block.
 
     After an exception, or with `check`, it also looks for the first wrong value. Scripts
     get stand-ins for the program's tensors. Where none will do, the real ones go into a
     private file, or without `values` nowhere. With `keep_values` the scripts hold them.
+    Each finding gets a report, and `reduce_time` seconds are spent on shortening them all.
 
     An exception passes through once its script is written. A crash ends the process before
     that: use ``reprogen capture`` for those, and for child processes.
@@ -90,7 +93,9 @@ def capture(
     from .watch.sleeping_fork import SleepingForks
 
     require_writable(Path(out_dir))
-    collector = Collector(Path(out_dir), model_name, Values.chosen(values, keep_values))
+    chosen = Values.chosen(values, keep_values)
+    options = FindingOptions(Path(out_dir), chosen, reduce_time, say_on_stderr)
+    collector = Collector(model_name, options)
     has_failed = False
     with tempfile.TemporaryDirectory(prefix="reprogen-") as notes:
         forks = SleepingForks(Path(notes))
@@ -102,6 +107,10 @@ def capture(
             raise
         finally:
             _conclude(collector, forks, check, has_failed)
+
+
+def say_on_stderr(line: str) -> None:
+    print(f"reprogen: {printable(line)}", file=sys.stderr, flush=True)
 
 
 def require_writable(folder: Path) -> None:
@@ -139,5 +148,5 @@ def _conclude(
             pool = stack.enter_context(Pool(python=python))
         outcome = collector.finish(pool)
     for line in summary_lines(outcome, collector.folder):
-        print(f"reprogen: {printable(line)}", file=sys.stderr)
+        say_on_stderr(line)
     return outcome

@@ -85,13 +85,16 @@ def find_device(trial: Trial, named: str) -> Device:
     name = choose_target(named, trial.options.target, gpu, arch)
     target, about = make_target(name), trial.environment
     kind = str(target.kind.name)
-    if kind not in ("cuda", "llvm"):
-        raise UntestableError(f"Scripts run on cuda and llvm targets, not on {kind}.")
+    if kind not in ("cuda", "llvm") and name != named:
+        raise UntestableError(f"This script runs on cuda and llvm, not on {kind}.")
     about.update(target=name, target_kind=kind)
     about["arch"] = target.attrs.get("arch")
-    if kind == "llvm":
+    if "cpu" in target.keys:
         about["device"], trial.on_cpu = f"CPU ({make_target('native').mcpu})", True
         return Device(trial, target, tvm.cpu())
+    if kind != "cuda":
+        about["device"] = None
+        return Device(trial, target, None)
     about["device"] = gpu and str(gpu.device_name)
     look_at_cuda(about)
     return Device(trial, target, gpu)

@@ -24,7 +24,7 @@ def summary(result: Record) -> Iterator[str]:
         if about.get("compiler"):
             tools += f", {about['compiler']} for {about['arch']}"
         yield f"target    {target} ({tools})"
-        caveat = ": not GPU times" if about["target_kind"] == "llvm" else ""
+        caveat = ": not GPU times" if about["target_kind"] in ("llvm", "c") else ""
         yield f"device    {about['device'] or 'none'}{caveat}"
     applied = f" -> {build['applied']}" if build["applied"] else ""
     if build.get("cuda_source"):

@@ -19,6 +19,11 @@ class BuiltKernel:
     schedule: str = "none"
     stored: str | None = None
     tir_pipeline: str = "default"
+    rule: str | None = None
+    """The dlight rule that scheduled it."""
+    pass_name: str | None = None
+    """The pass that its stored schedule applies, if it is there to test one."""
+    pass_remarks: str = ""
 
 
 Signature = tuple[tuple[int, ...] | int | float | None, ...]

@@ -11,6 +11,7 @@ from ..harness.helpers.private import without_values
 from ..system.errors import compiler_complaint, headline, stated_cause
 from .result import Ending, Result, Stage, Status
 
+WRONG_RESULT = "WrongResultError"
 _LEFT_OUT = r"\.\.\./|<user>|<host>"  # what `anonymous` leaves in their place
 _NUMBER = rf"{_LEFT_OUT}|0x[0-9a-f]+|T\.int64\(\d+\)|(?<![A-Za-z\d])\d+(?:\.\d+)?"
 _QUOTED_NAME = r"`[^`]*`|\"[^\"]*\""
@@ -27,6 +28,10 @@ class Cause:
 
     def __str__(self) -> str:
         return self.text
+
+    @property
+    def is_wrong_result(self) -> bool:
+        return WRONG_RESULT in self.phrases
 
     def without_numbers(self) -> Cause:
         """For a failure on private values: its error may quote any of them."""
@@ -58,6 +63,11 @@ def failure_of(result: Result) -> Failure | None:
     else:
         cause = cause_of_exception(error, result.traceback or ())
     return Failure(result.stage, cause)
+
+
+def error_of(result: Result) -> str:
+    """Without the name of the round, which says nothing where the values are stored."""
+    return headline(anonymous(result.error or "")).rpartition(" inputs: ")[2]
 
 
 def cause_of_signal(name: str) -> Cause:

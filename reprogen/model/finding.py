@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -11,11 +12,13 @@ from ..system.errors import ReprogenError
 from .text_enum import TextEnum
 
 FINDINGS_FORMAT = 1
+REDUCE_TIME = 120.0
 OUTPUTS, OPERATORS, PASSES, KERNELS = "outputs", "operators", "passes", "kernels"
 """The steps of a search, as a Comparison names them."""
 
 
 class Kind(TextEnum):
+    IMPORT = "import"
     OPERATOR = "operator"
     PASS = "pass"
     SCHEDULE = "schedule"
@@ -44,6 +47,18 @@ class Values(Enum):
 
 
 @dataclass(frozen=True)
+class FindingOptions:
+    """Those that `capture` and `verify` share."""
+
+    folder: Path
+    values: Values = Values.PRIVATE
+    reduce_time: float = REDUCE_TIME
+    """In seconds, for all findings together."""
+    say: Callable[[str], None] = lambda text: None
+    """It hears of the progress."""
+
+
+@dataclass(frozen=True)
 class Finding:
     kind: Kind
     name: str
@@ -56,6 +71,8 @@ class Finding:
     """The file of real values that the script needs, if no stand-in shows the fault."""
     is_withheld: bool = False
     """Whether it has no script because that would need such a file."""
+    report: Path | None = None
+    """Its Markdown for TVM's bug template."""
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -65,6 +82,7 @@ class Finding:
             "script": self.script and str(self.script),
             "confirmed": self.confirmed,
             "private": self.private and str(self.private),
+            "report": self.report and str(self.report),
         }
 
 
@@ -80,7 +98,7 @@ class ComparedStep:
 @dataclass(frozen=True)
 class Verification:
     findings: tuple[Finding, ...] = ()
-    """The first cause first."""
+    """Every independent fault, the first cause first."""
     compared: tuple[ComparedStep, ...] = ()
     unexplained: str | None = None
     """How the run failed or its outputs are wrong, if no step could be blamed."""

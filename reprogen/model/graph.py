@@ -9,17 +9,15 @@ from typing import Any, SupportsIndex
 import ml_dtypes  # noqa: F401  it tells NumPy of bfloat16
 import numpy as np
 
-from .failure import Cause
+from .failure import WRONG_RESULT, Cause
 from .finding import Kind
 from .reproducer import TvmVersions
-from .target import Target
+from .target import LLVM, Target
 
 Array = Any
 """NumPy's."""
 Input = Any
 """An array, a number, a list for a Relax tuple, or a tuple of sizes for a shape."""
-
-WRONG_RESULT = "WrongResultError"
 
 
 @dataclass(frozen=True)
@@ -38,13 +36,14 @@ class Graph:
 
 @dataclass(frozen=True)
 class Node:
-    """One operator of a source model."""
+    """One operator of a source model, with any before it that its fault needs."""
 
     framework: str
     """The name of the package: onnx or torch."""
     source: str
     """It defines ``imported(inputs, weights)``, which gives TVM's module of the node."""
     weights: tuple[Array, ...] = ()
+    inputs: tuple[Array, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,8 @@ class Tolerance:
     rtol: float
     spare: int = 0
     """How many elements of an output may be outside it."""
+    checks_types: bool = False
+    """Whether an output of another type is wrong, whatever its values are."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Call:
     tolerance: Tolerance
     lowering: tuple[str, ...]
     """The passes that make the module runnable, named as under ``tvm.relax``."""
+    target: Target = LLVM
+    """A GPU only if a kernel of the module is bound to threads."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +74,7 @@ class GraphReproducer:
     kind: Kind
     name: str
     graph: Graph
+    """Empty for a node that can't be imported."""
     failure: Cause
     recorded_tvm: TvmVersions
     the_pass: str | None = None
@@ -80,9 +84,14 @@ class GraphReproducer:
     """The current one while the pass runs."""
     node: Node | None = None
     call: Call | None = None
-    """None if the pass itself fails."""
+    """None if the pass or the import itself fails."""
     is_private: bool = False
     """Whether its arrays are real ones that must not travel with it."""
+
+    def fails_as(self, other: GraphReproducer) -> bool:
+        """A wrong type is another fault than a wrong value."""
+        ours, theirs = (c.call and c.call.tolerance.checks_types for c in (self, other))
+        return self.failure == other.failure and ours == theirs
 
 
 class _Ones(np.ndarray[Any, Any]):

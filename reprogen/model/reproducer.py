@@ -115,6 +115,7 @@ class StoredCall:
     lowering: list[str]
     rtol: float
     spare: int
+    checks_types: bool = False
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,7 @@ class StoredModule:
     framework: str | None = None
     node: str | None = None
     weights: list[Any] = field(default_factory=list)
+    node_inputs: list[Any] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

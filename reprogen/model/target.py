@@ -10,10 +10,19 @@ from .text_enum import TextEnum
 class TargetKind(TextEnum):
     CUDA = "cuda"
     LLVM = "llvm"
+    C = "c"
+    METAL = "metal"
+    VULKAN = "vulkan"
+    OPENCL = "opencl"
+    ROCM = "rocm"
+    WEBGPU = "webgpu"
 
 
 class Target(str):
-    """A target as TVM takes it: a tag, the name of a kind, or JSON."""
+    """A target as TVM takes it: a tag, the name of a kind, or JSON.
+
+    Only a CUDA or an LLVM target is named by a tag.
+    """
 
     @property
     def kind(self) -> TargetKind:
@@ -25,14 +34,21 @@ class Target(str):
                 name = str(settings.get("kind") or settings.get("tag"))
             except ValueError:
                 return TargetKind.LLVM
-        is_cuda = name == "cuda" or name.startswith("nvidia/")
-        return TargetKind.CUDA if is_cuda else TargetKind.LLVM
+        if name.startswith("nvidia/"):
+            return TargetKind.CUDA
+        return next((each for each in TargetKind if each == name), TargetKind.LLVM)
 
     @property
     def is_cpu(self) -> bool:
-        return self.kind is TargetKind.LLVM
+        return self.kind in (TargetKind.LLVM, TargetKind.C)
+
+    @property
+    def is_only_built_for(self) -> bool:
+        """Whether it is another kind of GPU, for which a script builds and runs nothing."""
+        return not self.is_cpu and self.kind is not TargetKind.CUDA
 
 
+LLVM = Target("llvm")
 NATIVE = Target("native")
 """llvm, for the CPU of whichever machine builds it."""
 DEFAULT_TARGET = Target("nvidia/geforce-rtx-3070")

@@ -4,9 +4,18 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..model.finding import KERNELS, OUTPUTS, Finding, Kind, Values, Verification
+from ..model.finding import (
+    KERNELS,
+    OUTPUTS,
+    ComparedStep,
+    Finding,
+    Kind,
+    Values,
+    Verification,
+)
 
 _HEADINGS = {
+    Kind.IMPORT: "the operator {} can't be imported",
     Kind.OPERATOR: "the operator {} is wrong",
     Kind.PASS: "the pass {} changes the result",
     Kind.SCHEDULE: "the schedule goes wrong at {}",
@@ -15,17 +24,23 @@ _HEADINGS = {
 }
 
 
-def finding_lines(finding: Finding, values: Values) -> list[str]:
-    lines = [_HEADINGS[finding.kind].format(finding.name), finding.detail]
-    lines += script_lines(finding)
-    if finding.script and values is Values.KEPT:
-        lines.append("it holds your real inputs and weights (--keep-values)")
-    elif finding.script and not finding.private:
-        lines.append("it holds seeded stand-ins in place of your inputs and weights")
-    return lines
+def finding_lines(
+    finding: Finding, values: Values, is_a_failed_build: bool
+) -> list[str]:
+    heading = _HEADINGS[finding.kind].format(finding.name)
+    lines = ["the build failed" if is_a_failed_build else heading, finding.detail]
+    lines += _script_lines(finding)
+    if finding.script and not is_a_failed_build:
+        if values is Values.KEPT:
+            lines.append("it holds your real inputs and weights (--keep-values)")
+        elif not finding.private:
+            lines.append(
+                "it holds seeded stand-ins in place of your inputs and weights"
+            )
+    return [*lines, f"report: {finding.report}"] if finding.report else lines
 
 
-def script_lines(finding: Finding) -> list[str]:
+def _script_lines(finding: Finding) -> list[str]:
     if finding.is_withheld:
         return ["there is no script: it shows only on your own values (--no-values)"]
     if not finding.script:
@@ -44,10 +59,12 @@ def private_line(path: Path) -> str:
 
 
 def lines_without_a_finding(found: Verification) -> list[str]:
-    return [_heading(found)] + [
-        f"{'compared' if each.done else 'not compared'}: {each.step}: {each.detail}"
-        for each in sorted(found.compared, key=lambda each: not each.done)
-    ]
+    steps = sorted(found.compared, key=lambda each: not each.done)
+    return [_heading(found), *map(step_line, steps)]
+
+
+def step_line(step: ComparedStep) -> str:
+    return f"{'compared' if step.done else 'not compared'}: {step.step}: {step.detail}"
 
 
 def _heading(found: Verification) -> str:

@@ -26,7 +26,9 @@ OPTIONAL = {
     "INPUTS",
     "PASS_TARGET",
     "FRAMEWORK",
+    "CONSTANTS",
     "DTYPES",
+    "CHECKS_TYPES",
     "VALUES",
 }
 
@@ -74,15 +76,15 @@ def _of_module(script: Script, module: StoredModule) -> Constants:
         "TARGET": str(script.target),
         "PASS_TARGET": module.pass_target,
         "FRAMEWORK": module.framework,
-        "CONSTANTS": module.constants,
+        "CONSTANTS": module.constants if script.pair.kernel else None,
         "DTYPES": module.dtypes or None,
     }
     if module.node:
-        constants["WEIGHTS"] = module.weights
+        constants.update(WEIGHTS=module.weights, INPUTS=module.node_inputs)
     if call := module.call:
         constants.update(FUNCTION=call.function, INPUTS=call.inputs)
         constants.update(EXPECTED=call.expected, RTOL=call.rtol, SPARE=call.spare)
-        constants.update(LOWERING=call.lowering)
+        constants.update(CHECKS_TYPES=call.checks_types or None, LOWERING=call.lowering)
     return constants
 
 

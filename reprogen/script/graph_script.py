@@ -14,7 +14,6 @@ from ..kernel.text.digest import module_hash
 from ..model.failure import Cause, Failure
 from ..model.finding import Kind
 from ..model.graph import (
-    WRONG_RESULT,
     Array,
     Call,
     Graph,
@@ -27,7 +26,7 @@ from ..model.graph import (
 )
 from ..model.reproducer import Pair, Script, StoredCall, StoredModule
 from ..model.result import Stage
-from ..model.target import Target
+from ..model.target import LLVM, Target
 from ..system.errors import ReprogenError, describe
 from .render import Renderer
 from .seal import unsealed
@@ -50,7 +49,7 @@ def script_of(case: GraphReproducer, name: str) -> tuple[Script, dict[str, bytes
     stored, beside = (
         pack_arrays(arrays, name, case.is_private) if arrays else (None, {})
     )
-    if WRONG_RESULT in case.failure.phrases:
+    if case.failure.is_wrong_result:
         failure = Failure(Stage.CHECK, Cause((), case.failure.text))
     else:  # with a call, it may have come as the module was built or as it ran
         failure = Failure(None if case.call else Stage.BUILD, case.failure)
@@ -58,7 +57,7 @@ def script_of(case: GraphReproducer, name: str) -> tuple[Script, dict[str, bytes
         pair=Pair(case.kind.value, None, case.name, case.graph.text, cases=()),
         func_hash=module_hash(case.graph.text),
         samples=({},),
-        target=Target("llvm"),
+        target=case.call.target if case.call else LLVM,
         schedule="none",
         pass_context=case.pass_context,
         inputs=stored,
@@ -97,10 +96,12 @@ def stored_module(case: GraphReproducer) -> tuple[StoredModule, dict[str, Array]
             lowering=list(case.call.lowering),
             rtol=case.call.tolerance.rtol,
             spare=case.call.tolerance.spare,
+            checks_types=case.call.tolerance.checks_types,
         )
     module = StoredModule(
         call=call,
         weights=named(list(node.weights), "constant") if node else [],
+        node_inputs=named(list(node.inputs), "input") if node else [],
         constants=named(list(case.graph.constants), "constant"),
         dtypes={k: v.dtype.name for k, v in arrays.items() if not is_numpys(v.dtype)},
         the_pass=case.the_pass,
@@ -129,11 +130,15 @@ def graph_of(script: Script, path: Path) -> GraphReproducer:
             raise ValueError("it records no failure")
         node = call = None
         if module.node:
-            node = Node(str(module.framework), module.node, values(module.weights))
+            arrays_of_node = values(module.weights), values(module.node_inputs)
+            node = Node(str(module.framework), module.node, *arrays_of_node)
         if own := module.call:
             inputs, expected = values(own.inputs), values(own.expected)
-            tolerance = Tolerance(own.rtol, own.spare)
-            call = Call(own.function, inputs, expected, tolerance, tuple(own.lowering))
+            tolerance = Tolerance(own.rtol, own.spare, own.checks_types)
+            lowering = tuple(own.lowering)
+            call = Call(
+                own.function, inputs, expected, tolerance, lowering, script.target
+            )
         is_wrong = failure.stage is Stage.CHECK
         return GraphReproducer(
             kind=Kind(script.pair.model_name),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from typing import Any
 
-from ..model.graph import WRONG_RESULT
+from ..model.failure import WRONG_RESULT
 
 Constants = dict[str, Any]
 

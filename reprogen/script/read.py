@@ -61,7 +61,7 @@ def read(text: str, name: str) -> Script:
     try:
         top = _Top(without_helpers(upper))
         if top.constants["FORMAT"] <= FORMAT:
-            return _of_module(top) if "MODULE" in top.constants else _of_kernel(top)
+            return _of_module(top) if "KIND" in top.constants else _of_kernel(top)
     except Exception as error:  # a damaged pickle can raise nearly anything
         missing = isinstance(error, KeyError)
         cause = f"{error} is missing" if missing else describe(error)
@@ -171,7 +171,9 @@ def _of_module(top: _Top) -> Script:
             lowering=top.get("LOWERING", list[str]),
             rtol=top.get("RTOL", float),
             spare=top.get("SPARE", int),
+            checks_types=bool(top.constants.get("CHECKS_TYPES")),
         )
+    node = top.code("NODE", "import_node", "imported")
     module = StoredModule(
         constants=list(top.constants.get("CONSTANTS", [])),
         dtypes=top.optional("DTYPES", dict[str, str]) or {},
@@ -179,10 +181,11 @@ def _of_module(top: _Top) -> Script:
         the_pass=top.code("PASS", "make_pass", "the_pass"),
         pass_target=top.optional("PASS_TARGET", str),
         framework=top.optional("FRAMEWORK", str),
-        node=top.code("NODE", "import_node", "imported"),
+        node=node,
         weights=list(top.constants.get("WEIGHTS", [])),
+        node_inputs=list(top.constants["INPUTS"]) if node else [],
     )
-    text = top.block("MODULE")
+    text = top.block("MODULE") if call or not node else ""
     return Script(
         pair=Pair(top.get("KIND", str), None, top.get("NAME", str), text, cases=()),
         func_hash=top.optional("FUNC_HASH", str) or module_hash(text),

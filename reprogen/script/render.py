@@ -18,7 +18,7 @@ from .carried import as_function, imports_for
 from .constants import constants_of, pickle_of
 from .job import WrittenJob
 from .layout import MARKER, OWN_TEXT
-from .requirements import requirements, tvm_packages
+from .requirements import module_requirements, requirements
 from .seal import sealed
 from .statements import Statement, statements_in
 
@@ -71,9 +71,8 @@ class Renderer:
                 **values,
             )
         assert script.module
-        return self.render_plain(
-            "module.py.j2", requirements=tvm_packages(script.recorded_tvm), **values
-        )
+        packages = module_requirements(script)
+        return self.render_plain("module.py.j2", requirements=packages, **values)
 
     def shared_harness(self) -> str:
         harness = harness_text(shared=True)
@@ -155,15 +154,16 @@ def _formatted_part(source: str) -> str:
 
 
 def _is_used_in(name: str, code: str) -> bool:
-    return name in _names_in(ast.parse(textwrap.dedent(code)))
-
-
-def _names_in(node: ast.AST) -> set[str]:
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+    return name in _names_in(textwrap.dedent(code))
 
 
 def names_used_by(statements: Iterable[Statement]) -> set[str]:
-    return {name for each in statements if each.node for name in _names_in(each.node)}
+    return {name for each in statements if each.node for name in _names_in(each.text)}
+
+
+@functools.lru_cache(maxsize=512)
+def _names_in(statement: str) -> set[str]:
+    return {n.id for n in ast.walk(ast.parse(statement)) if isinstance(n, ast.Name)}
 
 
 def _pickled(arg: Arg) -> str:

@@ -10,6 +10,7 @@ import ast
 import functools
 import hashlib
 import io
+import itertools
 import re
 import tokenize
 
@@ -18,6 +19,8 @@ from .old_formats import fits_seal_of_format_1
 
 _SEAL = "# While this digest fits the file, reprogen may replace or remove it: "
 _HEAD = re.compile(r"(?:(?!# /// script)(?:#.*)?\n)*")
+_NEXT_FUNCTION = re.compile(r"(?<=\n\n\n)(?=def )")
+_UNREADABLE = SyntaxError, ValueError, RecursionError, MemoryError, tokenize.TokenError
 _LICENCE = re.compile(r"(?i)licen[cs]e|copyright|spdx|©")
 
 
@@ -72,14 +75,33 @@ def _content_digest(text: str) -> str:
 @functools.lru_cache(maxsize=16)  # most scripts have the same lower part
 def _part_digest(source: str) -> bytes:
     try:
-        words: list[str] = []
-        _add_words(ast.parse(source), words)
-        tokens = tokenize.generate_tokens(io.StringIO(source).readline)
-        for token in (each for each in tokens if each.type == tokenize.COMMENT):
-            words.append("".join(token.string.split()))
-    except (SyntaxError, ValueError, RecursionError, MemoryError, tokenize.TokenError):
+        code, comments = _words_of(source)
+        words = ["Module(", *(["body", *code] if code else []), ")", *comments]
+    except _UNREADABLE:
         words = [source]
     return hashlib.sha256(ascii(words).encode()).digest()
+
+
+def _words_of(source: str) -> tuple[list[str], list[str]]:
+    """A function at a time, since most are the same in many scripts."""
+    try:
+        pieces = [_words_of_piece(each) for each in _NEXT_FUNCTION.split(source)]
+    except _UNREADABLE:  # as when such a line is inside a string
+        pieces = [_words_of_piece(source)]
+    code, comments = zip(*pieces, strict=True)
+    return [*itertools.chain(*code)], [*itertools.chain(*comments)]
+
+
+@functools.lru_cache(maxsize=512)
+def _words_of_piece(source: str) -> tuple[list[str], list[str]]:
+    """Those of its code, and its comments."""
+    code: list[str] = []
+    _add_words(ast.parse(source).body, code)
+    tokens = tokenize.generate_tokens(
+        io.StringIO(source if "#" in source else "").readline
+    )
+    comments = (each.string for each in tokens if each.type == tokenize.COMMENT)
+    return code, ["".join(each.split()) for each in comments]
 
 
 def _add_words(node: object, words: list[str]) -> None:

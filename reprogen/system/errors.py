@@ -5,6 +5,7 @@ import re
 _LONGEST = 300
 # A compiler's first line names only the compiler; a ScheduleError's, only the primitive.
 _COMPILER_ERROR = re.compile(r"\): (?:catastrophic )?error:? (.*)")
+_QUOTED_CODE = re.compile(r"\n// func_name=|(?<=The function is)\s+# from tvm")
 _SCHEDULE_ERROR = re.compile(r"Error message: (.*)")
 
 
@@ -51,6 +52,7 @@ def printable(text: object) -> str:
 
 
 def _lines(error: str) -> list[str]:
+    error = _QUOTED_CODE.split(error, 1)[0]
     return [line.strip() for line in error.splitlines() if line.strip()] or [""]
 
 

@@ -7,6 +7,7 @@ import functools
 import importlib.machinery
 import importlib.util
 import sys
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -32,6 +33,28 @@ def hooked(
         return hook(real, *args, **kwargs)
 
     return patched(owner, name, wrapper)
+
+
+@contextlib.contextmanager
+def hooked_everywhere(real: Any, hook: Callable[..., Any]) -> Iterator[None]:
+    """As `hooked`, under each name by which a module has imported that function."""
+
+    @functools.wraps(real)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return hook(real, *args, **kwargs)
+
+    def swap(old: object, new: object) -> None:
+        for module in list(sys.modules.values()):
+            # A lazy module is of another class, and would be loaded by a look at it.
+            names = vars(module) if type(module) is types.ModuleType else {}
+            for name in [name for name, each in list(names.items()) if each is old]:
+                names[name] = new
+
+    swap(real, wrapper)
+    try:
+        yield
+    finally:
+        swap(wrapper, real)
 
 
 @contextlib.contextmanager

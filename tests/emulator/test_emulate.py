@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import reprogen
-from reprogen.engine import Setup, run
+from reprogen.engine.running import run
+from reprogen.engine.setup import Setup
 from reprogen.model.options import RunOptions
 from reprogen.model.result_json import result_from_json, result_to_json
 from reprogen.script.layout import split_at_marker

@@ -11,6 +11,7 @@ import tvm
 
 from reprogen import engine
 from reprogen.cli.options import add_run_options, run_options
+from reprogen.engine import running
 from reprogen.harness.command import parse_options
 from reprogen.model.options import RunOptions
 from reprogen.model.result import Check, Ending, RunningKind, Stage, Status
@@ -45,7 +46,7 @@ def pool():
 
 
 def test_a_pass(pool):
-    result = engine.run(reproducer_of(kernels.elementwise("x[v]")), CPU, pool)
+    result = running.run(reproducer_of(kernels.elementwise("x[v]")), CPU, pool)
     assert (result.status, result.ending) == (Status.PASSED, Ending.FINISHED)
     assert result.check is Check.MATCHED
     assert result.environment.on_cpu
@@ -53,20 +54,20 @@ def test_a_pass(pool):
 
 
 def test_how_it_ended_and_what_was_running_are_fields(pool):
-    crash = engine.run(reproducer_of(kernels.CRASHING), CPU, pool)
+    crash = running.run(reproducer_of(kernels.CRASHING), CPU, pool)
     assert (crash.stage, crash.ending) == (Stage.RUN, Ending.SIGNAL)
     assert crash.signal == "SIGSEGV"
     endless = reproducer_of(kernels.ENDLESS)
-    hang = engine.run(endless, dataclasses.replace(CPU, timeout=2), pool)
+    hang = running.run(endless, dataclasses.replace(CPU, timeout=2), pool)
     assert (hang.stage, hang.ending) == (Stage.RUN, Ending.HANG)
-    raised = engine.run(endless, RunOptions(schedules=("matmul",)), pool)
+    raised = running.run(endless, RunOptions(schedules=("matmul",)), pool)
     assert (raised.ending, raised.running.kind) == (Ending.EXCEPTION, RunningKind.RULE)
     assert raised.running.name == "Matmul"
 
 
 def test_bad_usage_is_raised(pool):
-    with pytest.raises(engine.BadUsageError, match="lvm"):
-        engine.run(reproducer_of(kernels.dynamic()), RunOptions(Target("lvm")), pool)
+    with pytest.raises(running.BadUsageError, match="lvm"):
+        running.run(reproducer_of(kernels.dynamic()), RunOptions(Target("lvm")), pool)
 
 
 @pytest.mark.parametrize(

@@ -89,6 +89,7 @@ def test_a_rule_that_raises_inside_the_context_manager(tmp_path, capfd, no_gpu):
         dl.ApplyDefaultSchedule(dl.gpu.Matmul(), dl.gpu.Fallback())(module)
     err = capfd.readouterr().err
     assert "kernel running, at stage schedule" in err
+    assert "dlight's Matmul rule" in err
     assert "confirmed: " in err
     assert "NOT" not in err
     assert tvm.tirx.build is real

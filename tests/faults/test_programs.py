@@ -12,6 +12,8 @@ from ..support import run_plain
 
 pytestmark = pytest.mark.corpus
 CULPRITS = {
+    "onnx_compare_dynamic_batch": ("import", "Greater"),
+    "matmul_of_sum_loses_out_dtype": ("pass", "ExpandMatmulOfSum"),
     "onnx_min_drops_nan": ("operator", "Min"),
     "reverse_compute_at_after_reorder": ("schedule", "reverse_compute_at"),
     "row_max_nan_cuda_vs_llvm": ("codegen", "max"),

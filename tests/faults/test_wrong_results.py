@@ -12,8 +12,7 @@ import tvm
 from tvm import relax, te, topi
 
 import reprogen
-from reprogen.faults.reduce.graph_edits import binding_count
-from reprogen.faults.reduce.graphs import stored_arrays
+from reprogen.faults.reduce.graph_sizes import stored_arrays
 from reprogen.script.graph_script import graph_files, graph_of
 from reprogen.script.read import read_file
 
@@ -94,7 +93,15 @@ class TestAUsersPass:
         folder = tmp_path_factory.mktemp("pass")
         (folder / "program.py").write_text(PROGRAM + SWAPPING)
         command = [sys.executable, "-m", "reprogen", "capture", "-o", folder / "out"]
-        command += ["--json", "f.json", "--", sys.executable, "program.py"]
+        command += [
+            "--reduce-time",
+            "0",
+            "--json",
+            "f.json",
+            "--",
+            sys.executable,
+            "program.py",
+        ]
         env = os.environ | {"PYTHONPATH": str(ROOT)}
         code = subprocess.run(command, cwd=folder, env=env).returncode
         return code, json.loads((folder / "f.json").read_text()), folder
@@ -129,7 +136,7 @@ class TestAUsersPass:
     def test_it_reduces_to_one_binding_of_one_element(self, path, cli):
         cli("reduce", path, "-o", small := path.with_name("small.py"))
         case = graph_of(read_file(small), small)
-        assert binding_count(case.graph) == 1
+        assert case.graph.text.count(" = R.") == 1
         assert sum(each.size for each in stored_arrays(case)) == 1
 
     def test_its_export_fails_too(self, path, cli):
@@ -357,11 +364,3 @@ def test_a_failure_that_is_not_tvms_blames_nobody(capture):
         "kernels",
         "passes",
     }
-
-
-def test_a_build_for_another_target_gets_one_line(checked):
-    target = tvm.target.Target("metal", host="llvm")
-    err = checked(lambda: tvm.compile(relax_module(relax.op.exp), target))
-    assert (
-        err == "reprogen: the build for metal gets no scripts: only cuda and llvm do\n"
-    )

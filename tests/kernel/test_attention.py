@@ -7,7 +7,7 @@ import tvm
 from tvm.relax.frontend.nn.llm import kv_cache
 
 import reprogen
-from reprogen.engine import run
+from reprogen.engine.running import run
 from reprogen.frontend.extract.printing import Printer
 from reprogen.kernel import analysing
 from reprogen.kernel.inputs import fills

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...engine import Pool, Setup
+from ...engine import Pool
 from ...engine.dispatch import Job, cores, run_jobs
 from ...engine.rules import make_target
+from ...engine.setup import Setup
 from ...engine.tracker import Tracker
 from ...frontend.metaschedule.store import FAILED, RecordStore, fastest_first
 from ...frontend.metaschedule.workloads import TUNED, with_traces, workload_of

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from ...engine.dispatch import cores
+from ...engine.isolation import isolated
+from ...frontend.extract.cases import make_pair
 from ...generation.assemble import assemble
 from ...generation.settings import Settings
+from ...harness.blame import TRIVIAL_KERNEL
 from ...model.captured import BuiltKernel
+from ...model.failure import Cause
 from ...model.finding import Values
 from ...model.reproducer import Reproducer
 from ...report.finding_text import private_line
@@ -17,9 +23,19 @@ from ...script.folder import plan_update
 from ...script.names import script_names
 from ...script.render import Renderer
 from ...system.errors import describe
+from ...system.threads import threads
 from ...system.writing import PRIVATE_SUFFIX, Content, numbered
 from ..watch.tally import Profile
 from .profiles import Usage, as_it_ran
+
+_WORTH_A_PROCESS = 4  # scripts
+
+
+@functools.cache
+def _warm_up() -> None:
+    """The first script takes as long as ten, so one is made while the program starts."""
+    pair = make_pair("", "trivial", f"{TRIVIAL_KERNEL}\n", None)
+    Renderer().render(assemble(pair, "", Settings())[0])
 
 
 def variant_of(reproducer: Reproducer) -> str:
@@ -37,6 +53,8 @@ class KernelScripts:
         """By variant."""
         self.usage: dict[str, Usage] = defaultdict(Usage)
         """By variant, for the kernels of each module that has run."""
+        self.may_fork = False
+        """Not in the user's own process."""
         self._assembled: dict[str, Reproducer | None] = {}
         self._rendered: dict[str, tuple[Reproducer, str]] = {}
         self._to_render: set[str] = set()
@@ -74,8 +92,7 @@ class KernelScripts:
 
     def render_one_ahead(self) -> None:
         """Spares `write` the work, unless that kernel is yet to be run or built again."""
-        import black  # noqa: F401  slow, so before the first kernel comes
-
+        _warm_up()
         if self._to_render:
             variant = self._to_render.pop()
             with contextlib.suppress(Exception):  # the program must go on
@@ -87,7 +104,7 @@ class KernelScripts:
         names = dict(zip(self.kernels, script_names(pairs), strict=True))
         spares = {variant: numbered(folder / name) for variant, name in names.items()}
         paths = {variant: next(each) for variant, each in spares.items()}
-        files = {variant: self._files(variant, path) for variant, path in paths.items()}
+        files = self._files_of_all(paths)
         reasons: dict[str, str] = {}
         while True:
             every = {name: data for own in files.values() for name, data in own.items()}
@@ -107,6 +124,25 @@ class KernelScripts:
             private_line(folder / n) for n in every if n.endswith(PRIVATE_SUFFIX)
         ]
         return paths
+
+    def _files_of_all(self, paths: dict[str, Path]) -> dict[str, dict[str, Content]]:
+        """On all cores, since the user is waiting and the program has let go of them."""
+        count = min(cores(), len(paths) // _WORTH_A_PROCESS) if self.may_fork else 1
+        shares = [list(paths)[start::count] for start in range(count)]
+
+        def of_share(
+            share: list[str],
+        ) -> tuple[dict[str, dict[str, Content]], list[str]]:
+            return {v: self._files(v, paths[v]) for v in share}, self.notes
+
+        files: dict[str, dict[str, Content]] = {}
+        with threads(max(count, 1)) as executor:
+            jobs = (functools.partial(of_share, each) for each in shares if count > 1)
+            for made in executor.map(isolated, jobs):
+                if not isinstance(made, Cause):
+                    files |= made[0]
+                    self.notes += made[1]
+        return {v: files.get(v) or self._files(v, path) for v, path in paths.items()}
 
     def _files(self, variant: str, path: Path) -> dict[str, Content]:
         reproducer, beside = self._as_it_ran(variant, path.name)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import importlib
 from dataclasses import replace
 
 from ...engine.isolation import isolated
 from ...engine.worker import silence
 from ...harness.helpers.relax import difference
 from ...model.failure import Cause
-from ...model.graph import Array, Graph, GraphReproducer, wrong_result
-from .framework import Alone
-from .operators import judge
-from .plainly import apply_pass, run_plainly
+from ...model.graph import Array, Graph, GraphReproducer
+from ..frameworks.nodes import prepare_for
+from .judging import judged_again
+from .plainly import apply_pass, failure_in, run_plainly
+from .recheck import lowering_before_the_pass
 from .report import Departure, Earlier
-from .rounding import allowing_for, noise_maker
+from .rounding import allowing_for
 from .stand_ins import StandIns, attempts
 from .storing import module_of
 
@@ -23,11 +23,11 @@ def disguised(departure: Departure) -> GraphReproducer | None:
     """With the first stand-ins on which it fails in the same way. Call it in a worker."""
     silence()
     case, earlier = departure.reproducer, departure.earlier
-    assert case.call
+    assert case
     if case.node:
-        importlib.import_module(f"tvm.relax.frontend.{case.node.framework}")  # once
-        values = [*case.call.inputs, *case.node.weights]
-    elif earlier:
+        prepare_for(case.node)
+        values = [*case.node.inputs, *case.node.weights]
+    elif earlier and case.call:
         values = [*earlier.inputs, *case.call.inputs, *earlier.graph.constants]
     else:
         return None  # what is right for this module is known for the real inputs alone
@@ -36,9 +36,23 @@ def disguised(departure: Departure) -> GraphReproducer | None:
             found = _of_a_pass(case, earlier, stand_ins)
         else:
             found = _of_a_node(case, stand_ins)
-        if found and found.failure == case.failure:
+        if found and found.fails_as(case):
             return found
     return None
+
+
+def disguised_once_reduced(case: GraphReproducer) -> GraphReproducer | None:
+    """A fault that a whole model hides under stand-ins often shows in a part of it."""
+    earlier, call = None, case.call
+    if call and case.the_pass:
+        dtypes = frozenset(each.dtype.name for each in call.expected)
+        lowering = tuple(lowering_before_the_pass(case))
+        gpu = None if call.target.is_cpu else call.target
+        earlier = Earlier(
+            case.graph, call.inputs, lowering, call.tolerance.rtol, dtypes, gpu
+        )
+    public = replace(case, is_private=False)
+    return disguised(Departure(case.kind, case.name, "", public, earlier=earlier))
 
 
 def disguised_graph(graph: Graph, stand_ins: StandIns) -> Graph:
@@ -47,11 +61,10 @@ def disguised_graph(graph: Graph, stand_ins: StandIns) -> Graph:
 
 def _of_a_node(case: GraphReproducer, stand_ins: StandIns) -> GraphReproducer | None:
     assert case.node
-    assert case.call
-    node = replace(case.node, weights=tuple(stand_ins.of(list(case.node.weights))))
-    return judge(
-        case.name, Alone(node, stand_ins.of(list(case.call.inputs)))
-    ).reproducer
+    inputs, weights = stand_ins.of([list(case.node.inputs), list(case.node.weights)])
+    return judged_again(
+        case, replace(case.node, inputs=(*inputs,), weights=(*weights,))
+    )
 
 
 def _of_a_pass(
@@ -73,22 +86,23 @@ def _of_a_pass(
         module = module_of(graph)
         if case.the_pass:
             module = apply_pass(module, case.the_pass, case.pass_context, case.target)
-        return run_plainly(module, lowering, function, inputs)
+        return run_plainly(module, lowering, function, inputs, gpu=earlier.gpu)
 
-    if isinstance(expected := isolated(lambda: run_plainly(*run)), Cause):
+    if isinstance(
+        expected := isolated(lambda: run_plainly(*run, gpu=earlier.gpu)), Cause
+    ):
         return None
-    got = isolated(run_after)
-    if not isinstance(got, Cause) and not difference(got, expected, earlier.rtol):
-        return None
-    noisy = isolated(lambda: run_plainly(*run, noise_maker(earlier.dtypes)))
-    tolerance = allowing_for(
-        [] if isinstance(noisy, Cause) else noisy, expected, earlier.rtol
-    )
-    if not isinstance(got, Cause):
-        if not (found := difference(got, expected, tolerance.rtol, tolerance.spare)):
+    got, tolerance = isolated(run_after), call.tolerance
+    if not tolerance.checks_types:
+        if not isinstance(got, Cause) and not difference(got, expected, earlier.rtol):
             return None
-        got = wrong_result(found)
+        noisy = isolated(lambda: run_plainly(*run, earlier.dtypes, earlier.gpu))
+        tolerance = allowing_for(
+            [] if isinstance(noisy, Cause) else noisy, expected, earlier.rtol
+        )
+    if not (failure := failure_in(got, expected, tolerance)):
+        return None
     call = replace(
         call, inputs=tuple(inputs), expected=tuple(expected), tolerance=tolerance
     )
-    return replace(case, graph=graph, call=call, failure=got)
+    return replace(case, graph=graph, call=call, failure=failure)

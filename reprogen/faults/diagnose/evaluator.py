@@ -1,21 +1,24 @@
-"""Runs any version of a module on the CPU, with as little done to it as will do."""
+"""Runs any version of a module with as little done to it as will do, on the CPU if it can."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...engine.isolation import isolated
 from ...engine.rules import cause_of, parse_kernel
+from ...engine.worker import silence
 from ...frontend.extract.adapter import kernels_of, name_of
 from ...frontend.extract.printing import Printer
-from ...harness.helpers.relax import lower_plainly, start_as_nan, to_arrays, to_tvm
+from ...harness.helpers.relax import lower_plainly
 from ...model.failure import Cause
 from ...model.graph import Array, Input
+from ...model.target import Target, TargetKind
+from .gpu_workers import GpuWorkers
 from .history import FunctionRun, Version
-from .rounding import noise_maker
+from .plainly import call, plain_target, run_plainly
 
 Outcome = list[Array] | Cause
 
@@ -51,8 +54,14 @@ def lowering_after(version: Version) -> tuple[str, ...]:
 class Evaluator:
     """For one run of the program. Each kernel is compiled once, and has no schedule."""
 
-    def __init__(self, run: FunctionRun) -> None:
-        self.function, self.build = run.function, run.build
+    def __init__(self, run: FunctionRun, gpu_workers: GpuWorkers) -> None:
+        self.function, self.build, self.gpu_workers = (
+            run.function,
+            run.build,
+            gpu_workers,
+        )
+        target = run.build.target
+        self.gpu = target if target.kind is TargetKind.CUDA else None
         params = run.build.version.module[run.function].params
         self.inputs: list[Input] = list(run.inputs)
         self._by_name = dict(zip(map(name_of, params), self.inputs, strict=False))
@@ -63,7 +72,7 @@ class Evaluator:
             for name, kernel in run.build.kernels.items()
             if kernel.schedule != "none"
         }
-        if run.build.target.is_cpu:
+        if target.kind is TargetKind.LLVM:
             self._reuse_the_programs_kernels()
 
     def can_call(self, module: Any) -> bool:
@@ -85,36 +94,41 @@ class Evaluator:
 
     def of(self, version: Version) -> Outcome:
         if version not in self._outcomes:
-            self._outcomes[version] = self.run(version.module, lowering_after(version))
+            self._outcomes[version] = self._run(version)
         return self._outcomes[version]
 
     def with_noise(self, version: Version, dtypes: frozenset[str]) -> Outcome:
         """With each kernel's output disturbed, as another order of rounding might."""
-        disturb = noise_maker(dtypes)
-        return self.run(version.module, lowering_after(version), instrument=disturb)
+        return self._run(version, dtypes)
 
-    def run(
-        self,
-        module: Any,
-        lowering: Sequence[str] = PLAIN_LOWERING,
-        instrument: Callable[..., int] = start_as_nan,
-    ) -> Outcome:
+    def target_of(self, version: Version) -> Target:
+        return plain_target(self.unscheduled(version.module), self.gpu)
+
+    def compiled(self, module: Any, lowering: Sequence[str] = PLAIN_LOWERING) -> Any:
         import tvm
 
+        lowered = lower_plainly(self.unscheduled(module), list(lowering))
+        return tvm.relax.build(self._linked(lowered), "llvm", relax_pipeline=None)
+
+    def call(
+        self, built: Any, inputs: list[Input], noisy: frozenset[str] | None = None
+    ) -> list[Array]:
+        """Call it in a child process."""
+        import tvm
+
+        return call(built, self.function, inputs, noisy, tvm.cpu())
+
+    def _run(self, version: Version, noisy: frozenset[str] | None = None) -> Outcome:
+        module, lowering = version.module, lowering_after(version)
         try:
-            given = self.inputs_for(module)
-            lowered = lower_plainly(self.unscheduled(module), list(lowering))
-            built = tvm.relax.build(self._linked(lowered), "llvm", relax_pipeline=None)
+            inputs = self.inputs_for(module)
+            if not self.target_of(version).is_cpu:
+                job = self.unscheduled(module), lowering, self.function, inputs, noisy
+                return self.gpu_workers.call(_run_on_the_gpu, *job, self.gpu)
+            built = self.compiled(module, lowering)
         except Exception as error:
             return cause_of(error)
-
-        def call() -> list[Array]:
-            machine = tvm.relax.VirtualMachine(built, tvm.cpu())
-            machine.set_instrument(instrument)
-            args = [to_tvm(each, tvm.cpu()) for each in given]
-            return to_arrays(machine[self.function](*args))
-
-        return isolated(call)
+        return isolated(lambda: self.call(built, inputs, noisy))
 
     def _has_its_schedule(self, name: str, func: Any) -> bool:
         return bool(func.body.same_as(self.build.version.module[name].body))
@@ -156,6 +170,11 @@ class Evaluator:
         tvm_ffi.register_global_func(symbol, compiled, override=True)
         alike = self._symbols.setdefault(tvm_ffi.structural_hash(func), [])
         alike.append((func, symbol))
+
+
+def _run_on_the_gpu(*job: Any) -> Outcome:
+    silence()
+    return isolated(lambda: run_plainly(*job))
 
 
 def _plain_kernels(module: Any) -> Mapping[str, Any]:

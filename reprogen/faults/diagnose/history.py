@@ -10,7 +10,7 @@ from ...frontend.extract.adapter import bindings_of
 from ...frontend.sources.imports import Import
 from ...model.captured import BuiltKernel, KernelCall
 from ...model.failure import Cause
-from ...model.graph import Array
+from ...model.graph import Array, Input
 from ...model.target import Target
 
 EDIT = "an edit between passes"
@@ -26,6 +26,11 @@ class Step:
     is_users: bool = False
     pass_context: dict[str, Any] = field(default_factory=dict)
     target: Target | None = None
+
+    @property
+    def whose(self) -> str:
+        """A sentence to add, lest somebody file their own mistake as TVM's."""
+        return ". It is the program's own, and not TVM's" if self.is_users else ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +106,32 @@ class Facts:
     has_made_up_inputs: bool = False
     judges_inputs: bool = False
     """Whether inputs that the model can't take are an error of usage, and no finding."""
+    inputs: list[Input | None] | None = None
+    """For a model that never gets to run, unless all of them would be made up."""
+
+    @property
+    def has_all_inputs(self) -> bool:
+        return self.inputs is not None and not self.has_made_up_inputs
+
+
+@dataclass(frozen=True)
+class FailedBuild:
+    cause: Cause
+    version: Version | None
+    """Of the module as the step that failed got it."""
+    step: Step | None
+    """That pass, unless the failure came as the kernels were built."""
+    kernels: list[BuiltKernel] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class KernelPass:
+    """A pass that changed one kernel, before that was scheduled or built."""
+
+    name: str
+    """The kernel's, in the module that the pass got."""
+    version: Version
+    """What the pass made."""
 
 
 @dataclass
@@ -116,3 +147,9 @@ class History:
     """The same for whole functions."""
     run_count: int = 0
     """Of all runs that could have been made again."""
+    refused: list[Import] = field(default_factory=list)
+    """The models on which a frontend failed."""
+    failed_builds: list[FailedBuild] = field(default_factory=list)
+    passes_of: Callable[[BuiltKernel], list[KernelPass]] = lambda _: []
+    """The first one first."""
+    lacks_some_passes: bool = False

@@ -1,15 +1,14 @@
-"""The first pass after which a module gives other results than before it."""
+"""The passes after which a module gives other results than before."""
 
 from __future__ import annotations
 
-import functools
+import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...engine.isolation import isolated
 from ...frontend.extract.adapter import graphs_of, kernels_of
 from ...frontend.extract.install import tvm_versions
-from ...harness.helpers.relax import difference
+from ...harness.helpers.relax import difference, type_difference
 from ...kernel.ir.reader import read_kernel
 from ...model.failure import Cause
 from ...model.finding import Kind
@@ -17,7 +16,7 @@ from ...model.graph import Array, Call, GraphReproducer, Tolerance, wrong_result
 from ..bisecting import Answer, bisect
 from .evaluator import Evaluator, lowering_after
 from .history import Version
-from .plainly import apply_pass
+from .redoing import source_that_redoes
 from .report import Departure, Earlier
 from .rounding import allowing_for, least_rtol
 from .stand_ins import holds_a_table
@@ -44,47 +43,53 @@ class PassSearch:
         self.first = everything[0]
         self.changes = [v for v in everything[1:] if self._changes_something(v)]
         self.unrunnable: set[Version] = set()
-        """Those that don't run on the CPU."""
+        """Those that don't run."""
         self._tolerances: dict[Version, Tolerance] = {}
         kernels = self.evaluator.build.kernels.values()
         trees = (read_kernel(kernel.pair.kernel) for kernel in kernels)
         self._dtypes = frozenset(dtype for tree in trees for dtype in tree.dtypes)
         self.rtol = max(least_rtol(self._dtypes), self.precision)
 
-    def among_the_users(self) -> Departure | None:
-        """The likeliest ones. It takes a right result before them to be sure."""
-        for version in self.changes:
-            if self.right is not None and version.step and version.step.is_users:
-                before = self.evaluator.of(self._before(version))
-                if isinstance(before, Cause):
-                    continue
-                if difference(before, self.right, self.rtol):
-                    return None
-                if found := self._blame(version):
-                    return found
-        return None
+    def every_wrong(self, got: list[Array] | None) -> list[Departure]:
+        """By bisection, from each wrong one on. `got` is what the program got.
 
-    def first_wrong(self) -> Departure | None:
-        """By bisection. A pass that only rounds in another way is stepped over."""
+        The user's own are the likeliest. A pass that only rounds otherwise is stepped over.
+        """
+        found: list[Departure] = []
         start, rest = self.first, self.changes
-        while rest and not isinstance(self.evaluator.of(start), Cause):
-            if not (version := self._first_unlike(start, rest)):
-                return None
-            if found := self._blame(version):
-                return found
-            start, rest = version, rest[rest.index(version) + 1 :]
-        return None
+        while rest and not isinstance(like := self.evaluator.of(start), Cause):
+            if got is not None and not self.differ(got, like):
+                break
+            users = [each for each in rest if each.step and each.step.is_users]
+            ends = rest[: rest.index(users[0]) + 1] if users else rest
+            version = self._first_unlike(start, ends)
+            if version and (departure := self._blame(version)):
+                found.append(departure)
+            version = version or ends[-1]
+            if version not in self.unrunnable:
+                start = version
+            rest = rest[rest.index(version) + 1 :]
+        return found
+
+    def stay_on_the_cpu(self) -> None:
+        on_the_cpu = (self.evaluator.target_of(each).is_cpu for each in self.changes)
+        self.unrunnable.update(
+            self.changes[sum(itertools.takewhile(bool, on_the_cpu)) :]
+        )
+
+    def differ(self, got: list[Array], like: list[Array]) -> bool:
+        return bool(difference(got, like, self.rtol) or type_difference(got, like))
 
     def _first_unlike(self, start: Version, versions: list[Version]) -> Version | None:
         like = self.evaluator.of(start)
         assert not isinstance(like, Cause)
 
         def ask(version: Version) -> Answer:
+            if version in self.unrunnable:
+                return Answer.CANT_TELL
             outcome = self.evaluator.of(version)
             if not isinstance(outcome, Cause):
-                return (
-                    Answer.BAD if difference(outcome, like, self.rtol) else Answer.GOOD
-                )
+                return Answer.BAD if self.differ(outcome, like) else Answer.GOOD
             if self._is_the_programs(outcome):
                 return Answer.BAD
             self.unrunnable.add(version)
@@ -110,6 +115,8 @@ class PassSearch:
             failure = after if self._is_the_programs(after) else None
         elif len(after) != len(before):  # outputs were added or dropped on purpose
             failure = None
+        elif found := type_difference(after, before):
+            failure, tolerance = wrong_result(found), Tolerance(self.rtol, 0, True)
         elif difference(after, before, self.rtol):
             tolerance = self.tolerance_at(earlier)
             found = difference(after, before, tolerance.rtol, tolerance.spare)
@@ -144,10 +151,10 @@ class PassSearch:
         step, earlier, evaluator = version.step, version.earlier, self.evaluator
         assert step
         assert earlier
-        detail = f"against the module before it: {failure}"
+        detail = f"against the module before it: {failure}{step.whose}"
         if changed := _changed_kernels(earlier.module, version.module):
             detail += f". It changed the kernel {', '.join(changed)}"
-        if not (source := _source_that_redoes(version)):
+        if not (source := source_that_redoes(version)):
             detail += ". It has no source that makes it again, so the script has the module after it"
         graph = graph_of(evaluator.unscheduled(earlier.module))
         inputs = evaluator.inputs_for(version.module)
@@ -157,6 +164,7 @@ class PassSearch:
             tuple(expected),
             tolerance,
             lowering_after(version),
+            evaluator.target_of(version),
         )
         reproducer = GraphReproducer(
             Kind.PASS,
@@ -178,7 +186,9 @@ class PassSearch:
         given = tuple(evaluator.inputs_for(earlier.module))
         shapes = shapes_in(earlier.module[evaluator.function], given)
         lowering, dtypes = lowering_after(earlier), self._dtypes
-        before = Earlier(graph, given, lowering, least_rtol(dtypes), dtypes)
+        before = Earlier(
+            graph, given, lowering, least_rtol(dtypes), dtypes, evaluator.gpu
+        )
         return Departure(
             Kind.PASS,
             step.name,
@@ -187,6 +197,7 @@ class PassSearch:
             tuple(shapes),
             before,
             without_the_pass,
+            f"The pass was compared with the module before it{step.whose}",
         )
 
     def _changes_something(self, version: Version) -> bool:
@@ -197,25 +208,6 @@ class PassSearch:
             for each in (version.earlier, version)
         )
         return old.keys() != new.keys() or any(not _same(old[n], new[n]) for n in old)
-
-
-def _source_that_redoes(version: Version) -> str | None:
-    import tvm_ffi
-
-    step, earlier = version.step, version.earlier
-    assert step
-    assert earlier
-
-    def redoes(source: str) -> bool:
-        made = apply_pass(
-            earlier.module.clone(), source, step.pass_context, step.target
-        )
-        return bool(tvm_ffi.structural_equal(made, version.module))
-
-    works = (
-        s for s in step.sources() if isolated(functools.partial(redoes, s)) is True
-    )
-    return next(works, None)
 
 
 def _bodies(module: Any) -> dict[str, Any]:

@@ -3,11 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import re
+from collections.abc import Sequence
 from typing import Any
 
-from ...harness.helpers.relax import lower_plainly, start_as_nan, to_arrays, to_tvm
+from ...engine.rules import make_target
+from ...frontend.extract.adapter import kernels_of
+from ...harness.helpers.relax import (
+    difference,
+    lower_plainly,
+    start_as_nan,
+    to_arrays,
+    to_tvm,
+    type_difference,
+)
 from ...harness.lazy import tvm
+from ...model.failure import Cause
+from ...model.graph import Array, Input, Tolerance, wrong_result
+from ...model.target import LLVM, Target
 from ...script.joining import OWN_FILE
+from .rounding import noise_maker
+
+_THREADS = re.compile(r'"(blockIdx|threadIdx)\.[xyz]"|device_entry')
 
 
 def apply_pass(module: Any, source: str, context: Any, target: str | None) -> Any:
@@ -19,11 +36,49 @@ def apply_pass(module: Any, source: str, context: Any, target: str | None) -> An
 
 
 def run_plainly(
-    module: Any, lowering: Any, function: str, inputs: Any, instrument: Any = None
-) -> list[Any]:
-    built = tvm.relax.build(
-        lower_plainly(module, lowering), "llvm", relax_pipeline=None
+    module: Any,
+    lowering: Sequence[str],
+    function: str,
+    inputs: Sequence[Input],
+    noisy: frozenset[str] | None = None,
+    gpu: Target | None = None,
+) -> list[Array]:
+    """With `noisy`, the types that its kernels use, each kernel's output is disturbed."""
+    name = plain_target(module, gpu)
+    target = make_target(name)
+    lowered = lower_plainly(module, lowering, target)
+    built = tvm.relax.build(lowered, target, relax_pipeline=None)
+    return call(
+        built, function, inputs, noisy, tvm.cpu() if name.is_cpu else tvm.cuda()
     )
-    machine = tvm.relax.VirtualMachine(built, tvm.cpu())
-    machine.set_instrument(instrument or start_as_nan)
-    return to_arrays(machine[function](*to_tvm(list(inputs), tvm.cpu())))
+
+
+def call(
+    built: Any,
+    function: str,
+    inputs: Sequence[Input],
+    noisy: frozenset[str] | None,
+    device: Any,
+) -> list[Array]:
+    machine = tvm.relax.VirtualMachine(built, device)
+    machine.set_instrument(start_as_nan if noisy is None else noise_maker(noisy))
+    return to_arrays(machine[function](*to_tvm(list(inputs), device)))
+
+
+def failure_in(
+    got: list[Array] | Cause, expected: list[Array], tolerance: Tolerance
+) -> Cause | None:
+    if isinstance(got, Cause):
+        return got
+    if tolerance.checks_types:
+        found = type_difference(got, expected)
+    else:
+        found = difference(got, expected, tolerance.rtol, tolerance.spare)
+    return wrong_result(found) if found else None
+
+
+def plain_target(module: Any, gpu: Target | None) -> Target:
+    """The CPU, unless the program has a GPU and a kernel that needs one."""
+    kernels = kernels_of(module).values() if gpu else ()
+    is_bound = any(_THREADS.search(each.script()) for each in kernels)
+    return gpu if gpu and is_bound else LLVM

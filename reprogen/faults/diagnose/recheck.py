@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
-import signal
 from dataclasses import replace
 
 from ...engine.isolation import isolated
-from ...engine.worker import silence
-from ...harness.helpers.relax import difference
 from ...model.failure import Cause
-from ...model.graph import GraphReproducer, wrong_result
+from ...model.graph import GraphReproducer
+from ..frameworks.nodes import refitted
 from .evaluator import PLAIN_LOWERING
-from .framework import Alone
-from .operators import judge
-from .plainly import apply_pass, run_plainly
+from .judging import judged_again, runs_in_its_framework
+from .plainly import apply_pass, failure_in, run_plainly
 from .storing import module_of
 
 
-def rechecked(case: GraphReproducer, timeout: float) -> GraphReproducer | None:
-    """With its own expected values and error, if it fails as it did. Call it in a worker."""
-    silence()
-    signal.alarm(max(int(timeout), 1))
-    if case.node and case.call:
-        found = judge(case.name, Alone(case.node, list(case.call.inputs))).reproducer
-    else:
+def rechecked(case: GraphReproducer) -> GraphReproducer | None:
+    """With its own expected values and error, if it fails as it did."""
+    if not case.node:
         found = _of_a_pass(case)
-    return found if found and found.failure == case.failure else None
+    elif runs_in_its_framework(node := refitted(case.node)):
+        found = judged_again(case, node)
+    else:
+        return None
+    return found if found and found.fails_as(case) else None
+
+
+def lowering_before_the_pass(case: GraphReproducer) -> list[str]:
+    """The pass itself may be a step of the lowering, which its input has yet to take."""
+    assert case.call
+    steps = [f"transform.{case.name}", *case.call.lowering]
+    return [name for name in PLAIN_LOWERING if name in steps]
 
 
 def _of_a_pass(case: GraphReproducer) -> GraphReproducer | None:
@@ -39,24 +43,14 @@ def _of_a_pass(case: GraphReproducer) -> GraphReproducer | None:
     if not call:
         outcome = isolated(lambda: transformed() is not None)
         return replace(case, failure=outcome) if isinstance(outcome, Cause) else None
-    # The pass itself may be a step of the lowering, and then `module` has yet to take it.
-    steps = [f"transform.{case.name}", *call.lowering]
-    lowering = [name for name in PLAIN_LOWERING if name in steps]
-    inputs, function = list(call.inputs), call.function
-    before = isolated(lambda: run_plainly(module, lowering, function, inputs))
+    lowering, run = lowering_before_the_pass(case), (call.function, call.inputs)
+    gpu, own = None if call.target.is_cpu else call.target, call.lowering
+    before = isolated(lambda: run_plainly(module, lowering, *run, gpu=gpu))
     if isinstance(before, Cause):
         return None
-    after = isolated(
-        lambda: run_plainly(transformed(), call.lowering, function, inputs)
+    after = isolated(lambda: run_plainly(transformed(), own, *run, gpu=gpu))
+    call = replace(
+        call, expected=(*before,), tolerance=replace(call.tolerance, spare=0)
     )
-    if not isinstance(after, Cause):
-        found = difference(after, before, call.tolerance.rtol)
-        if not found:
-            return None
-        after = wrong_result(found)
-    tolerance = replace(call.tolerance, spare=0)
-    return replace(
-        case,
-        failure=after,
-        call=replace(call, expected=tuple(before), tolerance=tolerance),
-    )
+    failure = failure_in(after, before, call.tolerance)
+    return replace(case, failure=failure, call=call) if failure else None

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...engine import Pool
 from ...engine.isolation import isolated_with_last_word
-from ...engine.pool import WorkerDiedError
 from ...engine.rules import cause_of, make_target
 from ...harness.helpers.relax import to_arrays, to_tvm
 from ...model.captured import BuiltKernel, KernelCall
@@ -18,6 +15,7 @@ from ...model.failure import Cause
 from ...model.graph import Input
 from ...system.tensor_address import address_of
 from .crashes import on_crash
+from .gpu_workers import GpuWorkers
 from .history import BuiltModule
 from .kernels import KernelCheck, NonFiniteTrail
 from .report import Suspect, Symptom
@@ -25,19 +23,16 @@ from .tensors import arrays_of, check_indices_of, is_tensor, signature_of, tenso
 
 
 def replay(
-    build: BuiltModule, function: str, inputs: list[Input]
+    build: BuiltModule, function: str, inputs: list[Input], gpu_workers: GpuWorkers
 ) -> KernelCheck | Cause:
     job = _Replay(build.kernels, function, inputs)
+    if build.target.is_only_built_for:
+        return Cause((), f"nothing is run again on {build.target.kind}")
     if build.target.is_cpu:
         return isolated_with_last_word(
             functools.partial(job.on_the_cpu, build.executable)
         )
-    # CUDA doesn't outlive a fork, so this needs a new process and a new build.
-    with Pool(python=sys.executable) as pool:
-        try:
-            return pool.call(job.on_the_gpu, build.version.module, str(build.target))
-        except WorkerDiedError:
-            return Cause((), "the process died")
+    return gpu_workers.call(job.on_the_gpu, build.version.module, str(build.target))
 
 
 @dataclass

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,23 @@ import numpy as np
 from ...engine.isolation import isolated
 from ...frontend.extract.adapter import operator, walk
 from ...frontend.extract.install import tvm_versions
-from ...harness.helpers.relax import difference
+from ...harness.helpers.relax import difference, type_difference
+from ...model.captured import BuiltKernel
 from ...model.failure import Cause
 from ...model.finding import KERNELS, OPERATORS, OUTPUTS, PASSES, Kind
 from ...model.graph import Array, Call, GraphReproducer, Tolerance, wrong_result
+from ..frameworks.nodes import source_model
+from ..frameworks.value_store import ValueStore
 from .evaluator import Evaluator, lowering_after
 from .expected import BadExpectedError, fitted_to
-from .framework import RandomModelError, UnavailableError, Values
+from .gpu_workers import GpuWorkers
 from .history import Facts, FunctionRun
+from .judging import OPERATOR_RTOL, flat
 from .kernels import KernelCheck
-from .operators import OPERATOR_RTOL, OperatorSearch, source_model
+from .operators import OperatorSearch
 from .passes import PassSearch
 from .replay import replay
-from .report import Departure, Diagnosis, Suspect, Symptom
+from .report import NOT_IMPORTED, Departure, Diagnosis, Suspect, Symptom
 from .rounding import precision_of
 from .storing import graph_of
 
@@ -33,8 +38,10 @@ _BAD_INDEX = re.compile(r"(?i)(ind(ex|ices)|idx)\b.* out of (data )?(bounds|rang
 
 
 class RunDiagnosis:
-    def __init__(self, run: FunctionRun, facts: Facts, diagnosis: Diagnosis) -> None:
-        self.run, self.facts, self.diagnosis = run, facts, diagnosis
+    def __init__(
+        self, run: FunctionRun, facts: Facts, scratch: Path, gpu_workers: GpuWorkers
+    ) -> None:
+        self.run, self.facts, self.diagnosis = run, facts, Diagnosis()
         self.right: list[Array] | None = None
         self.judge = "the expected values"
         self.operators: OperatorSearch | None = None
@@ -43,41 +50,45 @@ class RunDiagnosis:
         """Why the outputs may differ from `right` with nothing being wrong."""
         self.is_stale = False
         """Whether the tensors that were only held are no longer those of the call."""
-        self.evaluator = Evaluator(run)
-        self._ask_the_framework()
+        self.evaluator = Evaluator(run, gpu_workers)
+        self._ask_the_framework(scratch)
         self._take_the_expected_values()
         precision = precision_of(facts.expected.values())
         self.passes = PassSearch(self.evaluator, run.failure, self.right, precision)
 
-    def make(self) -> None:
-        if self.diagnosis.bad_input:
-            return
-        self._replace_stale_outputs()
-        if self._is_right():
-            return
+    def make(self) -> Diagnosis:
+        if not self.diagnosis.bad_input:
+            self._replace_stale_outputs()
+            if not self._is_right():
+                self._search()
+        return self.diagnosis
+
+    def _search(self) -> None:
+        """Each step is compared on inputs that are right for it, so none hides another."""
         if self.doubt and self.right is not None:
             self.diagnosis.could_not(OUTPUTS, self.doubt)
-        if found := self.passes.among_the_users():
-            self.diagnosis.departures.append(found)
-            return
         suspects, leads = self._suspect_kernels(), self.diagnosis.departures
         if self.diagnosis.bad_input:
             return
-        # On finite inputs, a wrong kernel is the cause of whatever else is wrong.
-        if any(map(_is_plainly_wrong, suspects)):
-            leads += sorted(suspects, key=_is_plainly_wrong, reverse=True)
-        elif found := self._wrong_operator() or self._wrong_pass():
-            leads += [found, *suspects]
-        else:
-            leads += [*suspects, *filter(None, [self._wrong_module()])]
+        wrong_kernels = [*filter(_is_plainly_wrong, suspects)]
+        leads += [
+            d for d in self._wrong_operators() if not _is_due_to(d, wrong_kernels)
+        ]
+        leads += self._wrong_passes(suspects)
+        if leads:  # the others may only be passing on what those made
+            leads += wrong_kernels
+            leads += [s for s in suspects if s.symptom is Symptom.NEEDS_ITS_SCRIPT]
+            return
+        leads += sorted(suspects, key=_is_plainly_wrong, reverse=True)
+        if not wrong_kernels:
+            leads += filter(None, [self._wrong_module()])
             self._note_what_is_wrong()
 
-    def _ask_the_framework(self) -> None:
+    def _ask_the_framework(self, scratch: Path) -> None:
         imported = self.run.build.version.lineage_of(self.run.function)[0].imported
         if not imported or self.run.function != "main":
             if not self.facts.expected:
-                reason = "the module came from neither ONNX nor torch.export"
-                self.diagnosis.could_not(OPERATORS, reason)
+                self.diagnosis.could_not(OPERATORS, NOT_IMPORTED)
             return
         model = source_model(imported)
         inputs = self.evaluator.inputs_for(imported.module)
@@ -87,27 +98,24 @@ class RunDiagnosis:
             self.doubt = (
                 "a pass took over the weights, so the framework may have others"
             )
-
-        def evaluate() -> tuple[str, Values] | UnavailableError:
-            try:
-                values = model.values(inputs)
-            except UnavailableError as error:
-                return error
-            return model.name, values
-
-        if not isinstance(outcome := isolated(evaluate), tuple):
-            if isinstance(outcome, RandomModelError):
-                self.doubt = str(outcome)
-            if self.facts.judges_inputs and _BAD_INDEX.search(str(outcome)):
-                cause = f"its framework finds an index out of range ({outcome})"
-                self.diagnosis.bad_input = f"{cause}. Give valid indices with --inputs"
-            self.diagnosis.could_not(OPERATORS, f"no right values to be had: {outcome}")
+        ran = isolated(lambda: model.evaluate(inputs, ValueStore(scratch)))
+        if isinstance(ran, Cause) or ran.trouble:
+            self._do_without_the_framework(str(getattr(ran, "trouble", ran)))
             return
-        name, values = outcome
-        self.operators = OperatorSearch(imported, model, values)
-        self.framework_outputs = _flat(model.outputs(values))
+        if random := [o for o in model.operators if model.is_random(o, ran.values)]:
+            self.doubt = f"{random[0].name} draws random numbers"
+            self._do_without_the_framework(self.doubt)
+            return
+        self.operators = OperatorSearch(imported, model, ran.values, imported.values)
+        self.framework_outputs = flat(model.outputs(ran.values))
         if not self.facts.expected:
-            self.right, self.judge = self.framework_outputs, name
+            self.right, self.judge = self.framework_outputs, ran.judge
+
+    def _do_without_the_framework(self, reason: str) -> None:
+        if self.facts.judges_inputs and _BAD_INDEX.search(reason):
+            cause = f"its framework finds an index out of range ({reason})"
+            self.diagnosis.bad_input = f"{cause}. Give valid indices with --inputs"
+        self.diagnosis.could_not(OPERATORS, f"no right values to be had: {reason}")
 
     def _take_the_expected_values(self) -> None:
         """An output that the user has left out is held against the framework's."""
@@ -127,7 +135,12 @@ class RunDiagnosis:
 
     @functools.cached_property
     def _replayed(self) -> KernelCheck | Cause:
-        return replay(self.run.build, self.run.function, self.run.inputs)
+        return replay(
+            self.run.build,
+            self.run.function,
+            self.run.inputs,
+            self.evaluator.gpu_workers,
+        )
 
     def _replace_stale_outputs(self) -> None:
         """If the program has refilled its tensors, a call on the new values is searched."""
@@ -146,17 +159,25 @@ class RunDiagnosis:
         got, rtol = self.run.outputs, self.passes.rtol
         if self.right is None or got is None:
             return False
-        found = difference(got, self.right, rtol)
+        found = self._difference_from_right(got)
         outcome = found or f"they agree to {rtol:.2g}"
         where = f"{self.run.function}, against {self.judge}"
         self.diagnosis.did(OUTPUTS, f"{where}: {outcome}")
         has_gaps = not self.framework_outputs and len(self.facts.expected) < len(got)
         return not found and not has_gaps
 
+    def _difference_from_right(self, got: list[Array]) -> str:
+        """The user may have saved the expected values in any type."""
+        assert self.right is not None
+        found = difference(got, self.right, self.passes.rtol)
+        return found or type_difference(got, self.framework_outputs or [])
+
     def _suspect_kernels(self) -> list[Suspect]:
         check = self._replayed
         if isinstance(check, Cause):
-            reason = f"{self.run.function} fails outside its kernels: {check}"
+            reason = (
+                f"{self.run.function} can't be followed through its kernels: {check}"
+            )
             self.diagnosis.could_not(KERNELS, reason)
             return []
         check.report(self.diagnosis)
@@ -174,43 +195,38 @@ class RunDiagnosis:
             suspects = [s for s in suspects if s.symptom is not Symptom.NOT_FINITE]
         return [*suspects, *check.for_scripts]
 
-    def _wrong_operator(self) -> Departure | None:
+    def _wrong_operators(self) -> list[Departure]:
         if not (search := self.operators) or self._is_plainly_right():
-            return None
-        if found := search.first_wrong(self.evaluator):
-            return found
-        for reason in search.unjudged:
-            self.diagnosis.could_not(OPERATORS, reason)
-        if not search.unjudged:
-            count = len(search.model.operators())
-            self.diagnosis.did(OPERATORS, f"none of {count} is wrong by itself")
-        if search.disputed:
-            reason = f"{search.disputed} has several right results, and TVM gives one"
-            self.diagnosis.could_not(OPERATORS, reason)
-        return None
+            return []
+        search.in_a_run(self.evaluator)
+        search.report(self.diagnosis)
+        return search.departures()
 
     def _is_plainly_right(self) -> bool:
         """Whether the module as it came, plainly compiled, gives the right outputs."""
         plain = self.evaluator.of(self.passes.first)
         if self.right is None or isinstance(plain, Cause):
             return False
-        if difference(plain, self.right, self.passes.rtol):
+        if self._difference_from_right(plain):
             return False
         agrees = f"plainly compiled, the module agrees with {self.judge}"
         self.diagnosis.did(OPERATORS, agrees)
         return True
 
-    def _wrong_pass(self) -> Departure | None:
+    def _wrong_passes(self, suspects: list[Suspect]) -> list[Departure]:
         search, got = self.passes, self.run.outputs
         if isinstance(plain := self.evaluator.of(search.first), Cause):
-            reason = f"plainly compiled for the CPU, the module fails: {plain}"
+            reason = f"plainly compiled, the module fails: {plain}"
             self.diagnosis.could_not(PASSES, reason)
-            return None
-        if got is not None and not difference(got, plain, search.rtol):
+            return []
+        if got is not None and not search.differ(got, plain):
             agrees = "the outputs are those of the module before its passes"
             self.diagnosis.did(PASSES, agrees)
-            return None
-        if found := search.first_wrong():
+            return []
+        # A kernel that is wrong on the GPU alone would make the first pass there look so.
+        if any(each.symptom is not Symptom.NEEDS_ITS_SCRIPT for each in suspects):
+            search.stay_on_the_cpu()
+        if found := search.every_wrong(got):
             return found
         if count := len(search.changes) - len(search.unrunnable):
             outcome = "none changes the outputs by more than rounding"
@@ -221,9 +237,9 @@ class RunDiagnosis:
         if unrunnable:
             later = len(unrunnable) - 1
             more = f" and {later} later ones" if later else ""
-            reason = f"it doesn't run on the CPU after {unrunnable[0]}{more}"
+            reason = f"plainly compiled, it doesn't run after {unrunnable[0]}{more}"
             self.diagnosis.could_not(PASSES, reason)
-        return None
+        return []
 
     def _note_what_is_wrong(self) -> None:
         """For the case that no suspect is confirmed."""
@@ -303,17 +319,28 @@ def _is_plainly_wrong(suspect: Suspect) -> bool:
     return suspect.symptom is Symptom.DIFFERS_PLAINLY and _has_finite_inputs(suspect)
 
 
+def _is_due_to(operator: Departure, wrong_kernels: list[Suspect]) -> bool:
+    """An operator is tried with no schedule, so only a kernel without one can be its cause."""
+    kernels = (each.call.kernel for each in wrong_kernels)
+    return any(
+        operator.node_label in each.pair.sources or _is_named_after(each, operator.name)
+        for each in kernels
+        if each.schedule == "none"
+    )
+
+
+def _is_named_after(kernel: BuiltKernel, operator: str) -> bool:
+    """For one whose nodes aren't known."""
+    own = operator.removeprefix("aten.").partition(".")[0].lower()
+    return not kernel.pair.sources and own in kernel.pair.prim_func.lower()
+
+
 def _has_finite_inputs(suspect: Suspect) -> bool:
     return all(_is_finite(each) for each in suspect.call.before if each is not None)
 
 
 def _is_finite(array: Array) -> bool:
     return "float" not in array.dtype.name or bool(np.isfinite(array).all())
-
-
-def _flat(values: list[Any]) -> list[Array]:
-    groups = (_flat(v) if isinstance(v, list) else [np.asarray(v)] for v in values)
-    return [array for group in groups for array in group]
 
 
 def _only_operator(function: Any) -> str | None:

@@ -24,6 +24,7 @@ from ...model.graph import Array, is_ones
 
 # With so few elements, whether a fault shows is luck, and another try costs little.
 _FEW_ELEMENTS, _MORE_SEEDS = 256, (1, 2)
+_MANY_ELEMENTS = 1 << 22  # those of a whole model, on which each try takes seconds
 # A shape or a permutation has no more integers than this. A longer list may be data.
 _MOST_AXES = 6
 _LONGEST_TABLE = 1 << 20  # a longer array of integers is taken for weights, not indices
@@ -34,6 +35,8 @@ class Size(Enum):
     """As in a freshly initialised network. It says nothing of the real size."""
     HALVES = auto()
     """A few multiples of one half, so that there are ties to break and to round."""
+    SIXTEENTHS = auto()
+    """Likewise, for values that are scaled up before they are rounded."""
     TYPICAL = auto()
     LARGEST = auto()
 
@@ -89,10 +92,12 @@ def attempts(values: list[Any], public: Iterable[Array] = ()) -> Iterator[StandI
     """Each differs from those before it. Those that tell the least come first."""
     public, seen = list(public), set()
     seeds = (0, *_MORE_SEEDS) if _elements(values) <= _FEW_ELEMENTS else (0,)
+    is_large = _elements(values) > _MANY_ELEMENTS
+    sizes = [Size.SMALL, Size.TYPICAL, Size.LARGEST] if is_large else list(Size)
     recipes = [
         Recipe(size, specials, seed)
         for seed in seeds
-        for size in Size
+        for size in sizes
         for specials in (Specials.SCATTERED, Specials.LEFT_OUT)
     ]
     for recipe in [*recipes, LIKE_A_TABLE, Recipe(Size.LARGEST, Specials.IN_PLACE)]:
@@ -154,6 +159,8 @@ def _floats(real: Array, recipe: Recipe, generator: np.random.Generator) -> Arra
     ordinary = real[np.isfinite(real) & (real != 0)]
     if recipe.size is Size.HALVES:
         made = generator.integers(1, 6, real.shape) / 2
+    elif recipe.size is Size.SIXTEENTHS:
+        made = generator.integers(1, 17, real.shape) / 16
     else:
         made = generator.uniform(0.125, 1, real.shape) * _top(real, ordinary, recipe)
     if ordinary.size and (ordinary < 0).all():
@@ -184,7 +191,9 @@ def _top(real: Array, ordinary: Array, recipe: Recipe) -> float:
 def _integers(real: Array, recipe: Recipe, generator: np.random.Generator) -> Array:
     """They lie between the real ends, or else towards 0: so a valid index stays one."""
     least, most = int(real.min()), int(real.max())
-    reach = {Size.SMALL: 8, Size.HALVES: 2}.get(recipe.size, 1 << 62)
+    reach = {Size.SMALL: 8, Size.HALVES: 2, Size.SIXTEENTHS: 2}.get(
+        recipe.size, 1 << 62
+    )
     low = -min(_power_below(-least), reach) if least < 0 else min(least, 1)
     high = min(_power_below(most), reach) if most > 0 else max(most, -1)
     if recipe.size is Size.LARGEST and most > ml_dtypes.iinfo(real.dtype).max // 2:

@@ -25,20 +25,34 @@ from ...frontend.extract.adapter import (
     walk,
     with_constants,
 )
+from ...frontend.extract.install import tvm_versions
 from ...harness.helpers.relax import parse_module
-from ...model.graph import Array, Graph, Input, ones
+from ...model.failure import Cause
+from ...model.finding import Kind
+from ...model.graph import Array, Graph, GraphReproducer, Input, ones
+from .history import Step
+from .report import PassFailure
 from .tensors import bytes_of, is_tensor, is_tuple
 
 Reader = Callable[[Any], Array]
 """Gives the array to store for a tensor."""
 # Elements. A constant this small may give a shape or an axis, so its values matter.
 _SMALL_CONSTANT = 64
+# An ImportError ends the script with 125, since it says nothing of the pass.
+_NO_SOURCE = (
+    'raise ImportError("The pass has no source. Define it here, as the_pass.")\n'
+)
+_NOT_FINITE = re.compile(r'R\.const\("(-?inf|nan)"')
+"""TVM prints such a constant as text, which its parser refuses."""
 _TAKES_SHAPES_FROM = {"relax.tensor_to_shape": 0, "relax.dynamic_strided_slice": 1}
 """By operator: the first of its arguments that give a shape."""
 
 
 def as_it_is(tensor: Any) -> Array:
-    return tensor.numpy()
+    """Ones stay as small as `ones_if_large` has made them."""
+    array = tensor.numpy()
+    is_all_ones = array.size > _SMALL_CONSTANT and (array == 1).all()
+    return ones(array.shape, array.dtype.name) if is_all_ones else array
 
 
 def ones_if_large(tensor: Any) -> Array:
@@ -61,7 +75,7 @@ def text_graph(module: Any, read: Reader = as_it_is) -> Graph:
     import tvm
 
     numbered, tensors = _with_numbered_constants(module)
-    text = as_tvmscript(numbered)
+    text = _NOT_FINITE.sub(r'R.const(float("\1")', as_tvmscript(numbered))
     saved = re.search(r'(?ms)^metadata = (tvm\.ir\.load_json\(""".*?"""\))\n', text)
     if not saved:
         return Graph(text.strip() + "\n")
@@ -87,6 +101,24 @@ def json_graph(module: Any, read: Reader = as_it_is) -> Graph:
                 node["data"] = len(arrays)
                 arrays.append(read(tensors[tensor.numpy().item()]))
     return Graph(json.dumps(saved, separators=(",", ":")) + "\n", tuple(arrays))
+
+
+def failure_of_a_pass(cause: Cause, module: Any, step: Step) -> PassFailure:
+    """Large constants become ones."""
+    graphs = []
+    with contextlib.suppress(Exception):  # TVM's printer has gaps
+        graphs.append(text_graph(module, ones_if_large))
+    graphs.append(json_graph(module, ones_if_large))
+    settings = step.pass_context, step.target
+    candidates = [
+        GraphReproducer(
+            Kind.PASS, step.name, graph, cause, tvm_versions(), source, *settings
+        )
+        for graph in graphs
+        for source in step.sources() or [_NO_SOURCE]
+    ]
+    shapes = [array for _, each in graphs_of(module) for array in shapes_in(each)]
+    return PassFailure(cause, step.name, candidates, shapes, step.whose)
 
 
 def module_of(graph: Graph) -> Any:

@@ -28,6 +28,7 @@ from ...model.draws import Fixed, Table
 from ...model.formulas import evaluate
 from ...model.options import RunOptions
 from ...model.reproducer import Reproducer
+from ...model.target import TargetKind
 from ...report.formatting import format_sizes
 from ...script.joining import load_job
 from ...script.render import Renderer
@@ -74,7 +75,7 @@ def export_cuda(path: Path, reproducer: Reproducer, pool: Pool) -> Exported:
             f"{path}: a .cu file makes its own inputs, and here it can't: {reasons[0]}. "
             "Use the script."
         )
-    if reproducer.target.is_cpu:
+    if reproducer.target.kind is not TargetKind.CUDA:
         raise ReprogenError(
             f"{path}: its target is not CUDA. Add --target with a CUDA tag."
         )

@@ -31,7 +31,8 @@ def export(
     script = read(text, str(path))
     if script.module:
         require_same_outcome(path, text, script, options, python)
-        return export_graph(path, graph_of(script, path), form, python)
+        with Pool(python=python) as pool:
+            return export_graph(path, graph_of(script, path), form, pool)
     original = with_analysis(script, path)
     if form is not Format.STANDALONE:
         require_same_outcome(path, text, original, options, python)

@@ -16,12 +16,12 @@ from ...harness.samples import Argument, Sample
 from ...kernel.text.syntax import as_printed, entry_of, identifier, is_in_module
 from ...model.analysis import EXACT, RANDOM, SPECIAL, Role
 from ...model.draws import Draw, Fixed, Permutation, Table
-from ...model.failure import failure_of
+from ...model.failure import error_of, failure_of
 from ...model.formulas import evaluate
 from ...model.graph import Array
 from ...model.reproducer import Reproducer
 from ...model.result import Result, Stage, Status
-from ...model.target import NATIVE, Target
+from ...model.target import NATIVE, Target, TargetKind
 from ...script.job import wide_reference
 from ...script.joining import load_job
 from ...script.render import Renderer
@@ -29,8 +29,8 @@ from ...script.supplied import supplied_arrays
 from ...system.errors import ReprogenError, headline
 from ..reduce.single_call import first_single_call
 from .closeness import Closeness, closeness
-from .formats import Exported, Format
-from .inline import inline, loaded, needs_private_file, require_small
+from .formats import Exported, Format, with_its_place
+from .inline import are_small, inline, loaded, needs_private_file, require_small
 
 MOST_LINES = 40
 _CLASSES = {"gemv": "GEMV", "low-batch-gemv": "LowBatchGEMV", "rmsnorm": "RMSNorm"}
@@ -46,6 +46,8 @@ class PlainProgram:
     target: str
     """As Python."""
     on_gpu: bool
+    on_cuda: bool
+    is_c: bool
     stored_schedule: str | None
     rules: list[str]
     compiles: bool
@@ -82,7 +84,7 @@ def export_plain(
         notes.append(needs_private_file(program.archive))
     if result.hazards:
         notes.append("a card may hide the hazard: run it with `reprogen emulate --`")
-    elif program.on_gpu and program.compiles and form is Format.PYTEST:
+    elif program.on_cuda and program.compiles and form is Format.PYTEST:
         notes.append(
             "like TVM's own tests, it needs a CUDA toolkit: "
             "without one, run it under `reprogen with-cuda --`"
@@ -94,7 +96,10 @@ def export_plain(
     if (count := text.count("\n") - kernels.count("\n")) > MOST_LINES:
         advice = "`reprogen reduce` may shorten the schedule"
         notes.append(f"it has {count} lines besides the kernel; {advice}")
-    return Exported(text, notes)
+    if not failure:
+        return Exported(text, notes)
+    frames = None if failure.stage is Stage.CHECK else result.traceback
+    return Exported(text, notes, with_its_place(error_of(result), frames))
 
 
 def _confirmed(
@@ -112,6 +117,8 @@ def _confirmed(
             return program
         if not program.runs:
             break
+    if reproducer.inputs and program.runs and not reproducer.is_private:
+        require_small(list(supplied_arrays(reproducer.inputs, path).values()), path)
     what = headline(seen.error) or "no failure"
     raise ReprogenError(
         f"{path}: the script gives {failure or 'no failure'}, but its plain form gives "
@@ -157,8 +164,9 @@ def _program(
     arrays = {}
     if reproducer.inputs and runs:
         arrays = supplied_arrays(reproducer.inputs, path)
-        if not reproducer.is_private:
-            require_small(list(arrays.values()), path)
+    draws_them = not are_small(list(arrays.values()))
+    if draws_them and not reproducer.is_private and result.status is not Status.FAILED:
+        require_small(list(arrays.values()), path)  # nothing could confirm other values
     target, tree = result.environment.target or reproducer.target, ast.parse(
         reproducer.pair.kernel
     )
@@ -182,6 +190,8 @@ def _program(
         in_module=is_in_module(tree),
         target=_target(target),
         on_gpu=not target.is_cpu,
+        on_cuda=target.kind is TargetKind.CUDA,
+        is_c=target.kind is TargetKind.C,
         stored_schedule=stored and stored.rstrip(),
         rules=_rule_classes(reproducer, target),
         compiles=stage not in (Stage.PARSE, Stage.SCHEDULE),
@@ -189,7 +199,7 @@ def _program(
         checks=checks,
         arguments=[
             (
-                _stored(arg, arrays[arg.name], reproducer.is_private)
+                _stored(arg, arrays[arg.name], reproducer.is_private, draws_them)
                 if arg.name in arrays
                 else _argument(sample, arg, draws.get(arg.name))
             )
@@ -208,10 +218,10 @@ def _program(
     )
 
 
-def _stored(arg: Argument, array: Array, is_private: bool) -> str:
+def _stored(arg: Argument, array: Array, is_private: bool, draws: bool) -> str:
     if is_private:
         return loaded(arg.name, {arg.name: arg.dtype})
-    return inline(array.view(arg.dtype))
+    return inline(array.view(arg.dtype), draws)
 
 
 def _rule_classes(reproducer: Reproducer, target: Target) -> list[str]:

@@ -100,7 +100,8 @@ def _drop_extras(old: Reproducer) -> Iterator[Reproducer]:
 def _drop_steps(old: Reproducer) -> Iterator[Reproducer]:
     """Statements of a stored schedule, with those that use what they define."""
     tree = ast.parse(old.schedules.get(old.schedule, ""))
-    for function in (node for node in tree.body if isinstance(node, ast.FunctionDef)):
+    functions = (node for node in tree.body if isinstance(node, ast.FunctionDef))
+    for function in (each for each in functions if each.name == "schedule"):
         steps, count = function.body, len(function.body)
         starts = (count // 4, count // 2, count * 3 // 4) if count > 4 else ()
         groups = [steps[start:] for start in starts]

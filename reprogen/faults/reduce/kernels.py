@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...engine import Pool
-from ...engine.dispatch import may_use_tensor_cores
 from ...engine.probe import Probe
 from ...engine.running import require_target
 from ...model.failure import failure_of
@@ -42,64 +41,63 @@ def reduce_script(
     user_test: str | None,
     budget: SearchBudget,
     say: Callable[[str], None],
-    python: str | None = None,
+    pool: Pool,
 ) -> ReducedKernel:
     """`destination` always holds the best so far. Ctrl-C ends the search, not the call."""
-    with Pool(may_use_tensor_cores(start, options), python) as pool:
-        say("confirming the failure")
-        require_target(options, pool)
-        values = StoredValues(path)
-        if start.inputs and start.inputs_file:
-            values = StoredValues(pool.scratch / path.name, start.is_private)
-            start = values.holding(start, supplied_arrays(start.inputs, path))
-        probe, output = Probe(pool, options, values.script), Destination(destination)
+    say("confirming the failure")
+    require_target(options, pool)
+    values = StoredValues(path)
+    if start.inputs and start.inputs_file:
+        values = StoredValues(pool.scratch / path.name, start.is_private)
+        start = values.holding(start, supplied_arrays(start.inputs, path))
+    probe, output = Probe(pool, options, values.script), Destination(destination)
 
-        def write(reproducer: Reproducer) -> None:
-            reproducer, beside = values.named_for(reproducer, destination.name)
-            text = unsealed(Renderer().render(reproducer))
-            output.write({**beside, destination.name: text})
+    def write(reproducer: Reproducer) -> None:
+        reproducer, beside = values.named_for(reproducer, destination.name)
+        text = unsealed(Renderer().render(reproducer))
+        output.write({**beside, destination.name: text})
 
-        if user_test:
-            start = replace(start, expected_failure=None)
-            label = f"the test {user_test!r} succeeds"
-            holds = _confirmed_test(
-                UserTest(user_test, values.script, options.timeout, pool), start, path
-            )
-        else:
-            start = start.recording(_confirmed(start, probe, path))
-            failure = start.expected_failure
-            assert failure
-            assert failure.stage
-            probe = replace(probe, doubts_failures=False)
-            probe = probe.with_options(build_only=failure.stage.is_compiling)
-            holds, label = probe.fails_with(failure), str(failure)
-        if not (single := first_single_call(start, holds)):
-            raise ReprogenError(
-                f"{path}: it fails only when its samples run one after another. "
-                "Report the script as it is."
-            )
-        single = replace(single, real_calls=None)
-        search = Search(
-            single,
-            KernelPasses(single, values).all(),
-            lambda candidate: candidate if holds(candidate) else None,
+    if user_test:
+        start = replace(start, expected_failure=None)
+        label = f"the test {user_test!r} succeeds"
+        holds = _confirmed_test(
+            UserTest(user_test, values.script, options.timeout, pool), start, path
         )
+    else:
+        start = start.recording(_confirmed(start, probe, path))
+        failure = start.expected_failure
+        assert failure
+        assert failure.stage
+        probe = replace(probe, doubts_failures=False)
+        probe = probe.with_options(build_only=failure.stage.is_compiling)
+        holds, label = probe.fails_with(failure), str(failure)
+    if not (single := first_single_call(start, holds)):
+        raise ReprogenError(
+            f"{path}: it fails only when its samples run one after another. "
+            "Report the script as it is."
+        )
+    single = replace(single, real_calls=None)
+    search = Search(
+        single,
+        KernelPasses(single, values).all(),
+        lambda candidate: candidate if holds(candidate) else None,
+    )
 
-        def progress() -> None:
-            say(f"{kernel_lines(search.best)} lines after {search.tried} candidates")
+    def progress() -> None:
+        say(f"{kernel_lines(search.best)} lines after {search.tried} candidates")
 
-        search.run(budget, write, progress)
-        if search.interrupted:
-            return ReducedKernel(search, label, None)
-        result, blame = probe(search.best), None
-        if user_test or failure_of(result) == start.expected_failure:
-            # The error to expect is the small kernel's own.
-            search.best = search.best.recording(result)
-            write(search.best)
-        if not user_test and result.status is Status.FAILED:
-            blame = culprit(result)
-            if search.finished:
-                blame = find_blame(search.best, result, probe).text
+    search.run(budget, write, progress)
+    if search.interrupted:
+        return ReducedKernel(search, label, None)
+    result, blame = probe(search.best), None
+    if user_test or failure_of(result) == start.expected_failure:
+        # The error to expect is the small kernel's own.
+        search.best = search.best.recording(result)
+        write(search.best)
+    if not user_test and result.status is Status.FAILED:
+        blame = culprit(result)
+        if search.finished:
+            blame = find_blame(search.best, result, probe).text
     return ReducedKernel(search, label, blame)
 
 

@@ -2,54 +2,66 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...frontend.extract.adapter import dims_of, kind, name_of, type_of
+from ...frontend.extract.adapter import type_of
 from ...frontend.sources.imports import Import
-from ...model.formulas import Sizes, evaluate
 from ...model.graph import Array, Input
 from ...system.errors import ReprogenError
+from ..frameworks.parameters import Form, InputMaker, Parameter, relax_parameter
 from .names import by_input, input_names, is_numeric
-
-# Small, and a prime that no tile divides.
-_DYNAMIC_SIZE = 7
 
 
 def inputs_for(
     function: Any, imported: Import | None, given: Mapping[str, Array], label: str
 ) -> tuple[list[Input], bool]:
-    """The arguments, and whether any of them is made up."""
-    weights = [tensor.numpy() for tensor in function.attrs.get("params", [])]
-    params = list(function.params)[: len(function.params) - len(weights)]
-    names = input_names(function, imported)
-    arrays = by_input(names, imported, given, label)
-    maker = _Maker(function, label)
-    typed = dict(zip(names, map(type_of, params), strict=True))
-    fitted = {n: maker.fitted(n, typed[n], arrays[n]) for n in names if n in arrays}
-    inputs = [fitted[n] if n in fitted else maker.seeded(n, typed[n]) for n in names]
-    return [*inputs, *weights], len(fitted) < len(names)
+    """The arguments of a Relax function, and whether any of them is made up."""
+    weights = list(function.attrs.get("params", []))
+    named = zip(input_names(function, imported), function.params, strict=False)
+    parameters = [relax_parameter(name, type_of(var), function) for name, var in named]
+    inputs, has_made_up = fitted_inputs(parameters, imported, given, label)
+    for parameter, value in zip(parameters, inputs, strict=True):
+        if value is None:
+            raise ReprogenError(
+                f"{label}: its input {parameter.name} can't be made up. Give it with --inputs."
+            )
+    return [*inputs, *weights], has_made_up
 
 
-class _Maker:
-    def __init__(self, function: Any, label: str) -> None:
-        self.label, self.generator = label, np.random.default_rng(0)
-        self.sizes: Sizes = {}
-        self.least, self.most = (
-            {str(name): int(n) for name, n in function.attrs.get(key, {}).items()}
-            for key in ("tir_var_lower_bound", "tir_var_upper_bound")
-        )
+def fitted_inputs(
+    parameters: Sequence[Parameter],
+    imported: Import | None,
+    given: Mapping[str, Array],
+    label: str,
+) -> tuple[list[Input | None], bool]:
+    """With None for one that can't be made up, and whether any was not given."""
+    arrays = by_input([each.name for each in parameters], imported, given, label)
+    maker = _Maker(label)
+    fitted = {
+        p.name: maker.fitted(p, arrays[p.name]) for p in parameters if p.name in arrays
+    }
+    inputs = [
+        fitted[p.name] if p.name in fitted else maker.seeded(p) for p in parameters
+    ]
+    return inputs, len(fitted) < len(parameters)
 
-    def fitted(self, name: str, ty: Any, array: Array) -> Input:
-        if kind(ty) != "TensorType":
-            return tuple(array.tolist()) if kind(ty) == "ShapeType" else array.item()
-        is_typed = str(ty.dtype) not in ("None", "void", "")
-        dims, dtype = dims_of(ty), np.dtype(str(ty.dtype)) if is_typed else array.dtype
-        wanted = [_text(dim) for dim in dims or ()]
-        fits = dims is None or len(dims) == array.ndim
+
+class _Maker(InputMaker):
+    def __init__(self, label: str) -> None:
+        super().__init__()
+        self.label = label
+
+    def fitted(self, parameter: Parameter, array: Array) -> Input:
+        if parameter.form is Form.SHAPE:
+            return tuple(array.tolist())
+        if parameter.form is not Form.TENSOR:
+            return array.item() if array.size == 1 and is_numeric(array) else array
+        name, wanted = parameter.name, parameter.dims or ()
+        dtype = np.dtype(parameter.dtype or array.dtype)
+        fits = parameter.dims is None or len(wanted) == array.ndim
         for text, size in zip(wanted, array.shape, strict=False):
             if text.isidentifier():
                 fits &= self.sizes.setdefault(text, size) == size
@@ -76,31 +88,3 @@ class _Maker:
                 f"{array[changed].flat[0]} in --inputs. Give values that it can."
             )
         return converted
-
-    def seeded(self, name: str, ty: Any) -> Input:
-        """An integer is 1, which suits an index, a mask and a divisor."""
-        if kind(ty) == "TupleType":
-            return [self.seeded(name, each) for each in ty.fields]
-        if (dims := dims_of(ty)) is None:
-            raise ReprogenError(
-                f"{self.label}: its input {name} can't be made up. Give it with --inputs."
-            )
-        shape = tuple(map(self._size, dims))
-        if kind(ty) == "ShapeType":
-            return shape
-        if "int" in (dtype := str(ty.dtype)):
-            return np.ones(shape, dtype)
-        values = np.asarray(self.generator.uniform(-1, 1, shape))
-        return np.asarray(values > 0) if dtype == "bool" else values.astype(dtype)
-
-    def _size(self, dim: Any) -> int:
-        for name in filter(str.isidentifier, re.findall(r"\w+", _text(dim))):
-            size = max(_DYNAMIC_SIZE, self.least.get(name, 1))
-            self.sizes.setdefault(name, min(size, self.most.get(name, size)))
-        return int(evaluate(_text(dim), self.sizes))
-
-
-def _text(dim: Any) -> str:
-    if kind(dim) in ("Var", "SizeVar"):
-        return re.sub(r"\W", "_", name_of(dim))
-    return re.sub(r"T\.int64\((-?\d+)\)", r"\1", str(getattr(dim, "value", dim)))

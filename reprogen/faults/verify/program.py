@@ -15,7 +15,6 @@ from ...engine.worker import silence
 from ...frontend.extract.adapter import graphs_of, kernels_of
 from ...frontend.extract.install import require_tvm
 from ...frontend.extract.targets import ForeignTargetError, target_name
-from ...frontend.sources.frontends import OpenSizesError
 from ...frontend.sources.loading import Model, load
 from ...harness.helpers.relax import TRIVIAL_MODULE, parse_module, to_tvm
 from ...kernel.ir.reader import read_kernel
@@ -23,9 +22,11 @@ from ...model.graph import Array
 from ...model.target import DEFAULT_TARGET
 from ...system.errors import ReprogenError, describe
 from ..diagnose.history import Facts
+from ..diagnose.tensors import is_tensor
+from ..frameworks.nodes import source_model
 from ..watch.build_watcher import BuildWatcher
-from .inputs import inputs_for
-from .names import by_output, keys_by_name
+from .inputs import fitted_inputs, inputs_for
+from .names import by_output
 
 
 class UnverifiableError(ReprogenError):
@@ -53,10 +54,11 @@ def run_watched(program: Program, notes: Path) -> None:
     watcher = BuildWatcher(notes)
     watcher.calls.starts_as_nan = True
     with watcher.installed():
-        model = _load(program)
+        if not (model := _load(program, watcher)):
+            return
         [module], imported = model.modules, model.imported
         function = _function(module, program)
-        if target.kind.name == "llvm" and any(
+        if "cpu" in target.keys and any(
             read_kernel(each.script()).on_threads
             for each in kernels_of(module).values()
         ):
@@ -70,19 +72,31 @@ def run_watched(program: Program, notes: Path) -> None:
         expected = by_output(
             module[function], imported, program.expected, program.model
         )
-        watcher.facts = Facts(expected, made_up, judges_inputs=True)
+        own = (
+            inputs[: len(imported.input_names())] if imported and program.inputs else []
+        )
+        watcher.facts = Facts(expected, made_up, judges_inputs=True, inputs=own or None)
         try:
             built = tvm.compile(module, target)
         except Exception:
             return
         if device is None:
+            why = "no CUDA GPU was found"
+            if target.kind.name != "cuda":
+                why = f"nothing is run on {target.kind.name}"
             raise UnverifiableError(
-                f"{program.model}: it compiles, but no CUDA GPU was found. "
-                "For the CPU, leave out --target."
+                f"{program.model}: it compiles, but {why}. For the CPU, leave out --target."
             )
         with contextlib.suppress(Exception):
             machine = tvm.relax.VirtualMachine(built, device)
-            machine[function](*(to_tvm(each, device) for each in inputs))
+            machine[function](*(_on_device(each, device) for each in inputs))
+
+
+def _on_device(value: Any, device: Any) -> Any:
+    """The weights are TVM's already, and a copy of them would be large."""
+    if not is_tensor(value):
+        return to_tvm(value, device)
+    return value if value.device == device else value.copyto(device)
 
 
 def trivial_failure(program: Program) -> str | None:
@@ -106,28 +120,34 @@ def _target_and_device(program: Program) -> tuple[Any, Any]:
     import tvm
 
     try:
-        name = target_name(program.target)
+        name = target_name(program.target, may_be_any_gpu=True)
     except ForeignTargetError as error:
         raise UnverifiableError(str(error)) from None
     if name.is_cpu:
         return make_target(name), tvm.cpu()
+    if name.is_only_built_for:
+        return make_target(name), None
     if tvm.runtime.enabled("cuda") and tvm.cuda().exist:
         return make_target(name), tvm.cuda()
     return make_target(DEFAULT_TARGET if name == "cuda" else name), None
 
 
-def _load(program: Program) -> Model:
-    """An ONNX model whose sizes TVM needs fixed gets those of its inputs."""
+def _load(program: Program, watcher: BuildWatcher) -> Model | None:
+    """None if TVM's frontend refuses it, which is the watcher's to report."""
     try:
         model = load(program.model, program.input_shapes)
-    except OpenSizesError as error:
-        shapes = {
-            name: program.inputs[key].shape
-            for name, key in keys_by_name(error.inputs, program.inputs).items()
-        }
-        if program.input_shapes or not shapes:
+    except ReprogenError:
+        if not watcher.unfinished_imports:
             raise
-        model = load(program.model, shapes)
+        [imported] = watcher.unfinished_imports
+        watcher.facts = Facts(judges_inputs=True)
+        if program.inputs:
+            parameters = source_model(imported).parameters()
+            inputs, made_up = fitted_inputs(
+                parameters, imported, program.inputs, program.model
+            )
+            watcher.facts = Facts({}, made_up, judges_inputs=True, inputs=inputs)
+        return None
     graphs = [module for module in model.modules if graphs_of(module)]
     if len(graphs) != 1:
         raise ReprogenError(

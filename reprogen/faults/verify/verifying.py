@@ -14,7 +14,7 @@ import numpy as np
 from ...engine import Pool
 from ...engine.pool import WorkerDiedError
 from ...generation.settings import StrPath
-from ...model.finding import OUTPUTS, Values, Verification
+from ...model.finding import OUTPUTS, REDUCE_TIME, FindingOptions, Values, Verification
 from ...model.graph import Array
 from ...script.supplied import load_arrays
 from ...system.errors import ReprogenError, headline
@@ -37,14 +37,17 @@ def verify(
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     values: bool = True,
     keep_values: bool = False,
+    reduce_time: float = REDUCE_TIME,
 ) -> Verification:
-    """Compile and run `model`, and find the first point at which its values go wrong.
+    """Import, compile and run `model`, and find each step that fails or gives wrong values.
 
     `model` is an IRModule, an ONNX model, an ExportedProgram, or a file of one. `inputs`
-    and `expected` are .npz files, dicts or lists of arrays. Each finding gets a script.
-    `values` and `keep_values` are as for `capture`.
+    and `expected` are .npz files, dicts or lists of arrays. Each finding gets a script and
+    a report. `values`, `keep_values` and `reduce_time` are as for `capture`.
     """
-    chosen = Values.chosen(values, keep_values)
+    options = FindingOptions(
+        Path(out_dir), Values.chosen(values, keep_values), reduce_time
+    )
     with Pool() as pool:
         program = Program(
             _as_file(model, pool.scratch),
@@ -54,15 +57,13 @@ def verify(
             named_arrays(inputs),
             named_arrays(expected),
         )
-        return verify_program(program, pool, Path(out_dir), chosen).verification
+        return verify_program(program, pool, options).verification
 
 
-def verify_program(
-    program: Program, pool: Pool, folder: Path, values: Values = Values.PRIVATE
-) -> Outcome:
-    require_writable(folder)
+def verify_program(program: Program, pool: Pool, options: FindingOptions) -> Outcome:
+    require_writable(options.folder)
     name, reasons = Path(program.model).stem, []
-    collector = Collector(folder, name, values, every_kernel=False)
+    collector = Collector(name, options, every_kernel=False)
     with tempfile.TemporaryDirectory(dir=pool.scratch) as notes:
         forks, has_run = SleepingForks(Path(notes)), False
         try:
@@ -81,7 +82,7 @@ def verify_program(
         raise ReprogenError(f"{program.model}: {cause}.")
     outcome = collector.finish(pool)
     found = outcome.verification
-    compared_nothing = not found.findings and not any(c.done for c in found.compared)
+    compared_nothing = found.passed and not any(c.done for c in found.compared)
     is_confirmed = any(each.confirmed for each in found.findings)
     if compared_nothing or not (found.passed or is_confirmed):
         _require_a_working_machine(program, pool)

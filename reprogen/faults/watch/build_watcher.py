@@ -11,29 +11,53 @@ import functools
 import importlib
 import inspect
 import os
+import tempfile
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ...engine.rules import cause_of
-from ...frontend.sources.imports import watching_imports
+from ...frontend.sources.imports import Import, watching_imports
 from ...model.captured import BuiltKernel
 from ...model.failure import Cause, cause_of_signal
 from ...model.target import Target
-from ...system.patching import hooked, patched
+from ...system.patching import hooked, hooked_everywhere, patched
 from ..diagnose.crashes import on_crash
-from ..diagnose.history import BuiltModule, Facts, History, Version
-from . import FOLDER_VARIABLE
+from ..diagnose.history import BuiltModule, Facts, FailedBuild, History, Step, Version
+from ..diagnose.storing import failure_of_a_pass
+from . import FOLDER_VARIABLE, REFUSED_A_MODEL
 from .call_watcher import CallWatcher
 from .hand_schedules import HandSchedules
+from .kernel_histories import KernelHistories
 from .lineage import AppliedPass, Lineage, sources_of_kernels
-from .makers import Makers
+from .makers import Makers, users_files
 from .notes import Notes
-from .sightings import KernelFailure, Sightings, Suspects, pass_failure
+from .sightings import KernelFailure, Sightings, Suspects, as_module
 from .sleeping_fork import leave_sleeping_fork
 from .tally import Tally
+
+_MOST_FAILURES = 4  # each holds a model
+_BYTECODE = Step(
+    "VMCodeGen",
+    lambda: [
+        'the_pass = lambda mod: tvm.relax.build(mod, "llvm", relax_pipeline=None)\n'
+    ],
+)
+
+
+class _NotedRule:
+    """Leaves its name with the kernels that it is tried on. The last one has its way."""
+
+    def __init__(self, rule: Any, kernels: list[BuiltKernel]) -> None:
+        self.rule, self.kernels = rule, kernels
+
+    def apply(self, *args: Any, **kwargs: Any) -> Any:
+        for kernel in self.kernels:
+            kernel.rule = type(self.rule).__name__
+        return self.rule.apply(*args, **kwargs)
 
 
 class _BuildingThread(threading.local):
@@ -59,6 +83,9 @@ class BuildWatcher:
         self.makers, self.schedules = Makers(), HandSchedules()
         self.thread = _BuildingThread(self.schedules, self.notes)
         self.lineage = Lineage(self.makers)
+        self.histories = KernelHistories(self.lineage, self.schedules)
+        self.unfinished_imports: list[Import] = []
+        self.failed_builds: deque[FailedBuild] = deque(maxlen=_MOST_FAILURES)
         self.calls = CallWatcher(self.notes.never_raising, self.notes.mark_running)
         self.hooks = contextlib.ExitStack()
         self.facts, self._is_finishing = Facts(), False
@@ -79,8 +106,9 @@ class BuildWatcher:
         dlight = "tvm.s_tir.dlight.base.transform"
         hooks: list[Callable[[], contextlib.AbstractContextManager[None]]] = [
             lambda: hooked(tvm.ir.transform.Pass, "__call__", self._run_pass),
-            lambda: hooked(tvm.tirx, "build", self._build),
-            lambda: hooked(tvm.relax, "build", self._build_relax),
+            lambda: hooked_everywhere(tvm.tirx.build, self._build),
+            lambda: hooked_everywhere(tvm.relax.build, self._build_relax),
+            lambda: hooked(tvm.relax.vm_build, "_vmcodegen", self._generate_bytecode),
             lambda: hooked(
                 importlib.import_module(dlight), "_apply_rules", self._rules
             ),
@@ -103,14 +131,21 @@ class BuildWatcher:
         with self.notes.never_raising():
             if profiles := watcher.profiles():
                 self.notes.write(*profiles)
-            if profiles or watcher.runs:
+            if self.unfinished_imports:
+                self.notes.write(REFUSED_A_MODEL)
+            if (
+                profiles
+                or watcher.runs
+                or self.unfinished_imports
+                or self.failed_builds
+            ):
                 # A fork can't read the GPU.
                 early = watcher.history() if watcher.runs.on_a_gpu else None
                 search = functools.partial(self._testify, early)
                 if not leave_sleeping_fork(self.notes.folder, search):
                     self.notes.write("too many processes ran kernels to keep them all")
             self.notes.mark_finished()
-        watcher.forget_calls()
+        self._forget()
         self._is_finishing = False
 
     def _testify(self, history: History | None) -> None:
@@ -119,13 +154,25 @@ class BuildWatcher:
         self.hooks.close()
         os.environ.pop(FOLDER_VARIABLE, None)
         with self.notes.never_raising("finish the search"):
-            history = history or self.calls.history()
-            self.notes.write(diagnose(history, self.facts))
+            history = replace(
+                history or self.calls.history(),
+                refused=self.unfinished_imports,
+                failed_builds=list(self.failed_builds),
+                passes_of=self.histories.passes_of,
+                lacks_some_passes=self.histories.is_incomplete,
+            )
+            with tempfile.TemporaryDirectory(dir=self.notes.folder) as scratch:
+                self.notes.write(diagnose(history, self.facts, Path(scratch)))
 
     def forked(self) -> None:
         """A child of the program counts its own calls. A sleeping fork keeps its parent's."""
         if not self._is_finishing:
-            self.calls.forget_calls()
+            self._forget()
+
+    def _forget(self) -> None:
+        self.calls.forget_calls()
+        self.unfinished_imports = []
+        self.failed_builds.clear()
 
     def _make_instrument(self) -> Any:
         import tvm
@@ -154,8 +201,13 @@ class BuildWatcher:
                 ]
                 context.override_instruments(own)
 
-    def _note_import(self, imported: Any) -> None:
+    def _note_import(self, imported: Import) -> None:
         with self.notes.never_raising():
+            others = [
+                i for i in self.unfinished_imports if i.convert is not imported.convert
+            ]
+            begun = [imported] if imported.module is None else []
+            self.unfinished_imports = [*others, *begun][-_MOST_FAILURES:]
             self.lineage.note_import(imported)
 
     def _before_pass(self, info: Any, module: Any) -> None:
@@ -180,7 +232,8 @@ class BuildWatcher:
             if thread.passes:
                 thread.passes[-1].inner.append(applied)
             else:
-                thread.version = self.lineage.note_pass(applied)
+                made = self.lineage.note_pass(applied)
+                thread.version = thread.version and made
         if applied.name == "ApplyDefaultSchedule":
             self.notes.write(*thread.seen.end_of_rules())
 
@@ -216,6 +269,18 @@ class BuildWatcher:
             self.calls.note_build(executable, build, tally)
         return executable
 
+    def _generate_bytecode(
+        self, real: Any, builder: Any, module: Any, *args: Any
+    ) -> Any:
+        """It is no pass, but a script can treat it as one."""
+        try:
+            return real(builder, module, *args)
+        except Exception as error:
+            with self.notes.never_raising():
+                version = self.thread.version or self.lineage.find(module)
+                self._note_failed_pass(cause_of(error), version, _BYTECODE)
+            raise
+
     def _build(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         thread = self.thread
         kernels: list[BuiltKernel] = []
@@ -223,9 +288,11 @@ class BuildWatcher:
         with self.notes.never_raising():
             given = inspect.signature(real).bind(*args, **kwargs).arguments
             sources = sources_of_kernels(thread.version) if thread.version else {}
+            module = as_module(given["mod"])
             kernels, scheduled = thread.seen.build(
-                given["mod"], given.get("target"), given.get("pipeline")
+                module, given.get("target"), given.get("pipeline")
             )
+            self.histories.note_build(kernels, module)
             for kernel in kernels:
                 own = sources.get(kernel.pair.prim_func, ())
                 kernel.pair = replace(kernel.pair, sources=own)
@@ -250,8 +317,12 @@ class BuildWatcher:
         with self.notes.never_raising():
             module = self.thread.passes[-1].before if self.thread.passes else None
             kernels = self.thread.seen.rules(module, func, target, rules)
-        with self._noting_failure(lambda: kernels):
-            schedules = real(func, target, rules, *args, **kwargs)
+        every = self.thread.seen.under_rules or []
+        with self._noting_failure(
+            lambda: kernels + [k for k in every if k not in kernels]
+        ):
+            noted = [_NotedRule(rule, kernels) for rule in rules]
+            schedules = real(func, target, noted, *args, **kwargs)
         with self.notes.never_raising():
             self.thread.seen.scheduled(kernels, schedules)
         return schedules
@@ -311,9 +382,25 @@ class BuildWatcher:
             self.notes.write(*thread.seen.end_of_rules())
             if thread.suspects:
                 name = thread.passes[-1].name if thread.passes else None
-                self.notes.write(KernelFailure(cause, name, thread.suspects()))
+                self.notes.write(
+                    KernelFailure(cause, name, kernels := thread.suspects())
+                )
+                self.failed_builds.append(
+                    FailedBuild(cause, thread.version, None, kernels)
+                )
             elif thread.passes:
-                self.notes.write(pass_failure(cause, error, thread.passes, self.makers))
+                # The innermost that can be made again.
+                steps = [
+                    self.lineage.step_of(p, users_files(error)) for p in thread.passes
+                ]
+                known = (n for n, step in enumerate(steps) if step.sources())
+                number = max(known, default=len(steps) - 1)
+                version = self.lineage.input_of(thread.passes[: number + 1])
+                self._note_failed_pass(cause, version, steps[number])
+
+    def _note_failed_pass(self, cause: Cause, version: Version, step: Step) -> None:
+        self.notes.write(failure_of_a_pass(cause, version.module, step))
+        self.failed_builds.append(FailedBuild(cause, version, step))
 
 
 def watch_process(folder: str) -> None:

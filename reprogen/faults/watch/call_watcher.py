@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,7 +13,7 @@ from ...engine.rules import cause_of
 from ...frontend.extract.adapter import graphs_of
 from ...model.captured import BuiltKernel, CallKey, KernelCall
 from ...model.failure import Cause
-from ...system.patching import hooked
+from ...system.patching import hooked, hooked_everywhere
 from ..diagnose.history import BuiltModule, FunctionRun, History
 from ..diagnose.tensors import arrays_of, signature_of
 from .kept_runs import KeptRuns
@@ -46,6 +47,8 @@ class CallWatcher:
         self.guard, self.thread, self.is_on = guard, _CallingThread(), True
         self._libraries: Recent[Tally] = Recent(32)
         self._builds: Recent[tuple[BuiltModule | None, Tally]] = Recent(4)
+        self._exported: dict[str, Tally] = {}
+        """By the real path of the file."""
         self.used: dict[Tally, None] = {}
         self.forget_calls()
 
@@ -67,6 +70,7 @@ class CallWatcher:
         with contextlib.ExitStack() as stack:
             for owner, name, hook in [
                 (tvm_ffi.Module, "get_function", self._get_function),
+                (tvm.runtime.Module, "export_library", self._export),
                 (machine, "__init__", self._make_machine),
                 (machine, "__getitem__", self._get_vm_function),
                 (machine, "time_evaluator", self._time),
@@ -74,6 +78,10 @@ class CallWatcher:
             ]:
                 with self.guard():
                     stack.enter_context(hooked(owner, name, hook))
+            with self.guard():
+                stack.enter_context(
+                    hooked_everywhere(tvm.runtime.load_module, self._load)
+                )
             with self.guard():
                 stack.enter_context(watching_paged_caches(self._cache, self._watched))
             stack.callback(setattr, self, "is_on", False)
@@ -177,6 +185,25 @@ class CallWatcher:
         if tally and (kernel := _kernel_called(tally, name)):
             return self._watched(tally, kernel, function)
         return function
+
+    def _export(
+        self, real: Any, library: Any, file_name: Any, *args: Any, **kw: Any
+    ) -> Any:
+        with self.guard():
+            self._exported.pop(path := os.path.realpath(file_name), None)
+            if (tally := self._libraries.get(library)) and len(
+                self._exported
+            ) < _MOST_TALLIES:
+                self._exported[path] = tally
+        return real(library, file_name, *args, **kw)
+
+    def _load(self, real: Any, path: Any, *args: Any, **kw: Any) -> Any:
+        """Code for the target c runs in no other way."""
+        library = real(path, *args, **kw)
+        with self.guard():
+            if tally := self._exported.get(os.path.realpath(path)):
+                self._libraries.put(library, tally)
+        return library
 
     def _cache(self) -> tuple[Any, Tally] | None:
         machine = self.thread.machine

@@ -45,6 +45,11 @@ class HandSchedules:
                 )
                 self._by_body.put(func.body, scheduled)
 
+    def input_of(self, func: Any) -> Any:
+        """What the Schedule got that made it, or None."""
+        scheduled = self._by_body.get(func.body)
+        return scheduled.original if scheduled else None
+
     def undo(self, func: Any) -> tuple[Any, str] | None:
         """The kernel before all its schedules, and the source of one that redoes them."""
         steps: list[str] = []

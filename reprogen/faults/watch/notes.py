@@ -55,8 +55,6 @@ class Notes:
         try:
             yield
         except ForeignTargetError as error:
-            self.write(
-                f"the build for {error.kind} gets no scripts: only cuda and llvm do"
-            )
+            self.write(f"the build for {error.kind} gets no scripts")
         except Exception as error:
             self.write(f"could not {doing}: {describe(error)}")

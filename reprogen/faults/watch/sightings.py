@@ -2,34 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...frontend.extract.adapter import graphs_of, kernels_of
+from ...frontend.extract.adapter import kernels_of
 from ...frontend.extract.install import tvm_versions
 from ...frontend.extract.pairs import extract
 from ...frontend.extract.targets import target_name
 from ...kernel.ir.reader import read_kernel
 from ...model.captured import BuiltKernel
 from ...model.failure import Cause
-from ...model.finding import Kind
-from ...model.graph import Array, GraphReproducer
 from ...model.reproducer import Pair
+from ...model.target import Target
 from ...script.supplied import schedule_source
-from ..diagnose.report import Diagnosis
-from ..diagnose.storing import json_graph, ones_if_large, shapes_in, text_graph
+from ..diagnose.report import Diagnosis, PassFailure
 from .hand_schedules import HandSchedules
-from .lineage import AppliedPass
-from .makers import Makers, sources_from, users_files
 from .settings import pass_context, rules_schedule
 from .tally import Profile
-
-# An ImportError ends the script with 125, since it says nothing of the pass.
-_NO_SOURCE = (
-    'raise ImportError("The pass has no source. Define it here, as the_pass.")\n'
-)
 
 
 @dataclass
@@ -41,52 +31,10 @@ class KernelFailure:
     suspects: list[BuiltKernel]
 
 
-@dataclass
-class PassFailure:
-    """A failure in a pass that works on the whole module."""
-
-    cause: Cause
-    pass_name: str
-    candidates: list[GraphReproducer]
-    """One of them should fail in the same way."""
-    shapes: list[Array]
-    """Those of their constants that give a shape, and so are nobody's data."""
-
-
 Sighting = BuiltKernel | KernelFailure | PassFailure | Profile | Diagnosis | str
 """Text is a note for the user."""
 Suspects = Callable[[], list[BuiltKernel]]
 """Gives the kernels that are being scheduled or built, should that fail."""
-
-
-def pass_failure(
-    cause: Cause, error: BaseException | None, passes: list[AppliedPass], makers: Makers
-) -> PassFailure:
-    """Of the innermost pass that can be made again. Large constants become ones."""
-    files = users_files(error)
-    ways = [(each, sources_from(makers.of(each.info, files))) for each in passes[::-1]]
-    unknown = passes[-1], [_NO_SOURCE]
-    applied, sources = next((way for way in ways if way[1]), unknown)
-    graphs = []
-    with contextlib.suppress(Exception):  # TVM's printer has gaps
-        graphs.append(text_graph(applied.before, ones_if_large))
-    graphs.append(json_graph(applied.before, ones_if_large))
-    candidates = [
-        GraphReproducer(
-            Kind.PASS,
-            applied.name,
-            graph,
-            cause,
-            tvm_versions(),
-            source,
-            pass_context(),
-            applied.target,
-        )
-        for graph in graphs
-        for source in sources
-    ]
-    shapes = [a for _, each in graphs_of(applied.before) for a in shapes_in(each)]
-    return PassFailure(cause, applied.name, candidates, shapes)
 
 
 class Sightings:
@@ -126,7 +74,7 @@ class Sightings:
             [
                 BuiltKernel(
                     pair,
-                    target_name(None),
+                    _target_of(None),
                     pass_context(),
                     tvm_versions(),
                     "default-gpu",
@@ -144,7 +92,7 @@ class Sightings:
         module = module or tvm.IRModule({"main": func})
         if self.under_rules is None:
             settings = (
-                target_name(target),
+                _target_of(target),
                 pass_context(),
                 tvm_versions(),
                 *rules_schedule(rules),
@@ -161,7 +109,7 @@ class Sightings:
     def scheduled(self, kernels: list[BuiltKernel], schedules: Any) -> None:
         for kernel in kernels:
             if not schedules:
-                kernel.schedule, kernel.stored = "none", None
+                kernel.schedule, kernel.stored, kernel.rule = "none", None, None
             elif kernel.stored:  # unlike a user's rule, its steps need no other code
                 kernel.stored = schedule_source(schedules[0])
 
@@ -191,11 +139,8 @@ class Sightings:
         """The kernels, and a way to get those that had a schedule as they are now."""
         import tvm
 
-        if not isinstance(module, tvm.IRModule):
-            module = tvm.IRModule.from_expr(module)
-        module = _under_its_own_name(module)
         current = tvm.target.Target.current(allow_none=True)
-        label, context = target_name(target or current or "llvm"), pass_context()
+        label, context = _target_of(target or current or "llvm"), pass_context()
         names = {str(var.name_hint) for var in module.get_global_vars()}
         # A function of another module may have the same name, but it has had no schedule.
         scheduled = {
@@ -243,10 +188,16 @@ class Sightings:
         return with_settings(earlier + fresh), as_built
 
 
-def _under_its_own_name(module: Any) -> Any:
+def _target_of(target: Any) -> Target:
+    return target_name(target, may_be_any_gpu=True)
+
+
+def as_module(module: Any) -> Any:
     """A TIRx kernel is built as the main of a module of its own, and keeps its symbol."""
     import tvm
 
+    if not isinstance(module, tvm.IRModule):
+        module = tvm.IRModule.from_expr(module)
     if len(module.functions) != 1:
         return module
     [(var, func)] = module.functions_items()

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ...engine.rules import is_well_formed_kernel
+
 
 def kind(node: Any) -> str:
     """The class name, with TVM 0.25's StructInfo called Type as in later versions."""
@@ -133,3 +135,15 @@ def graphs_of(module: Any) -> list[tuple[Any, Any]]:
 def kernels_of(module: Any) -> dict[str, Any]:
     items = module.functions_items()
     return {str(var.name_hint): f for var, f in items if kind(f) == "PrimFunc"}
+
+
+def is_well_formed(subject: Any) -> bool:
+    """A Relax module or a PrimFunc, by TVM's own test."""
+    import tvm
+
+    if kind(subject) != "PrimFunc":
+        analysis = tvm.relax.analysis
+        return bool(
+            getattr(analysis, "check_well_formed", analysis.well_formed)(subject)
+        )
+    return is_well_formed_kernel(subject)

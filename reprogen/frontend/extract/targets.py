@@ -18,10 +18,10 @@ class ForeignTargetError(ReprogenError):
 
     def __str__(self) -> str:
         cause = f"The target {self.args[0]} is of kind {self.kind}"
-        return f"{cause}. Choose a cuda or llvm target."
+        return f"{cause}. Choose a cuda, llvm or c target."
 
 
-def target_name(target: Any) -> Target:
+def target_name(target: Any, may_be_any_gpu: bool = False) -> Target:
     """From a tag, JSON, a dict, TVM's Target, or None for the current or default one."""
     require_tvm()
     import tvm
@@ -34,10 +34,14 @@ def target_name(target: Any) -> Target:
         target = _tag_of(target) or json.loads(str(target))
     if not isinstance(target, str):
         target = json.dumps(target, sort_keys=True, default=str)
-    kind = make_target(target).kind.name
-    if kind not in ("cuda", "llvm"):
+    made = make_target(target)
+    kind = made.kind.name
+    if Target(target).kind != kind:  # a tag, which doesn't say its kind
+        target = json.dumps(json.loads(str(made)), sort_keys=True)
+    name = Target(target)
+    if name.kind != kind or (name.is_only_built_for and not may_be_any_gpu):
         raise ForeignTargetError(target, kind)
-    return Target(target)
+    return name
 
 
 def _tag_of(target: Any) -> str | None:

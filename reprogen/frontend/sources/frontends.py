@@ -18,13 +18,7 @@ from ..extract.adapter import graphs_of, operator, walk
 from .onnx_data import load_external_data
 
 MAX_MODEL_BYTES = 64 << 30
-
-
-class OpenSizesError(ReprogenError):
-    """An ONNX model can't be imported, and not all sizes of its inputs are fixed."""
-
-    inputs: Sequence[str] = ()
-    """The names of all of them."""
+_REFUSED = "`reprogen verify` names the nodes, and writes a report for each."
 
 
 def load_json(text: str, label: str) -> Any:
@@ -80,20 +74,13 @@ def load_onnx(path: Path, input_shapes: Mapping[str, Sequence[int]]) -> Any:
         for n, dims in inputs.items()
         if n not in input_shapes and any(isinstance(d, str) for d in dims)
     ]
-    advice = "Export it without that operator, or try another TVM."
+    advice = _REFUSED
     if dynamic:
         flags = " ".join(f"--input-shape {spelled[name]}" for name in dynamic)
-        advice = f"TVM may need fixed sizes: put numbers in {flags}"
-    try:
-        with _importing(str(path), advice):
-            shapes = {name: list(shape) for name, shape in input_shapes.items()}
-            return _for_inference(from_onnx(model, shape_dict=shapes))
-    except ReprogenError as error:
-        if not dynamic:
-            raise
-        open_sizes = OpenSizesError(error)
-        open_sizes.inputs = list(inputs)
-        raise open_sizes from None
+        advice = f"TVM may need fixed sizes: put numbers in {flags}. {_REFUSED}"
+    with _importing(str(path), advice):
+        shapes = {name: list(shape) for name, shape in input_shapes.items()}
+        return _for_inference(from_onnx(model, shape_dict=shapes))
 
 
 def load_torch(path: Path) -> Any:
@@ -108,7 +95,7 @@ def load_torch(path: Path) -> Any:
 
     with _importing(str(path), advice):
         program = torch.export.load(path)
-    with _importing(str(path), "Export it without that operator, or try another TVM."):
+    with _importing(str(path), _REFUSED):
         return _for_inference(from_exported_program(program, keep_params_as_input=True))
 
 

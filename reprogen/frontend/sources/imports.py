@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
+import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...system.patching import patched, when_imported
@@ -16,17 +17,31 @@ _OF_TORCH = "torch.exported_program_translator"
 
 
 @dataclass(frozen=True)
+class OnnxSettings:
+    whole: Any = None
+    """The model around the graph."""
+    opsets: dict[str, int] = field(default_factory=dict)
+    """By domain, as the model declares them. ONNX's own domain is the empty one."""
+    forced_opset: int | None = None
+    """What the frontend was told to take in place of the model's own."""
+    shapes: dict[str, Any] = field(default_factory=dict)
+    """Those that the frontend was told to give the inputs."""
+
+
+@dataclass(frozen=True, eq=False)
 class Import:
     framework: str
     model: Any
     """ONNX's graph, or torch's ExportedProgram after its decompositions."""
-    values: dict[str, Any]
+    new_importer: Callable[[], Any]
+    """Makes the frontend's own object again, as it was before it got the model."""
+    convert: Callable[[Any], Any]
+    """Has such an object import the model, with the program's options."""
+    module: Any = None
+    """None while the frontend is at work, and for good if it fails."""
+    values: dict[str, Any] = field(default_factory=dict)
     """What the frontend made of each of the model's values, by name."""
-    module: Any
-    opsets: dict[str, int] = field(default_factory=dict)
-    """By domain, as the ONNX model declares them. ONNX's own domain is the empty one."""
-    forced_opset: int | None = None
-    """What the frontend was told to take in place of the model's own."""
+    onnx: OnnxSettings = field(default_factory=OnnxSettings)
 
     def node_values(self) -> list[tuple[str, Any]]:
         """Each node's or layer's name, with each of its outputs."""
@@ -66,44 +81,67 @@ def torch_label(node: Any) -> str:
 
 @contextlib.contextmanager
 def watching_imports(note: Callable[[Import], None]) -> Iterator[None]:
-    """The frontends import onnx and torch, so they are hooked only once they are in use."""
+    """`note` hears of an import as it starts, and again once it has made a module.
 
-    def of_onnx(importer: Any, module: Any, graph: Any) -> Import:
-        # The importer sees only the graph. TVM's from_onnx, which called it, has the model.
-        model = sys._getframe(2).f_locals.get("model")
-        declared = getattr(model, "opset_import", ())
-        opsets = {"": importer.opset}
-        opsets |= {
-            "" if o.domain == "ai.onnx" else o.domain: o.version for o in declared
-        }
-        forced = importer.opset if importer.opset != opsets[""] else None
-        return Import(ONNX, graph, importer._nodes, module.clone(), opsets, forced)
+    The frontends import onnx and torch, so they are hooked only once they are in use.
+    """
 
-    def of_torch(importer: Any, module: Any, program: Any) -> Import:
-        values = {node.name: value for node, value in importer.env.items()}
-        return Import(TORCH, program, values, module.clone())
-
-    def hook(owner: str, name: str, read: Callable[..., Import], frontend: Any) -> None:
+    def hook(owner: str, name: str, begun: Any, frontend: Any) -> None:
         real = getattr(getattr(frontend, owner, None), name, None)
         if real is None:  # it has moved, so such models are taken for plain modules
             return
 
         @functools.wraps(real)
         def wrapper(importer: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-            module = real(importer, model, *args, **kwargs)
-            with contextlib.suppress(AttributeError):
-                note(read(importer, module, model))
+            def convert(importer: Any) -> Any:
+                return real(importer, model, *args, **kwargs)
+
+            try:
+                imported = begun(importer, model, convert, *args, **kwargs)
+            except (AttributeError, TypeError):  # another TVM keeps other things
+                return convert(importer)
+            note(imported)
+            module = convert(importer)
+            note(replace(imported, module=module.clone(), values=made_by(importer)))
             return module
 
         stack.enter_context(patched(getattr(frontend, owner), name, wrapper))
 
     with contextlib.ExitStack() as stack:
-        for frontend, owner, method, read in [
-            ("onnx.onnx_frontend", "ONNXGraphImporter", "from_onnx", of_onnx),
-            (_OF_TORCH, "ExportedProgramImporter", "from_exported_program", of_torch),
+        for frontend, owner, method, begun in [
+            ("onnx.onnx_frontend", "ONNXGraphImporter", "from_onnx", _of_onnx),
+            (_OF_TORCH, "ExportedProgramImporter", "from_exported_program", _of_torch),
         ]:
-            install = functools.partial(hook, owner, method, read)
+            install = functools.partial(hook, owner, method, begun)
             stack.enter_context(
                 when_imported(f"tvm.relax.frontend.{frontend}", install)
             )
         yield
+
+
+def made_by(importer: Any) -> dict[str, Any]:
+    """What either frontend has made of the model's values so far, by name."""
+    if hasattr(importer, "_nodes"):
+        return dict(importer._nodes)
+    return {node.name: value for node, value in getattr(importer, "env", {}).items()}
+
+
+def _of_onnx(importer: Any, graph: Any, convert: Any, opset: int) -> Import:
+    # The importer sees only the graph. TVM's from_onnx, which called it, has the model.
+    models = (
+        frame.f_locals.get("model")
+        for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    whole = next((each for each in models if hasattr(each, "opset_import")), None)
+    opsets = {"": opset}
+    for each in getattr(whole, "opset_import", ()):
+        opsets["" if each.domain == "ai.onnx" else each.domain] = each.version
+    forced = opset if opset != opsets[""] else None
+    options = importer._dtype, importer._keep_params_in_input, importer._sanitize
+    new_importer = functools.partial(importer.__class__, importer._shape, *options)
+    settings = OnnxSettings(whole, opsets, forced, importer._shape)
+    return Import(ONNX, graph, new_importer, convert, onnx=settings)
+
+
+def _of_torch(importer: Any, program: Any, convert: Any, *_: Any, **__: Any) -> Import:
+    return Import(TORCH, program, type(importer), convert)

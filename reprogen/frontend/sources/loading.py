@@ -69,7 +69,7 @@ def _imported(file: str, read: Callable[[], Any]) -> Model:
     seen: list[Import] = []
     with watching_imports(seen.append):
         module = read()
-    return Model(Path(file).stem, [module], imported=seen[0] if seen else None)
+    return Model(Path(file).stem, [module], imported=seen[-1] if seen else None)
 
 
 def _load_text(model: str, text: str, path: Path | None, name: str | None) -> Model:

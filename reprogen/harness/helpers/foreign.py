@@ -1,7 +1,10 @@
-"""Whether this CPU is the one that TARGET names"""
+"""A target that is not this machine"""
 
 from __future__ import annotations
 
+from typing import Any
+
+from ..lazy import tvm
 from ..machine import make_target
 from ..trial import Trial, UntestableError
 
@@ -13,3 +16,22 @@ def require_same_cpu(trial: Trial) -> None:
         for key, value in make_target(trial.environment["target"]).attrs.items():
             if key in ("mcpu", "mtriple", "mattr") and value and value != here.get(key):
                 raise UntestableError(f"{value} is another CPU. Add --target native.")
+
+
+def generate_source(trial: Trial, target: Any, build: Any) -> Any:
+    """For a GPU that CUDA doesn't drive. That takes no device, and none of its tools."""
+    kind = target.kind.name
+    if kind == "rocm":  # whose libraries and linker come after TVM's own work
+        tvm.register_global_func("tvm_callback_rocm_bitcode_path", list, override=True)
+        tvm.register_global_func("tvm_callback_rocm_link", lambda o: o, override=True)
+    trial.step("build", "compiling")
+    try:
+        lib = build()
+    except Exception as error:
+        if f"target.build.{kind}" in str(error):
+            raise UntestableError(f"This TVM was built without {kind}: {error}")
+        raise
+    if not trial.on_cpu and not lib.imports:
+        raise RuntimeError("no device code: no loop is bound to a GPU thread")
+    trial.build["compiled"] = True
+    return lib

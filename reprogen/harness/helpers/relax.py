@@ -55,13 +55,15 @@ def parse_module(text: str, constants: list[Any]) -> Any:
     return tvm.script.from_source(text, names)
 
 
-def lower_plainly(module: Any, passes: Any) -> Any:
+def lower_plainly(module: Any, passes: Any, target: Any = "llvm") -> Any:
     """They are named as under tvm.relax."""
     import operator
 
-    with tvm.target.Target("llvm"):
+    with tvm.target.Target(target) as current:
         for name in passes:
             module = operator.attrgetter(name)(tvm.relax)()(module)
+        if "gpu" in current.keys:  # where a kernel with no schedule can't run
+            module = tvm.s_tir.transform.DefaultGPUSchedule()(module)
     return module
 
 
@@ -108,6 +110,15 @@ def difference(
         errors = relative_errors(ours, want, scale, rtol, floor)
         if (errors > rtol).sum() > spare:
             return "; ".join(mismatch(name, ours, want, errors, rtol))
+    return ""
+
+
+def type_difference(got: list[Any], expected: list[Any]) -> str:
+    """A mask may come as zeros and ones of any type."""
+    for number, (ours, want) in enumerate(zip(got, expected, strict=False)):
+        if want.dtype.name not in (ours.dtype.name, "bool"):
+            name = f"output {number}" if len(got) > 1 else "the output"
+            return f"expected the type {want.dtype} of {name}, got {ours.dtype}"
     return ""
 
 

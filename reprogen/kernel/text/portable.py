@@ -7,6 +7,7 @@ rewritten, to ``T.handle`` and ``T.match_buffer``; the body keeps the printer's 
 from __future__ import annotations
 
 import ast
+import functools
 import re
 
 from .syntax import (
@@ -21,6 +22,7 @@ from .syntax import (
 )
 
 
+@functools.lru_cache(maxsize=256)  # a watched build prints each kernel twice
 def portable(printed: str, entry: str) -> str:
     """`printed` is a PrimFunc, or a module of PrimFuncs. `entry` names the kernel."""
     printed = re.sub(r"\bT\.float64\((-?\d{39,}\.\d*)\)", _large_float, printed)

@@ -1,0 +1,1 @@
+"""A model in its own framework: run there, imported again, and cut into parts."""
