@@ -88,7 +88,6 @@ def _reduce_module(
     given: argparse.Namespace, start: GraphReproducer, destination: Path
 ) -> int:
     from ..engine import Pool
-    from ..faults.reduce.graph_sizes import stored_arrays
     from ..faults.reduce.graphs import reduce_graph
     from ..faults.reduce.search import SearchBudget
 
@@ -105,7 +104,7 @@ def _reduce_module(
     found = reduced.search
     both, effort = (reduced.start, found.best), _effort(found.tried, found.finished)
     failure = str(found.best.case.failure)
-    elements = [sum(array.size for array in stored_arrays(each.case)) for each in both]
+    elements = [sum(array.size for array in each.case.given_arrays) for each in both]
     counts = [each.outline.all_bindings for each in both if each.outline]
     size = "{} bindings -> {}".format(*counts) if counts else "one operator"
     lines = [

@@ -18,6 +18,8 @@ Array = Any
 """NumPy's."""
 Input = Any
 """An array, a number, a list for a Relax tuple, or a tuple of sizes for a shape."""
+MOST_AXES = 6
+"""A shape or a permutation has no more integers than this. A longer list may be data."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,17 @@ class GraphReproducer:
     """None if the pass or the import itself fails."""
     is_private: bool = False
     """Whether its arrays are real ones that must not travel with it."""
+
+    @property
+    def given(self) -> list[Input]:
+        """Its inputs, and its weights or constants."""
+        if self.node:
+            return [*self.node.inputs, *self.node.weights]
+        return [*(self.call.inputs if self.call else ()), *self.graph.constants]
+
+    @property
+    def given_arrays(self) -> list[Array]:
+        return [each for each in self.given if hasattr(each, "shape")]
 
     def fails_as(self, other: GraphReproducer) -> bool:
         """A wrong type is another fault than a wrong value."""

@@ -12,7 +12,6 @@ from tvm import relax
 
 import reprogen
 from reprogen.faults.diagnose.storing import graph_of, json_graph
-from reprogen.faults.reduce.graph_sizes import stored_arrays
 from reprogen.frontend.extract.install import tvm_versions
 from reprogen.model.failure import Cause
 from reprogen.model.finding import Finding, Kind
@@ -145,7 +144,7 @@ def test_a_module_that_is_stored_as_json_reduces(cli, tmp_path):
     cli("reduce", "big.py", "-o", small := tmp_path / "small.py")
     reduced = graph_script.graph_of(read_file(small), small)
     assert re.findall(r" = R\.(\w+)", reduced.graph.text) == ["maximum"]
-    assert stored_arrays(reduced) == []
+    assert reduced.given_arrays == []
 
 
 @pytest.mark.reduces

@@ -12,7 +12,6 @@ import tvm
 from tvm import relax, te, topi
 
 import reprogen
-from reprogen.faults.reduce.graph_sizes import stored_arrays
 from reprogen.script.graph_script import graph_files, graph_of
 from reprogen.script.read import read_file
 
@@ -137,7 +136,7 @@ class TestAUsersPass:
         cli("reduce", path, "-o", small := path.with_name("small.py"))
         case = graph_of(read_file(small), small)
         assert case.graph.text.count(" = R.") == 1
-        assert sum(each.size for each in stored_arrays(case)) == 1
+        assert sum(each.size for each in case.given_arrays) == 1
 
     def test_its_export_fails_too(self, path, cli):
         cli(

@@ -133,7 +133,8 @@ class KernelScripts:
         def of_share(
             share: list[str],
         ) -> tuple[dict[str, dict[str, Content]], list[str]]:
-            return {v: self._files(v, paths[v]) for v in share}, self.notes
+            known = len(self.notes)
+            return {v: self._files(v, paths[v]) for v in share}, self.notes[known:]
 
         files: dict[str, dict[str, Content]] = {}
         with threads(max(count, 1)) as executor:

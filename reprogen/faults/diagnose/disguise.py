@@ -26,7 +26,7 @@ def disguised(departure: Departure) -> GraphReproducer | None:
     assert case
     if case.node:
         prepare_for(case.node)
-        values = [*case.node.inputs, *case.node.weights]
+        values = case.given
     elif earlier and case.call:
         values = [*earlier.inputs, *case.call.inputs, *earlier.graph.constants]
     else:

@@ -15,7 +15,7 @@ from ...frontend.sources.imports import Import
 from ...model.finding import OPERATORS, Kind
 from ...report.formatting import count_of
 from ...system.errors import describe
-from ..frameworks.framework import Made, Operator, SourceModel
+from ..frameworks.framework import Made, Operator, SourceModel, producers_in
 from ..frameworks.value_store import ValueStore
 from .evaluator import Evaluator
 from .judging import judge
@@ -41,8 +41,7 @@ class OperatorSearch:
     """The nodes that could not be tried alone, each with the reason."""
 
     def __post_init__(self) -> None:
-        operators = self.model.operators
-        self.producers = {name: each for each in operators for name in each.outputs}
+        self.producers = producers_in(self.model)
 
     def in_a_run(self, evaluator: Evaluator) -> None:
         """One run of the whole module says which nodes are worth trying alone."""

@@ -10,7 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...frontend.extract.adapter import dims_of, kind, type_of
-from ..frameworks.framework import Operator, SourceModel, is_constant, is_numeric
+from ..frameworks.framework import (
+    Operator,
+    SourceModel,
+    is_constant,
+    is_numeric,
+    producers_in,
+)
 from ..frameworks.value_store import ValueStore
 
 Site = tuple[object, ...]
@@ -21,6 +27,14 @@ A_CRASH: Site = ("crash",)
 def site_of(error: BaseException) -> Site:
     last = traceback.extract_tb(error.__traceback__)[-1]
     return type(error).__name__, last.filename, last.lineno
+
+
+def where_it_fails(attempt: Callable[[], object]) -> Site | None:
+    try:
+        attempt()
+    except Exception as error:
+        return site_of(error)
+    return None
 
 
 @dataclass(frozen=True)
@@ -55,7 +69,7 @@ class ImportWalk:
         operators = self.model.operators
         self.frontend = self.model.reimport()
         self.numbers = {each: number for number, each in enumerate(operators)}
-        self.producers = {name: each for each in operators for name in each.outputs}
+        self.producers = producers_in(self.model)
         self.of_sizes_alone: set[str] = set()
         """The values that follow from shapes and constants, as a frontend likes to know."""
         self.after_a_refusal: set[str] = set()
@@ -72,7 +86,7 @@ class ImportWalk:
     def _note_what_it_lacks(self) -> None:
         """That much can be told without converting anything."""
         for each in self.model.operators:
-            if site := _failure_of(functools.partial(self.frontend.check, each)):
+            if site := where_it_fails(functools.partial(self.frontend.check, each)):
                 self.refusals.append(Refusal(each, site, each.name))
 
     def _visit(self, operator: Operator, convert: Callable[[], None]) -> None:
@@ -108,10 +122,10 @@ class ImportWalk:
             self.refusals.append(Refusal(operator, A_CRASH))
         elif lacking or all(self.frontend.made(n) is not None for n in operator.inputs):
             self.on_operator(self.numbers[operator])
-            if not (site := _failure_of(convert)):
+            if not (site := where_it_fails(convert)):
                 return True
             if not lacking and (causes := self._mend_its_inputs(operator)):
-                if not (again := _failure_of(convert)):
+                if not (again := where_it_fails(convert)):
                     self.refusals.append(Refusal(operator, site, causes=causes))
                     return True
                 site = again
@@ -183,11 +197,3 @@ class ImportWalk:
             ]
             dims.append(min(alike, key=lambda each: each[0])[1] if alike else size)
         return dims
-
-
-def _failure_of(convert: Callable[[], None]) -> Site | None:
-    try:
-        convert()
-    except Exception as error:
-        return site_of(error)
-    return None

@@ -16,7 +16,7 @@ from ..frameworks.framework import Alone, Made, Operator, SourceModel, inputs_of
 from ..frameworks.nodes import imported_by_tvm
 from ..frameworks.value_store import ValueStore
 from .judging import refused
-from .refusals import A_CRASH, Refusal, Site, site_of
+from .refusals import A_CRASH, Refusal, Site, where_it_fails
 from .report import Departure
 
 _MOST_NODES = 60
@@ -125,12 +125,5 @@ def _without_bulk(array: Array, most: int) -> Array:
 
 
 def _site_of_refusal(node: Node) -> Site | None:
-    def attempt() -> Site | None:
-        try:
-            imported_by_tvm(node)
-        except Exception as error:
-            return site_of(error)
-        return None
-
-    site = isolated(attempt)
+    site = isolated(lambda: where_it_fails(lambda: imported_by_tvm(node)))
     return A_CRASH if isinstance(site, Cause) else site

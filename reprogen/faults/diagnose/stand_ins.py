@@ -20,13 +20,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ...model.graph import Array, is_ones
+from ...model.graph import MOST_AXES, Array, is_ones
 
 # With so few elements, whether a fault shows is luck, and another try costs little.
 _FEW_ELEMENTS, _MORE_SEEDS = 256, (1, 2)
 _MANY_ELEMENTS = 1 << 22  # those of a whole model, on which each try takes seconds
-# A shape or a permutation has no more integers than this. A longer list may be data.
-_MOST_AXES = 6
 _LONGEST_TABLE = 1 << 20  # a longer array of integers is taken for weights, not indices
 
 
@@ -115,7 +113,7 @@ def holds_a_table(source: str | None) -> bool:
             kinds = [
                 type(n.value) for n in ast.walk(node) if isinstance(n, ast.Constant)
             ]
-            is_long = kinds.count(int) > _MOST_AXES and not _has_shapes_by_name(node)
+            is_long = kinds.count(int) > MOST_AXES and not _has_shapes_by_name(node)
             if kinds.count(float) > 2 or is_long:
                 return True
     return False

@@ -202,9 +202,7 @@ def _judges(case: GraphReproducer, is_small: bool) -> list[Judge | None]:
 
 
 def _arrays_of(case: GraphReproducer) -> list[Input]:
-    own = (*case.node.weights, *case.node.inputs) if case.node else case.graph.constants
-    given = case.call.inputs if case.call and not case.node else ()
-    return [*own, *given, *(case.call.expected if case.call else ())]
+    return [*case.given, *(case.call.expected if case.call else ())]
 
 
 def _from_the_private_file(case: GraphReproducer, file: str | None) -> GraphProgram:

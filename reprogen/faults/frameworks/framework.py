@@ -106,6 +106,11 @@ class SourceModel(Protocol):
         """The last of them gives the outputs. If `is_open`, dynamic sizes stay dynamic."""
 
 
+def producers_in(model: SourceModel) -> dict[str, Operator]:
+    """By the name of each value."""
+    return {name: each for each in model.operators for name in each.outputs}
+
+
 def inputs_of_part(part: Sequence[Operator]) -> list[str]:
     """The values that they read and that none of them makes."""
     own = {name for operator in part for name in operator.outputs}

@@ -12,10 +12,8 @@ from typing import Any
 import numpy as np
 
 from ...frontend.sources.imports import TORCH
-from ...model.graph import Array, Graph, GraphReproducer, Node
+from ...model.graph import MOST_AXES, Array, Graph, GraphReproducer, Node
 from .cropping import cropped, smaller_sizes
-
-_MOST_AXES = 6
 
 
 @dataclass(frozen=True)
@@ -57,13 +55,6 @@ class _Shrinking:
         return json.dumps(saved, separators=(",", ":")) + "\n"
 
 
-def stored_arrays(case: GraphReproducer) -> list[Array]:
-    if case.node:
-        return [*case.node.inputs, *case.node.weights]
-    inputs = case.call.inputs if case.call else ()
-    return [a for a in (*inputs, *case.graph.constants) if hasattr(a, "shape")]
-
-
 def with_smaller_tensors(case: GraphReproducer) -> Iterator[GraphReproducer]:
     if case.node:
         return (replace(case, node=node) for node in _smaller_nodes(case.node))
@@ -80,7 +71,7 @@ def _smaller_modules(case: GraphReproducer) -> Iterator[GraphReproducer]:
     else:
         shapes = " ".join(re.findall(r"R\.Tensor\(\(([^)]*)\)", graph.text))
         sizes = {int(size) for size in re.findall(r"\b\d+\b", shapes)}
-    sizes.update(size for array in stored_arrays(case) for size in array.shape)
+    sizes.update(size for array in case.given_arrays for size in array.shape)
     for size in sorted(sizes - {0, 1, 2}, reverse=True):
         for change in (_Shrinking(size, each) for each in smaller_sizes(size)):
             text = (change.of_json if graph.is_json else change.of_text)(graph.text)
@@ -117,4 +108,4 @@ def _integers(nodes: list[Any]) -> list[tuple[Any, str]]:
 
 
 def _may_be_a_shape(array: Array) -> bool:
-    return bool(array.dtype == "int64" and array.ndim == 1 and array.size <= _MOST_AXES)
+    return bool(array.dtype == "int64" and array.ndim == 1 and array.size <= MOST_AXES)

@@ -21,7 +21,7 @@ from ...system.errors import ReprogenError
 from ..diagnose.recheck import rechecked
 from ..diagnose.storing import graph_of, module_of
 from .graph_edits import Cut, Outline, after_the_cut, cuts_of, outline_of
-from .graph_sizes import stored_arrays, with_smaller_tensors
+from .graph_sizes import with_smaller_tensors
 from .search import Search, SearchBudget
 
 
@@ -88,7 +88,7 @@ def reduce_graph(
 
 
 def size_of(candidate: Candidate) -> str:
-    elements = count_of(sum(a.size for a in stored_arrays(candidate.case)), "element")
+    elements = count_of(sum(a.size for a in candidate.case.given_arrays), "element")
     outline = candidate.outline
     return (
         f"{count_of(outline.all_bindings, 'binding')} and {elements}"
@@ -108,7 +108,7 @@ def _with_smaller_tensors(best: Candidate) -> Iterator[Candidate]:
 
 def _identity(candidate: Candidate) -> Hashable:
     case = candidate.case
-    arrays = [(each.shape, each.flat[:6].tobytes()) for each in stored_arrays(case)]
+    arrays = [(each.shape, each.flat[:6].tobytes()) for each in case.given_arrays]
     return case.node.source if case.node else case.graph.text, candidate.cut, *arrays
 
 

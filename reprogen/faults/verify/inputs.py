@@ -12,7 +12,7 @@ from ...frontend.sources.imports import Import
 from ...model.graph import Array, Input
 from ...system.errors import ReprogenError
 from ..frameworks.parameters import Form, InputMaker, Parameter, relax_parameter
-from .names import by_input, input_names, is_numeric
+from .names import by_input, input_names, is_real_valued
 
 
 def inputs_for(
@@ -58,7 +58,7 @@ class _Maker(InputMaker):
         if parameter.form is Form.SHAPE:
             return tuple(array.tolist())
         if parameter.form is not Form.TENSOR:
-            return array.item() if array.size == 1 and is_numeric(array) else array
+            return array.item() if array.size == 1 and is_real_valued(array) else array
         name, wanted = parameter.name, parameter.dims or ()
         dtype = np.dtype(parameter.dtype or array.dtype)
         fits = parameter.dims is None or len(wanted) == array.ndim
@@ -68,7 +68,7 @@ class _Maker(InputMaker):
             fits &= not text.isdigit() or int(text) == size
         if array.dtype.kind == "V" and array.itemsize == dtype.itemsize:
             array = array.view(dtype)  # as an .npz archive holds bfloat16
-        if not fits or not is_numeric(array):
+        if not fits or not is_real_valued(array):
             raise ReprogenError(
                 f"{self.label}: its input {name} is {dtype}[{', '.join(wanted)}], but "
                 f"--inputs has {array.dtype}{list(array.shape)}. Make them match."

@@ -64,7 +64,11 @@ def by_output(
         keys = dict(zip(names, rest, strict=True))
     # Another array may be a missing output, misspelled. And arr_0 alone may be any of them.
     is_doubtful = len(keys) < len(names) and (len(keys) < len(rest) or "arr_0" in rest)
-    if not keys or is_doubtful or not all(is_numeric(given[k]) for k in keys.values()):
+    if (
+        not keys
+        or is_doubtful
+        or not all(is_real_valued(given[k]) for k in keys.values())
+    ):
         raise ReprogenError(
             f"{label}: --expected has {', '.join(given)}, which doesn't say what its "
             f"outputs should be. Give arrays of numbers with these names: {', '.join(names)}."
@@ -72,7 +76,7 @@ def by_output(
     return {n: given[keys[name]] for n, name in enumerate(names) if name in keys}
 
 
-def is_numeric(array: Array) -> bool:
+def is_real_valued(array: Array) -> bool:
     return array.dtype.kind in "biuf" or "float" in array.dtype.name
 
 

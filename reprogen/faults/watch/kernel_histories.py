@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from typing import Any
 
@@ -34,7 +35,7 @@ class KernelHistories:
         if (module := next(modules, None)) is None:
             return []
         func, found = kernels_of(module).get(kernel.pair.prim_func), list[KernelPass]()
-        makers = self._passes_by_body()
+        makers = dict(self._passes_by_body)
         while func is not None:
             if each := makers.pop(func.body.__chandle__(), None):
                 assert each.version.earlier
@@ -46,7 +47,9 @@ class KernelHistories:
                 func = self.by_hand.input_of(func)
         return found
 
+    @functools.cached_property
     def _passes_by_body(self) -> dict[int, KernelPass]:
+        """It is asked for only once the program has ended."""
         found = {}
         for version in self.lineage.versions():
             before = kernels_of(version.earlier.module) if version.earlier else {}
