@@ -109,7 +109,8 @@ def test_so_is_one_that_is_less_plain(wrong, miscompiled):
 def test_a_path_that_no_cheap_size_takes_is_no_pass(miscompiled):
     term, kernel = "x[v_b, v_i, v_k] *", kernels.matmul(None, 2048, 2048)
     wrong = "T.Select(n < 2000, x[v_b, v_i, v_k], T.float16(0)) *"
-    outcome = miscompiled(kernel, term, wrong, "--check-only", "--cpu-budget", 0)
+    flags = "--check-only", "--cpu-budget", 0, "--var", "n=1,2048"
+    outcome = miscompiled(kernel, term, wrong, *flags)
     assert outcome.code == 125
     assert "n=2048" in outcome.result["error"]
 

@@ -113,7 +113,7 @@ def test_a_failed_write_leaves_the_old_file(folder, cli, save, monkeypatch):
     [
         (["--target", "nvidia/geforce-rtx-3007"], "did you mean nvidia/geforce-rtx-30"),
         (["--target", "h100"], "did you mean nvidia/nvidia-h100"),
-        (["--target", "metal"], "cuda or llvm"),
+        (["--target", "metal"], "cuda, llvm or c"),
         (["--var", "n=0"], "whole numbers from 1 up"),
         (["--var", "n"], "n=1,32,128"),
         (["--var", "q=4"], "variables are: n"),

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...frontend.extract.adapter import is_variable, kind
 from ...model.graph import Array, Node
-from .parameters import Parameter
+from .parameters import ModelInput
 from .value_store import ValueStore
 
 Made = Mapping[str, Any]
@@ -81,7 +81,7 @@ class Reimport(Protocol):
 class SourceModel(Protocol):
     operators: list[Operator]
 
-    def parameters(self) -> list[Parameter]: ...
+    def parameters(self) -> list[ModelInput]: ...
 
     def evaluate(
         self, inputs: Sequence[Array | None], values: ValueStore

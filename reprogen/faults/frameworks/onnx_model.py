@@ -21,7 +21,7 @@ from .framework import (
 )
 from .onnx_graphs import inputs_of, model_of, nodes_in, type_of_value
 from .onnx_part import cut_out
-from .parameters import Form, Parameter
+from .parameters import Form, ModelInput
 from .value_store import ValueStore
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
@@ -39,16 +39,16 @@ class OnnxModel:
             for n in self.graph.node
         ]
 
-    def parameters(self) -> list[Parameter]:
+    def parameters(self) -> list[ModelInput]:
         declared = {each.name: each.type for each in self.graph.input}
         return [self._parameter(n, declared[n]) for n in self.imported.input_names()]
 
-    def _parameter(self, name: str, declared: Any) -> Parameter:
+    def _parameter(self, name: str, declared: Any) -> ModelInput:
         from onnx import TensorProto, helper
 
         tensor = declared.tensor_type
         if tensor.elem_type in (TensorProto.UNDEFINED, TensorProto.STRING):
-            return Parameter(name, Form.OTHER)
+            return ModelInput(name, Form.OTHER)
         dims = None
         if name in self.imported.onnx.shapes:
             dims = list(map(str, self.imported.onnx.shapes[name]))
@@ -61,7 +61,7 @@ class OnnxModel:
             d if d.isdigit() else re.sub(r"\W|^(?=\d)", "_", d) for d in dims or ()
         ]
         dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-        return Parameter(name, Form.TENSOR, dtype, None if dims is None else (*names,))
+        return ModelInput(name, Form.TENSOR, dtype, None if dims is None else (*names,))
 
     def evaluate(
         self, inputs: Sequence[Array | None], values: ValueStore
@@ -135,8 +135,8 @@ class OnnxModel:
         whole = self.imported.onnx.whole
         return None if whole is None else onnx_evaluators.why_invalid(whole)
 
-    def reimport(self) -> _Reimport:
-        return _Reimport(self)
+    def reimport(self) -> _OnnxReimport:
+        return _OnnxReimport(self)
 
     def alone(
         self, part: Sequence[Operator], values: ValueStore, made: Made, is_open: bool
@@ -145,7 +145,7 @@ class OnnxModel:
         return cut_out(part, values, made, self.imported, is_open, is_lacking)
 
 
-class _Reimport:
+class _OnnxReimport:
     def __init__(self, model: OnnxModel) -> None:
         self.model, self.importer = model, model.imported.new_importer()
         self._check = self.importer._check_for_unsupported_ops

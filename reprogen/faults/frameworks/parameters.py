@@ -26,19 +26,19 @@ class Form(Enum):
 
 
 @dataclass(frozen=True)
-class Parameter:
+class ModelInput:
     name: str
     form: Form
     dtype: str | None = None
     dims: tuple[str, ...] | None = None
     """Each a number, a name, or a formula of names."""
-    fields: tuple[Parameter, ...] = ()
+    fields: tuple[ModelInput, ...] = ()
     least: Mapping[str, int] = field(default_factory=dict)
     most: Mapping[str, int] = field(default_factory=dict)
     """The bounds of those names, when a size is made up."""
 
 
-def relax_parameter(name: str, ty: Any, function: Any) -> Parameter:
+def relax_parameter(name: str, ty: Any, function: Any) -> ModelInput:
     forms = {
         "TensorType": Form.TENSOR,
         "ShapeType": Form.SHAPE,
@@ -51,7 +51,7 @@ def relax_parameter(name: str, ty: Any, function: Any) -> Parameter:
         for key in ("tir_var_lower_bound", "tir_var_upper_bound")
     )
     fields = ty.fields if form is Form.TUPLE else ()
-    return Parameter(
+    return ModelInput(
         name,
         form,
         None if dtype in ("None", "void", "") else dtype,
@@ -74,7 +74,7 @@ class InputMaker:
         self.sizes: Sizes = {}
         """Each name has one size in all parameters."""
 
-    def seeded(self, parameter: Parameter) -> Input | None:
+    def seeded(self, parameter: ModelInput) -> Input | None:
         """An integer is 1, which suits an index, a mask and a divisor."""
         if parameter.form is Form.TUPLE:
             fields = [self.seeded(each) for each in parameter.fields]
@@ -91,7 +91,7 @@ class InputMaker:
         values = np.asarray(self.generator.uniform(-1, 1, shape))
         return np.asarray(values > 0) if dtype == "bool" else values.astype(dtype)
 
-    def _size(self, dim: str, parameter: Parameter) -> int:
+    def _size(self, dim: str, parameter: ModelInput) -> int:
         for name in filter(str.isidentifier, re.findall(r"\w+", dim)):
             size = max(self.dynamic_size, parameter.least.get(name, 1))
             self.sizes.setdefault(name, min(size, parameter.most.get(name, size)))

@@ -14,7 +14,7 @@ from ...frontend.sources.imports import Import, torch_label
 from ...model.graph import Array, Node
 from ...system.errors import describe
 from .framework import Alone, Evaluation, Made, Operator
-from .parameters import Form, Parameter
+from .parameters import Form, ModelInput
 from .torch_part import cut_out, target_name
 from .value_store import ValueStore
 
@@ -33,13 +33,13 @@ class TorchModel:
             if node.op == "call_function" and not _is_an_item(node)
         ]
 
-    def parameters(self) -> list[Parameter]:
+    def parameters(self) -> list[ModelInput]:
         """A dynamic size is made up as it was in the export."""
         found = []
         for name in self.imported.input_names():
             example = self.nodes[name].meta.get("val") if name in self.nodes else None
             if example is None or not hasattr(example, "shape"):
-                found.append(Parameter(name, Form.OTHER))
+                found.append(ModelInput(name, Form.OTHER))
                 continue
             dims, sizes = [], {}
             for axis, size in enumerate(example.shape):
@@ -48,7 +48,7 @@ class TorchModel:
                     sizes[dims[-1]] = int(size.node.hint)
             dtype = str(example.dtype).removeprefix("torch.")
             found.append(
-                Parameter(name, Form.TENSOR, dtype, (*dims,), (), sizes, sizes)
+                ModelInput(name, Form.TENSOR, dtype, (*dims,), (), sizes, sizes)
             )
         return found
 
@@ -113,8 +113,8 @@ class TorchModel:
     def why_invalid(self) -> str | None:
         return None  # torch.export has checked it
 
-    def reimport(self) -> _Reimport:
-        return _Reimport(self)
+    def reimport(self) -> _TorchReimport:
+        return _TorchReimport(self)
 
     def alone(
         self, part: Sequence[Operator], values: ValueStore, made: Made, is_open: bool
@@ -122,7 +122,7 @@ class TorchModel:
         return cut_out(part, values, is_open)
 
 
-class _Reimport:
+class _TorchReimport:
     def __init__(self, model: TorchModel) -> None:
         self.model, self.importer = model, model.imported.new_importer()
         self._check = self.importer._check_unsupported_func_type

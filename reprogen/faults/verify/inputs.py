@@ -11,7 +11,7 @@ from ...frontend.extract.adapter import type_of
 from ...frontend.sources.imports import Import
 from ...model.graph import Array, Input
 from ...system.errors import ReprogenError
-from ..frameworks.parameters import Form, InputMaker, Parameter, relax_parameter
+from ..frameworks.parameters import Form, InputMaker, ModelInput, relax_parameter
 from .names import by_input, input_names, is_real_valued
 
 
@@ -32,7 +32,7 @@ def inputs_for(
 
 
 def fitted_inputs(
-    parameters: Sequence[Parameter],
+    parameters: Sequence[ModelInput],
     imported: Import | None,
     given: Mapping[str, Array],
     label: str,
@@ -54,7 +54,7 @@ class _Maker(InputMaker):
         super().__init__()
         self.label = label
 
-    def fitted(self, parameter: Parameter, array: Array) -> Input:
+    def fitted(self, parameter: ModelInput, array: Array) -> Input:
         if parameter.form is Form.SHAPE:
             return tuple(array.tolist())
         if parameter.form is not Form.TENSOR:
