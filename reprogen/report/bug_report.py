@@ -120,7 +120,8 @@ def finding_report(
     tags = f"[Bug] [{facts.topic}]" if facts.topic else "[Bug]"
     error = ""
     if is_a_failed_build and facts.failure:
-        first = anonymous(facts.failure).partition("\n")[0]
+        # The error may have lost its middle already.
+        first = re.split(r"\n| \.\.\. ", anonymous(facts.failure))[0]
         error = (
             f": {_as_code(textwrap.shorten(first, _LONGEST_TITLE, placeholder=' ...'))}"
         )

@@ -119,6 +119,17 @@ def test_an_operator_that_no_pass_lowers(captured):
     assert named(captured(body)) == [("pass", "VMCodeGen", True)]
 
 
+def test_a_failure_that_only_the_compiled_vm_has(captured):
+    body = """
+with (target := tvm.target.Target("llvm")):
+    module = relax_module(lambda x: relax.op.nn.relu(relax.op.exp(x)), ("n", 4))
+    lowered = relax.get_default_pipeline(target)(module)
+again = relax.transform.KillAfterLastUse()(lowered)
+relax.build(again, target, relax_pipeline=None, exec_mode="compiled")
+"""
+    assert named(captured(body)) == [("pass", "VMTIRCodeGen", True)]
+
+
 CALLS_A_KERNEL = """
 x = te.placeholder((8,), "float32", "x")
 module = tvm.IRModule({"act": te.create_prim_func([x, topi.exp(x)]).with_attr("global_symbol", "act")})

@@ -79,9 +79,10 @@ class _Chain:
             target=self.noticer.target or self.step.target,
         )
         found = failure_of_a_pass(self.cause, module, step)
-        found.remarks = (
-            f", which {damage}; {self.noticer.name} only notices{self.step.whose}"
-        )
+        noticer = self.noticer.name
+        if noticer == self.step.name:
+            noticer = "a later run of it"
+        found.remarks = f", which {damage}; {noticer} only notices{self.step.whose}"
         return found
 
     def _fails(self, module: Any, sources: list[str]) -> bool:

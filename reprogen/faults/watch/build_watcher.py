@@ -40,12 +40,15 @@ from .sleeping_fork import leave_sleeping_fork
 from .tally import Tally
 
 _MOST_FAILURES = 4  # each holds a model
-_BYTECODE = Step(
-    "VMCodeGen",
-    lambda: [
-        'the_pass = lambda mod: tvm.relax.build(mod, "llvm", relax_pipeline=None)\n'
-    ],
-)
+
+
+def _code_generation(exec_mode: str) -> Step:
+    """The VM's is no pass, but a script can treat it as one."""
+    name, mode = "VMCodeGen", ""
+    if exec_mode == "compiled":
+        name, mode = "VMTIRCodeGen", ', exec_mode="compiled"'
+    build = f'tvm.relax.build(mod, "llvm", relax_pipeline=None{mode})'
+    return Step(name, lambda: [f"the_pass = lambda mod: {build}\n"])
 
 
 class _NotedRule:
@@ -108,7 +111,7 @@ class BuildWatcher:
             lambda: hooked(tvm.ir.transform.Pass, "__call__", self._run_pass),
             lambda: hooked_everywhere(tvm.tirx.build, self._build),
             lambda: hooked_everywhere(tvm.relax.build, self._build_relax),
-            lambda: hooked(tvm.relax.vm_build, "_vmcodegen", self._generate_bytecode),
+            lambda: hooked(tvm.relax.vm_build, "_vmcodegen", self._generate_vm_code),
             lambda: hooked(
                 importlib.import_module(dlight), "_apply_rules", self._rules
             ),
@@ -269,16 +272,16 @@ class BuildWatcher:
             self.calls.note_build(executable, build, tally)
         return executable
 
-    def _generate_bytecode(
-        self, real: Any, builder: Any, module: Any, *args: Any
+    def _generate_vm_code(
+        self, real: Any, builder: Any, module: Any, exec_mode: str = "bytecode"
     ) -> Any:
-        """It is no pass, but a script can treat it as one."""
         try:
-            return real(builder, module, *args)
+            return real(builder, module, exec_mode)
         except Exception as error:
             with self.notes.never_raising():
                 version = self.thread.version or self.lineage.find(module)
-                self._note_failed_pass(cause_of(error), version, _BYTECODE)
+                step = _code_generation(exec_mode)
+                self._note_failed_pass(cause_of(error), version, step)
             raise
 
     def _build(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
