@@ -11,6 +11,9 @@ from .formulas import Dim, Sizes
 from .result import Result
 from .target import DEFAULT_TARGET, Target
 
+PASS_AS_SCHEDULE = "pass"
+"""The name of a stored schedule that only applies a TIR pass."""
+
 
 @dataclass(frozen=True)
 class Arg:

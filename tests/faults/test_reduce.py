@@ -6,6 +6,7 @@ import platform
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,10 +16,12 @@ from hypothesis import strategies as st
 from tvm import te, topi
 
 from reprogen.faults.reduce.kernel_edits import KERNEL_PASSES
+from reprogen.faults.reduce.kernel_passes import _drop_steps
 from reprogen.faults.reduce.single_call import single_call
 from reprogen.harness.anonymity import anonymous
 from reprogen.kernel.analysis.soundness import doubts_about
 from reprogen.kernel.text.digest import normalised
+from reprogen.model.reproducer import PASS_AS_SCHEDULE
 from reprogen.script.read import read_file
 
 from .. import kernels
@@ -87,6 +90,15 @@ def binds_twice(sch):
     sch.annotate(rows, "note", 1)
     sch.bind(rows, "threadIdx.x")
     sch.bind(columns, "threadIdx.x")
+
+
+def test_a_schedule_loses_steps_whatever_its_function_is_called_and_a_pass_none(script):
+    path = script(kernels.softmax(4, 48), schedules={"s": binds_twice}, schedule="s")
+    start = read_file(path)
+    assert any("annotate" not in each.schedules["s"] for each in _drop_steps(start))
+    stored = {PASS_AS_SCHEDULE: start.schedules["s"]}
+    of_a_pass = replace(start, schedule=PASS_AS_SCHEDULE, schedules=stored)
+    assert list(_drop_steps(of_a_pass)) == []
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from ...kernel.ir.reader import read_kernel
 from ...model.captured import BuiltKernel, KernelCall
 from ...model.failure import Cause
 from ...model.finding import PASSES
+from ...model.reproducer import PASS_AS_SCHEDULE
 from ...model.target import LLVM
 from .history import History, KernelPass
 from .redoing import source_that_redoes
@@ -78,7 +79,7 @@ def kernel_with_its_pass(built: BuiltKernel, changed: KernelPass) -> BuiltKernel
         pair=replace(pairs[0], prim_func=built.pair.prim_func),
         target=built.target if is_bound or built.target.is_cpu else LLVM,
         pass_context=version.step.pass_context,
-        schedule="pass",
+        schedule=PASS_AS_SCHEDULE,
         stored=stored,
         rule=None,
         pass_name=version.step.name,

@@ -13,7 +13,7 @@ from ...kernel.editing import specialised
 from ...kernel.ir.reader import read_kernel
 from ...kernel.refit import refitted
 from ...kernel.text.traces import without_steps
-from ...model.reproducer import Reproducer
+from ...model.reproducer import PASS_AS_SCHEDULE, Reproducer
 from .cropping import smaller_sizes
 from .kernel_edits import KERNEL_PASSES, drop_notes
 from .stored_inputs import StoredValues
@@ -99,9 +99,10 @@ def _drop_extras(old: Reproducer) -> Iterator[Reproducer]:
 
 def _drop_steps(old: Reproducer) -> Iterator[Reproducer]:
     """Statements of a stored schedule, with those that use what they define."""
+    if old.schedule == PASS_AS_SCHEDULE:  # with a statement less, it is another pass
+        return
     tree = ast.parse(old.schedules.get(old.schedule, ""))
-    functions = (node for node in tree.body if isinstance(node, ast.FunctionDef))
-    for function in (each for each in functions if each.name == "schedule"):
+    for function in (node for node in tree.body if isinstance(node, ast.FunctionDef)):
         steps, count = function.body, len(function.body)
         starts = (count // 4, count // 2, count * 3 // 4) if count > 4 else ()
         groups = [steps[start:] for start in starts]
