@@ -70,6 +70,10 @@ class Call:
     target: Target = LLVM
     """A GPU only if a kernel of the module is bound to threads."""
 
+    @property
+    def gpu(self) -> Target | None:
+        return None if self.target.is_cpu else self.target
+
 
 @dataclass(frozen=True, eq=False)
 class GraphReproducer:

@@ -47,9 +47,8 @@ def disguised_once_reduced(case: GraphReproducer) -> GraphReproducer | None:
     if call and case.the_pass:
         dtypes = frozenset(each.dtype.name for each in call.expected)
         lowering = tuple(lowering_before_the_pass(case))
-        gpu = None if call.target.is_cpu else call.target
         earlier = Earlier(
-            case.graph, call.inputs, lowering, call.tolerance.rtol, dtypes, gpu
+            case.graph, call.inputs, lowering, call.tolerance.rtol, dtypes, call.gpu
         )
     public = replace(case, is_private=False)
     return disguised(Departure(case.kind, case.name, "", public, earlier=earlier))

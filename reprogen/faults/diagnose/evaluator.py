@@ -15,7 +15,7 @@ from ...frontend.extract.printing import Printer
 from ...harness.helpers.relax import lower_plainly
 from ...model.failure import Cause
 from ...model.graph import Array, Input
-from ...model.target import Target, TargetKind
+from ...model.target import LLVM, Target, TargetKind
 from .gpu_workers import GpuWorkers
 from .history import FunctionRun, Version
 from .plainly import call, plain_target, run_plainly
@@ -102,6 +102,8 @@ class Evaluator:
         return self._run(version, dtypes)
 
     def target_of(self, version: Version) -> Target:
+        if not self.gpu:
+            return LLVM
         return plain_target(self.unscheduled(version.module), self.gpu)
 
     def compiled(self, module: Any, lowering: Sequence[str] = PLAIN_LOWERING) -> Any:

@@ -31,6 +31,10 @@ from .storing import graph_of
 OPERATOR_RTOL = 2e-3
 
 
+def operator_rtol(dtypes: list[str]) -> float:
+    return max(OPERATOR_RTOL, least_rtol(dtypes))
+
+
 @dataclass(frozen=True)
 class NodeVerdict:
     reproducer: GraphReproducer | None = None
@@ -59,7 +63,7 @@ def _judge(name: str, node: Node) -> NodeVerdict:
     judge_name, result = next(opinions)
     expected = flat(result)
     types = [a.dtype.name for a in [*node.inputs, *expected]]
-    tolerance = Tolerance(max(OPERATOR_RTOL, least_rtol(types)))
+    tolerance = Tolerance(operator_rtol(types))
     if isinstance(got, Cause):
         failure = got
     elif found := difference(got, expected, tolerance.rtol):

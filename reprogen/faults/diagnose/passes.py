@@ -16,6 +16,7 @@ from ...model.graph import Array, Call, GraphReproducer, Tolerance, wrong_result
 from ..bisecting import Answer, bisect
 from .evaluator import Evaluator, lowering_after
 from .history import Version
+from .plainly import differ
 from .redoing import source_that_redoes
 from .report import Departure, Earlier
 from .rounding import allowing_for, least_rtol
@@ -78,7 +79,7 @@ class PassSearch:
         )
 
     def differ(self, got: list[Array], like: list[Array]) -> bool:
-        return bool(difference(got, like, self.rtol) or type_difference(got, like))
+        return differ(got, like, self.rtol)
 
     def _first_unlike(self, start: Version, versions: list[Version]) -> Version | None:
         like = self.evaluator.of(start)

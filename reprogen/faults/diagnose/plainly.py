@@ -65,6 +65,11 @@ def call(
     return to_arrays(machine[function](*to_tvm(list(inputs), device)))
 
 
+def differ(got: list[Array], like: list[Array], rtol: float) -> bool:
+    """In a value, a shape or a type."""
+    return bool(difference(got, like, rtol) or type_difference(got, like))
+
+
 def failure_in(
     got: list[Array] | Cause, expected: list[Array], tolerance: Tolerance
 ) -> Cause | None:

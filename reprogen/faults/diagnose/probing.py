@@ -13,13 +13,12 @@ from ...engine.isolation import isolated
 from ...frontend.extract.adapter import kind, tensor_of, type_of
 from ...frontend.extract.origins import variables_of
 from ...frontend.sources.imports import Import
-from ...harness.helpers.relax import difference, type_difference
 from ...model.failure import Cause
 from ...model.graph import Array
 from ..frameworks.value_store import ValueStore
 from .evaluator import Evaluator
-from .judging import OPERATOR_RTOL
-from .rounding import least_rtol
+from .judging import operator_rtol
+from .plainly import differ
 
 _PROBE = "reprogen.probe"
 
@@ -76,8 +75,7 @@ def probe(imported: Import, values: ValueStore, evaluator: Evaluator) -> Probed 
 
 
 def _differs(got: Array, want: Array) -> bool:
-    rtol = max(OPERATOR_RTOL, least_rtol([want.dtype.name]))
-    return bool(difference([got], [want], rtol) or type_difference([got], [want]))
+    return differ([got], [want], operator_rtol([want.dtype.name]))
 
 
 def _with_probes(module: Any, numbers: Mapping[Any, int]) -> Any:

@@ -44,7 +44,7 @@ def _of_a_pass(case: GraphReproducer) -> GraphReproducer | None:
         outcome = isolated(lambda: transformed() is not None)
         return replace(case, failure=outcome) if isinstance(outcome, Cause) else None
     lowering, run = lowering_before_the_pass(case), (call.function, call.inputs)
-    gpu, own = None if call.target.is_cpu else call.target, call.lowering
+    gpu, own = call.gpu, call.lowering
     before = isolated(lambda: run_plainly(module, lowering, *run, gpu=gpu))
     if isinstance(before, Cause):
         return None
